@@ -1,0 +1,1 @@
+"""All I/O: `aio` for asyncio and trio, `blocking` for sockets and threads."""

@@ -1,0 +1,15 @@
+from hypothesis import HealthCheck, settings
+
+# Seeded and quick by default; `pytest --hypothesis-profile thorough` searches afresh and longer.
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    max_examples=200,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.register_profile(
+    "thorough", settings.get_profile("quick"), derandomize=False, max_examples=10_000
+)
+settings.load_profile("quick")

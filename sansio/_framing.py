@@ -1,0 +1,146 @@
+"""What the three framings share: the decoder's contract, its life cycle, and the C switch."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from io import BytesIO
+from types import GenericAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol, TypeAlias, TypeVar
+
+from ._errors import LocalProtocolError, RemoteProtocolError
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
+
+    BytesLike: TypeAlias = Buffer
+else:
+    BytesLike = bytes | bytearray | memoryview
+
+ACCELERATED: bool = os.environ.get("SANSIO_PURE_PYTHON", "") in ("", "0")
+"""Whether the decoders run in C."""
+if ACCELERATED:
+    try:
+        from . import _speedups
+    except ImportError:
+        ACCELERATED = False
+
+MAX_SIZE = 64 * 1024 * 1024
+_BOM = b"\xef\xbb\xbf"
+
+T = TypeVar("T")
+_Class = TypeVar("_Class", bound=type)
+
+
+class Decoder(Protocol[T]):
+    """Turns a byte stream into items. How the bytes are cut never changes the result."""
+
+    def receive_data(self, data: bytes, /) -> list[T]:
+        """Return the items that `data` completes, or raise `RemoteProtocolError`."""
+
+    def receive_eof(self) -> list[T]:
+        """Return the items that the end of the stream completes, or raise likewise."""
+
+
+class Noise(NamedTuple):
+    """Stray output that a lenient decoder found among the frames, without its line end."""
+
+    data: bytes
+
+
+def iter_frames(chunks: Iterable[bytes], decoder: Decoder[T]) -> Iterator[T]:
+    """Decode a whole stream, to its end. What was completed is yielded before an error."""
+    try:
+        for chunk in chunks:
+            yield from decoder.receive_data(chunk)
+        yield from decoder.receive_eof()
+    except RemoteProtocolError as error:
+        # Handed over, so that an enclosing iter_frames does not take them for its own.
+        completed, error.completed = error.completed, []
+        yield from completed
+        raise
+
+
+class BaseDecoder:
+    """The life of a decoder: a possible BOM, the open stream, then its end or a final error.
+
+    `receive_data` passes its argument through `_admit` unless it is `bytes` and the decoder
+    is `_open`, so the steady state pays for none of this.
+    """
+
+    def __init__(self, max_size: int) -> None:
+        self._max_size = checked_limit("max_size", max_size)
+        self._offset = 0  # Bytes that have been parsed or are in the tail.
+        self._tail = BytesIO()  # The unfinished line or body. getvalue() does not copy it.
+        self._held = 0  # The size of the tail.
+        self._open = False
+        self._opening = b""  # The start of the stream, while it may yet be a BOM.
+        self._ended = False
+        self._failure: tuple[str, int] | None = None
+
+    def _admit(self, data: BytesLike) -> bytes:
+        """Return the bytes to parse, or raise if the stream is over."""
+        if type(data) is not bytes:
+            data = memoryview(data).tobytes()
+        if self._open:
+            return data
+        if self._failure:
+            self._fail(*self._failure, [])
+        if self._ended:
+            raise LocalProtocolError("the stream has ended; a new one needs a new decoder")
+        data, self._opening = self._opening + data, b""
+        if data.startswith(_BOM):
+            self._offset, data = len(_BOM), data[len(_BOM) :]
+        elif _BOM.startswith(data):
+            self._opening = data
+            return b""
+        self._open = True
+        return data
+
+    def _end(self) -> bytes:
+        """Close the stream, and return its unfinished tail."""
+        if self._failure:
+            self._fail(*self._failure, [])
+        opening, self._opening = self._opening, b""
+        self._offset += len(opening)
+        self._open, self._ended = False, True
+        return self._release() or opening
+
+    def _fail(self, reason: str, offset: int, completed: list[Any]) -> NoReturn:
+        self._open, self._failure = False, (reason, offset)
+        self._release()
+        raise RemoteProtocolError(f"at byte {offset}: {reason}", completed=completed, offset=offset)
+
+    def _take(self, rest: bytes = b"") -> bytes:
+        """Empty the tail, and return it with `rest` added."""
+        tail, self._tail, self._held = self._tail, BytesIO(), 0
+        tail.write(rest)
+        return tail.getvalue()
+
+    def _release(self) -> bytes:
+        """Let go of every buffer, and return the tail."""
+        return self._take()
+
+
+def checked_limit(name: str, value: int) -> int:
+    if not isinstance(value, int) or value < 1:
+        raise ValueError(f"{name} must be a positive number of bytes, not {value!r}")
+    return min(value, sys.maxsize // 16)  # More than memory holds, and safe to add to in C.
+
+
+def accelerated(pure: _Class) -> _Class:
+    """Put a decoder's C twin, if there is one, in front of it.
+
+    The twin replaces `receive_data` and `_release`, and stores the attributes that they use.
+    For a rare line or an error it calls the methods of `pure`, so each message exists once.
+    """
+    if not ACCELERATED or not hasattr(_speedups, pure.__name__):
+        return pure
+    namespace = {
+        "__module__": pure.__module__,
+        "__doc__": pure.__doc__,
+        "__class_getitem__": classmethod(GenericAlias),  # type: ignore[arg-type]
+    }
+    twin: Any = type(pure.__name__, (getattr(_speedups, pure.__name__), pure), namespace)
+    return twin  # type: ignore[no-any-return]

@@ -1,0 +1,120 @@
+"""Newline-delimited JSON: one message a line. The JSON itself is not parsed here."""
+
+from __future__ import annotations
+
+from io import BytesIO
+from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, TypeVar, overload
+
+from ._errors import LocalProtocolError
+from ._framing import MAX_SIZE, BaseDecoder, BytesLike, Noise, accelerated
+
+__all__ = ["NDJSONDecoder", "encode"]
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    _Item = typing_extensions.TypeVar("_Item", default=bytes)
+else:
+    _Item = TypeVar("_Item")
+
+
+@accelerated
+class NDJSONDecoder(BaseDecoder, Generic[_Item]):
+    """Yields each line that is not blank, without its LF or CRLF.
+
+    `max_size` bounds a line. With `lenient`, a line that cannot be a JSON object or array,
+    going by its first and last characters, comes as `Noise`.
+    """
+
+    @overload
+    def __init__(
+        self: NDJSONDecoder[bytes], *, max_size: int = ..., lenient: Literal[False] = ...
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: NDJSONDecoder[bytes | Noise], *, max_size: int = ..., lenient: bool
+    ) -> None: ...
+    def __init__(self, *, max_size: int = MAX_SIZE, lenient: bool = False) -> None:
+        super().__init__(max_size)
+        self._lenient = bool(lenient)
+
+    def receive_data(self, data: BytesLike, /) -> list[_Item]:
+        """Return the lines that `data` completes. One past the limit is a final error."""
+        if type(data) is not bytes or not self._open:
+            data = self._admit(data)
+        size = len(data)
+        self._offset += size
+        frames: list[Any]
+        line, newline, rest = data.partition(b"\n")
+        if self._held + size > self._max_size or self._lenient:
+            return self._line_by_line(data)
+        if not newline:
+            self._held += self._tail.write(data)
+            return []
+        if self._held:
+            line = self._take(line)
+        if line and line[-1] > 32:
+            frames = [line]
+        else:
+            frames = [line.removesuffix(b"\r")] if line and not line.isspace() else []
+        if rest:
+            lines = BytesIO(rest).readlines()  # Unlike split(), this searches with memchr.
+            if rest[-1] != 10:
+                self._held = self._tail.write(lines.pop())
+            if 13 in rest:
+                frames += [line[:-1].removesuffix(b"\r") for line in lines if not line.isspace()]
+            else:
+                frames += [line[:-1] for line in lines if not line.isspace()]
+        return frames
+
+    def receive_eof(self) -> list[_Item]:
+        """Return the last line, if it had no newline."""
+        line = self._end()
+        if len(line) > self._max_size:
+            self._overflow(self._offset - len(line), [])
+        return [self._judge(line)] if line and not line.isspace() else []
+
+    def _line_by_line(self, data: bytes) -> list[Any]:
+        frames: list[Any] = []
+        start = self._offset - len(data) - self._held
+        for line in BytesIO(data):
+            size = self._held + len(line)
+            if line[-1] != 10:
+                # A last CR may turn out to be part of the line end.
+                if size - (line[-1] == 13) > self._max_size:
+                    self._overflow(start, frames)
+                self._held += self._tail.write(line)
+                break
+            line = (self._take(line[:-1]) if self._held else line[:-1]).removesuffix(b"\r")
+            if len(line) > self._max_size:
+                self._overflow(start, frames)
+            if line and not line.isspace():
+                frames.append(self._judge(line))
+            start += size
+        return frames
+
+    def _judge(self, line: bytes) -> Any:
+        if self._lenient:
+            text = line.strip()
+            if text[:1] + text[-1:] not in (b"{}", b"[]"):
+                return Noise(line)
+        return line
+
+    def _overflow(self, offset: int, frames: list[Any]) -> NoReturn:
+        self._fail(
+            f"a line is over the limit of {self._max_size} bytes; "
+            "raise max_size if lines this long are expected",
+            offset,
+            frames,
+        )
+
+
+def encode(frame: bytes) -> bytes:
+    """Frame one message. One that would not arrive as itself is a `LocalProtocolError`."""
+    if 10 in frame:
+        raise LocalProtocolError("an NDJSON frame cannot hold a newline; write compact JSON")
+    if not frame or frame[-1] == 13 or frame.isspace():
+        raise LocalProtocolError("an NDJSON frame cannot be blank or end in a carriage return")
+    if frame[0] == 0xEF and frame.startswith(b"\xef\xbb\xbf"):
+        raise LocalProtocolError("an NDJSON frame cannot start with a byte order mark")
+    return frame + b"\n"

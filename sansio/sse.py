@@ -1,0 +1,265 @@
+"""Server-sent events, as WHATWG HTML §9.2 defines them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, NoReturn, TypeVar, overload
+
+from ._errors import LocalProtocolError
+from ._framing import MAX_SIZE, BaseDecoder, BytesLike, accelerated
+
+__all__ = ["Comment", "Event", "SSEDecoder", "encode", "encode_comment"]
+
+
+class Event(NamedTuple):
+    """One event: its type, its data, and the last event ID in force."""
+
+    event: str = "message"
+    data: str = ""
+    id: str = ""
+
+
+class Comment(NamedTuple):
+    """A line that starts with a colon, which servers send to keep a stream alive."""
+
+    text: str
+
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    _Item = typing_extensions.TypeVar("_Item", default=Event)
+else:
+    _Item = TypeVar("_Item")
+
+_new = tuple.__new__  # A third of the cost of calling Event.
+_PIECE = 128 * 1024  # Larger chunks are parsed in pieces, which bounds the copies in flight.
+_MAX_DIGITS = 4300  # Python's default bound on int(), whose time is quadratic.
+
+
+@accelerated
+class SSEDecoder(BaseDecoder, Generic[_Item]):
+    """Yields each `Event` as soon as its blank line arrives.
+
+    `max_size` bounds an event's data so far plus the line being read. `last_event_id`
+    resumes an earlier stream. With `comments`, each comment line comes as a `Comment`.
+    """
+
+    _event_class = Event  # For the C twin.
+
+    @overload
+    def __init__(
+        self: SSEDecoder[Event],
+        *,
+        max_size: int = ...,
+        last_event_id: str = ...,
+        comments: Literal[False] = ...,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: SSEDecoder[Event | Comment],
+        *,
+        max_size: int = ...,
+        last_event_id: str = ...,
+        comments: bool,
+    ) -> None: ...
+    def __init__(
+        self, *, max_size: int = MAX_SIZE, last_event_id: str = "", comments: bool = False
+    ) -> None:
+        super().__init__(max_size)
+        if not isinstance(last_event_id, str):
+            raise TypeError(f"last_event_id must be a str, not {type(last_event_id).__name__}")
+        self._comments = bool(comments)
+        self._last_id = self._id = last_event_id  # A blank line commits _id to _last_id.
+        self._type = "message"
+        self._data: Any = None  # bytes for one line, and a bytearray for more.
+        self._data_size = 0  # With a newline for each line.
+        self._after_cr = False
+        self._retry: int | None = None
+        self._truncated = False
+
+    @property
+    def last_event_id(self) -> str:
+        """The ID to resume from: the one in force at the last blank line."""
+        return self._last_id
+
+    @property
+    def retry(self) -> int | None:
+        """The server's latest hint for the delay before reconnecting, in milliseconds."""
+        return self._retry
+
+    @property
+    def truncated(self) -> bool:
+        """After `receive_eof`: whether the stream ended inside an event, which was dropped."""
+        return self._truncated
+
+    def receive_data(self, data: BytesLike, /) -> list[_Item]:
+        """Return the events that `data` completes. One past the limit is a final error."""
+        if type(data) is not bytes or not self._open:
+            data = self._admit(data)
+        size = len(data)
+        if size > _PIECE or self._data_size + self._held + size > self._max_size:
+            return self._in_pieces(data)
+        self._offset += size
+        return self._parse(data)
+
+    def receive_eof(self) -> list[_Item]:
+        """End the stream. An unfinished event is dropped, and `truncated` says so."""
+        begun = self._data_size or self._type != "message" or self._id != self._last_id
+        line = self._end()
+        if len(line) > self._max_size:  # The start of a BOM has not been measured yet.
+            self._overflow(0, [])
+        if begun or line[:1] not in (b"", b":"):
+            self._truncated = True
+        return []
+
+    def _in_pieces(self, data: bytes) -> list[Any]:
+        events: list[Any] = []
+        for start in range(0, len(data), _PIECE):
+            piece = data[start : start + _PIECE]
+            fits = self._data_size + self._held + len(piece) <= self._max_size
+            for part in [piece] if fits else piece.splitlines(keepends=True):
+                if self._data_size + self._held + len(part.rstrip(b"\r\n")) > self._max_size:
+                    self._overflow(self._offset - self._held, events)
+                self._offset += len(part)
+                events += self._parse(part)
+        return events
+
+    def _parse(self, chunk: bytes) -> list[Any]:
+        """Parse a chunk that is known to fit the limit."""
+        if self._after_cr and chunk:
+            # The CR ended its line at once, so that no event waits for an LF that may not come.
+            self._after_cr = False
+            chunk = chunk.removeprefix(b"\n")
+        if 10 not in chunk and 13 not in chunk:
+            self._held += self._tail.write(chunk)
+            return []
+        lines = chunk.splitlines()
+        if self._held:
+            lines[0] = self._take(lines[0])
+            if len(lines[0]) > _PIECE and lines[0].startswith(b"data:"):
+                self._add_long_data(lines.pop(0))
+        last = chunk[-1]
+        if last != 10:
+            if last == 13:
+                self._after_cr = True
+            else:
+                self._held = self._tail.write(lines.pop())
+
+        events: list[Any] = []
+        data, kind = self._data, self._type
+        for line in lines:
+            if not line:
+                self._last_id = self._id
+                if data is not None:
+                    try:
+                        text = data.decode()
+                    except (UnicodeDecodeError, AttributeError):
+                        text = str(data, "utf-8", "replace")
+                    events.append(_new(Event, (kind, text, self._id)))
+                    data = None
+                kind = "message"
+                continue
+            name, _, value = line.partition(b": ")
+            if name != b"data" and name != b"event" and name != b"id":
+                name, _, value = line.partition(b":")
+                value = value.removeprefix(b" ")
+            if name == b"data":
+                data = value if data is None else _joined(data, value)
+            elif name == b"event":
+                kind = value.decode("utf-8", "replace") or "message"
+            elif name == b"id":
+                if 0 not in value:
+                    self._id = value.decode("utf-8", "replace")
+            elif name == b"retry":
+                self._set_retry(value)
+            elif not name and self._comments:
+                events.append(self._comment(value))
+        self._data, self._type = data, kind
+        self._data_size = 0 if data is None else len(data) + 1
+        return events
+
+    def _add_long_data(self, line: bytes) -> None:
+        value = memoryview(line)[6 if line[5] == 32 else 5 :]
+        self._data = value if self._data is None else _joined(self._data, value)
+
+    def _set_retry(self, value: bytes) -> None:
+        digits = value.lstrip(b"0") or b"0"
+        if value.isdigit() and len(digits) <= _MAX_DIGITS:
+            try:
+                self._retry = int(digits)
+            except ValueError:  # The program has lowered Python's bound.
+                pass
+
+    def _comment(self, value: bytes) -> Comment:
+        return Comment(value.decode("utf-8", "replace"))
+
+    def _release(self) -> bytes:
+        self._data, self._data_size = None, 0
+        return self._take()
+
+    def _overflow(self, offset: int, events: list[Any]) -> NoReturn:
+        self._fail(
+            f"an event is over the limit of {self._max_size} bytes; "
+            "raise max_size if events this large are expected",
+            offset,
+            events,
+        )
+
+
+def _joined(data: bytes | bytearray | memoryview, line: bytes | memoryview) -> bytearray:
+    if not isinstance(data, bytearray):
+        data = bytearray(data)
+    data += b"\n"
+    data += line
+    return data
+
+
+def encode(
+    data: str | None, *, event: str | None = None, id: str | None = None, retry: int | None = None
+) -> bytes:
+    """Frame one event. Each CR, LF or CRLF in `data` arrives as LF.
+
+    With `data` None, the block sets `id` or `retry` (in milliseconds) and yields no event.
+    A value that the format cannot carry is a `LocalProtocolError`.
+    """
+    head = b""
+    if event is not None:
+        head += _field("event", event)
+    if id is not None:
+        if "\0" in id:
+            raise LocalProtocolError("an event's id cannot hold NUL: receivers would ignore it")
+        head += _field("id", id)
+    if retry is not None:
+        if not isinstance(retry, int) or isinstance(retry, bool) or retry < 0:
+            raise LocalProtocolError(f"retry must be a whole number of milliseconds, not {retry!r}")
+        head += b"retry: %d\n" % retry
+    if data is None:
+        return head + b"\n"
+    return b"%bdata: %b\n\n" % (head, _continued(_utf8("data", data), b"\ndata: "))
+
+
+def encode_comment(text: str = "") -> bytes:
+    """Frame a comment, to be sent between events. Each line of `text` becomes one."""
+    return b": %b\n\n" % _continued(_utf8("a comment", text), b"\n: ")
+
+
+def _field(name: str, value: str) -> bytes:
+    raw = _utf8(name, value)
+    if 10 in raw or 13 in raw:
+        raise LocalProtocolError(f"the {name} field cannot hold a line break: {value[:60]!r}")
+    return b"%b: %b\n" % (name.encode(), raw)
+
+
+def _continued(raw: bytes, separator: bytes) -> bytes:
+    if 13 in raw:
+        raw = raw.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return raw.replace(b"\n", separator)
+
+
+def _utf8(name: str, text: str) -> bytes:
+    if not isinstance(text, str):
+        raise TypeError(f"{name} must be a str, not {type(text).__name__}")
+    try:
+        return text.encode()
+    except UnicodeEncodeError as error:
+        raise LocalProtocolError(f"{name} holds a lone surrogate, which is not UTF-8") from error

@@ -1,5 +1,7 @@
 from hypothesis import HealthCheck, settings
 
+pytest_plugins = ["tests.harness"]
+
 # Seeded and quick by default; `pytest --hypothesis-profile thorough` searches afresh and longer.
 settings.register_profile(
     "quick",

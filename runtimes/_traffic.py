@@ -1,0 +1,175 @@
+"""The traffic log that both runtimes share: the clock, the buffer, `logging` and the file."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import os
+import stat
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, BinaryIO, Literal, Self
+
+from sansio._masking import Masker
+from sansio._recorder import Recorder
+from sansio.traffic import FILE_HEADER, Record, dump_record
+
+_HeaderItems = Mapping[str, str] | Iterable[tuple[str, str]]
+_LEVELS = {"info": logging.INFO, "debug": logging.DEBUG}
+
+
+def _pairs(headers: _HeaderItems) -> list[tuple[str, str]]:
+    return list(headers.items() if hasattr(headers, "items") else headers)
+
+
+def _size(record: Record) -> int:
+    headers = sum(len(name) + len(value) for name, value in record.headers)
+    return 200 + len(record.text) + len(record.data) + headers
+
+
+def _create_private(path: str | os.PathLike[str]) -> BinaryIO:
+    file = open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
+    try:
+        # A file that existed keeps its old mode, and a device's mode is not ours to change.
+        if hasattr(os, "fchmod") and stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            os.fchmod(file.fileno(), 0o600)
+    except OSError:
+        file.close()
+        raise
+    return file
+
+
+class TrafficLog:
+    """Keeps masked records of what went each way. Pass it as `log=` to whatever talks.
+
+    At `level` "info" it has connections, requests, replies and messages; "debug" adds headers
+    and bodies. Each record goes to a buffer of about the last `max_bytes`, to `logger` (by
+    default "sansio.traffic"), and to `file` if there is one, which is replaced, gets mode 600,
+    and stays open until `close`. Any task or thread may use the log.
+    """
+
+    def __init__(
+        self,
+        *,
+        level: Literal["info", "debug"] = "debug",
+        file: str | os.PathLike[str] | None = None,
+        secrets: Iterable[str] = (),
+        max_bytes: int = 1024 * 1024,
+        logger: logging.Logger | None = None,
+    ) -> None:
+        if level not in _LEVELS:
+            raise ValueError(f"level must be 'info' or 'debug', not {level!r}")
+        self._level = _LEVELS[level]
+        self._logger = logger or logging.getLogger("sansio.traffic")
+        self._lock = threading.RLock()
+        self._masker = Masker()
+        for secret in [secrets] if isinstance(secrets, str) else secrets:
+            self._masker.add(secret)
+        self._buffer: deque[Record] = deque()
+        self._room = max_bytes
+        self._numbers = itertools.count(1)
+        self._epoch = time.time() - time.monotonic()
+        self._failure: OSError | None = None
+        self._file = None if file is None else _create_private(file)
+        self._write(FILE_HEADER)
+
+    @property
+    def records(self) -> list[Record]:
+        """The buffer, oldest first."""
+        with self._lock:
+            return list(self._buffer)
+
+    def mask(self, secret: str) -> None:
+        """Hide `secret` from now on, on open connections too."""
+        with self._lock:
+            self._masker.add(secret)
+
+    def stream(self, peer: str, framing: str) -> Tap:
+        """Start to record a byte stream.
+
+        Its messages are listed if `framing` is "sse", "ndjson" or "content-length".
+        """
+        tap = Tap(self)
+        self._record(tap._recorder, Recorder.open, peer, framing)
+        return tap
+
+    def http(self, method: str, url: str, headers: _HeaderItems, *, served: bool = False) -> Tap:
+        """Start to record one HTTP exchange, from its request's head.
+
+        That was sent, unless `served` says that this side is the server.
+        """
+        tap = Tap(self)
+        self._record(tap._recorder, Recorder.request, method, url, _pairs(headers), served)
+        return tap
+
+    def close(self) -> None:
+        """Close the file. If writing to it had failed, raise that `OSError` now."""
+        with self._lock:
+            self._close_file()
+            failure, self._failure = self._failure, None
+        if failure:
+            raise OSError(f"the traffic log is incomplete: {failure}") from failure
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def _record(self, recorder: Recorder, step: Callable[..., None], *args: Any) -> None:
+        with self._lock:
+            step(recorder, round(self._epoch + time.monotonic(), 6), *args)
+            records = [r for r in recorder.take() if _LEVELS[r.level] >= self._level]
+            if self._file:
+                self._write(b"".join(map(dump_record, records)))
+            for record in records:
+                self._buffer.append(record)
+                self._room -= _size(record)
+                self._logger.log(_LEVELS[record.level], "%s", record, extra={"traffic": record})
+            while self._room < 0 and self._buffer:
+                self._room += _size(self._buffer.popleft())
+
+    def _write(self, data: bytes) -> None:
+        if self._file:
+            try:
+                self._file.write(data)
+                self._file.flush()
+            except OSError as error:
+                # A full disk must not break the connection that is being logged.
+                self._logger.warning("the traffic log's file gets no more records: %s", error)
+                self._failure = error
+                self._close_file()
+
+    def _close_file(self) -> None:
+        file, self._file = self._file, None
+        if file:
+            try:
+                file.close()
+            except OSError as error:
+                self._failure = error
+
+
+class Tap:
+    """Records one byte stream or one HTTP exchange. No method blocks on the peer or raises."""
+
+    def __init__(self, log: TrafficLog) -> None:
+        self._log = log
+        self._recorder = Recorder(next(log._numbers), log._masker)
+
+    def sent(self, data: bytes) -> None:
+        """Record bytes that go out: raw for a stream, the decoded body for HTTP."""
+        self._log._record(self._recorder, Recorder.data, "sent", bytes(data))
+
+    def received(self, data: bytes) -> None:
+        """Record bytes that came in: raw for a stream, the decoded body for HTTP."""
+        self._log._record(self._recorder, Recorder.data, "received", bytes(data))
+
+    def response(self, status: int, headers: _HeaderItems) -> None:
+        """Record the head of the final HTTP response, before its body."""
+        self._log._record(self._recorder, Recorder.response, status, _pairs(headers))
+
+    def close(self, reason: str = "") -> None:
+        """Record the end, with the reason if it was not a clean one. Only the first call counts."""
+        self._log._record(self._recorder, Recorder.close, reason)

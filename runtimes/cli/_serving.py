@@ -1,0 +1,104 @@
+"""What every server command shares: its flags, its first line, and how it is stopped."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import signal
+import time
+from collections.abc import Awaitable, Callable
+from typing import NoReturn
+
+from ._output import UsageError, note
+
+
+class _Terminated(BaseException):
+    """SIGTERM, raised in the main thread so that `with` blocks clean up."""
+
+
+def _port(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and int(text) < 65536):
+        raise argparse.ArgumentTypeError(f"a port is a number from 0 to 65535, not {text!r}")
+    return int(text)
+
+
+def add_serving_arguments(
+    parser: argparse.ArgumentParser, *, port: int | None = 0, runtime: str | None = "asyncio"
+) -> None:
+    """Add `--host`, `--port` and `--runtime` with these defaults; `runtime=None` leaves it out."""
+    parser.add_argument("--host", default="127.0.0.1", help="address to bind (%(default)s)")
+    parser.add_argument(
+        "--port", type=_port, default=port, metavar="N", help="port to bind; 0 picks a free one"
+    )
+    if runtime is not None:
+        parser.add_argument(
+            "--runtime",
+            choices=("asyncio", "trio", "blocking"),
+            default=runtime,
+            help="runtime to serve on (%(default)s)",
+        )
+
+
+def announce(address: str | tuple[str, int]) -> None:
+    """Say where the server listens, given its URL or its host and port."""
+    if not isinstance(address, str):
+        host, port = address[:2]
+        address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    note(f"listening on {address}")
+
+
+def run_blocking(main: Callable[[], object]) -> int:
+    """Call `main` until it returns, or Ctrl-C or SIGTERM unwinds it. Return the exit status."""
+
+    def terminate(*_: object) -> NoReturn:
+        raise _Terminated
+
+    previous = signal.signal(signal.SIGTERM, terminate)
+    try:
+        main()
+    except _Terminated:
+        pass
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return 0
+
+
+def sleep_forever() -> NoReturn:
+    """Wait for a signal inside `run_blocking`, while other threads serve."""
+    while True:
+        time.sleep(0.5)  # A signal that lands on another thread does not end a sleep.
+
+
+def run_async(main: Callable[[], Awaitable[object]], runtime: str) -> int:
+    """Run `main` on "asyncio" or "trio" until it returns, or Ctrl-C or SIGTERM cancels it."""
+    import anyio.abc
+
+    if runtime == "trio" and importlib.util.find_spec("trio") is None:
+        raise UsageError('--runtime trio needs trio: pip install "sansio[trio]"')
+    status = 0
+    failure: Exception | None = None
+
+    async def watch(scope: anyio.CancelScope, *, task_status: anyio.abc.TaskStatus[None]) -> None:
+        nonlocal status
+        try:
+            with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+                task_status.started()
+                status = 130 if await anext(signals) == signal.SIGINT else 0
+                scope.cancel()
+        except NotImplementedError:  # asyncio on Windows, where Ctrl-C cancels by itself
+            task_status.started()
+
+    async def supervise() -> None:
+        nonlocal failure
+        async with anyio.create_task_group() as tasks:
+            await tasks.start(watch, tasks.cancel_scope)
+            try:
+                await main()
+            except Exception as error:  # Kept apart, or it would come out in a group.
+                failure = error
+            tasks.cancel_scope.cancel()
+
+    anyio.run(supervise, backend=runtime)
+    if failure:
+        raise failure
+    return status

@@ -1,0 +1,135 @@
+"""Hiding secrets in the text, headers and byte streams that a traffic log keeps."""
+
+from __future__ import annotations
+
+import base64
+import json
+import re
+from collections.abc import Iterable, Iterator
+from urllib.parse import quote, quote_plus, unquote
+
+_HIDDEN = "***"
+_SECRET_HEADER = re.compile(r"authorization|cookie|api[-_]?key|token$|secret|passw", re.I)
+_SECRET_NAME = rb"(?:[\w.-]{0,40}(?:token|secret|passw(?:or)?d|signature|credential|api[-_]?key))"
+_URL = re.compile(rb"://[^\s\"<>\\]{0,4096}")
+_URL_SECRETS = (
+    re.compile(rb"://([^/?#]+)@"),
+    re.compile(rb"[?&#](?:%b|key|sig|auth)=([^&#]+)" % _SECRET_NAME, re.I),
+)
+# A cookie such as "dark" or "1" would otherwise blank out every body that has that text.
+_SHORTEST_LEARNED = 6
+
+
+def _encode(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")
+
+
+def _url_spans(data: bytes) -> Iterator[tuple[int, int]]:
+    for url in _URL.finditer(data):
+        for pattern in _URL_SECRETS:
+            for match in pattern.finditer(data, *url.span()):
+                yield match.span(1)
+
+
+class Masker:
+    """A set of secrets. A child hides its parent's too, even those that are added later."""
+
+    def __init__(self, parent: Masker | None = None) -> None:
+        self._parent = parent
+        self._own: set[bytes] = set()
+
+    def add(self, secret: str) -> None:
+        """Hide `secret` as it stands, and as JSON and URLs spell it."""
+        if secret:
+            raw = _encode(secret)
+            escaped = [json.dumps(secret, ensure_ascii=flag)[1:-1] for flag in (True, False)]
+            escaped.append(escaped[0].replace("/", "\\/"))
+            quoted = quote(raw), quote(raw, safe=""), quote_plus(raw)
+            self._own.update(map(_encode, (secret, *escaped, *quoted)))
+
+    def learn(self, url: str, headers: Iterable[tuple[str, str]]) -> None:
+        """Hide the credentials of an HTTP head wherever the peer repeats them."""
+        raw = _encode(url if "://" in url else f"://{url}")
+        found = []
+        for start, end in _url_spans(raw):
+            value = unquote(raw[start:end])
+            found += [value, value.partition(":")[2]]
+        for name, value in headers:
+            name = name.lower()
+            if "cookie" in name:
+                pairs = value.split(";")[: 1 if name == "set-cookie" else 32]
+                found += [pair.partition("=")[2].strip('" ') for pair in pairs]
+            elif _SECRET_HEADER.search(name):
+                scheme, _, token = value.rpartition(" ")
+                found.append(token)
+                if scheme.strip().lower() == "basic":
+                    try:
+                        found.append(base64.b64decode(token).decode().partition(":")[2])
+                    except ValueError:
+                        pass
+        for secret in found[:64]:
+            if len(secret) >= _SHORTEST_LEARNED:
+                self.add(secret)
+
+    def needles(self) -> set[bytes]:
+        return self._own | self._parent.needles() if self._parent else self._own
+
+    def spans(self, data: bytes) -> Iterator[tuple[int, int]]:
+        yield from _url_spans(data)
+        for needle in self.needles():
+            at = data.find(needle)
+            while at >= 0:
+                yield at, at + len(needle)
+                at = data.find(needle, at + 1)
+
+    def text(self, text: str) -> str:
+        data, parts, done = _encode(text), [], 0
+        for start, end in sorted(self.spans(data)):
+            if start >= done:
+                parts += [data[done:start], _HIDDEN.encode()]
+            done = max(done, end)
+        return b"".join([*parts, data[done:]]).decode("utf-8", "replace")
+
+    def url(self, url: str) -> str:
+        """Like `text`, for a URL that may be only a path and a query."""
+        return self.text(url) if "://" in url else self.text(f"://{url}")[3:]
+
+    def headers(self, headers: Iterable[tuple[str, str]]) -> tuple[tuple[str, str], ...]:
+        return tuple(
+            (name, _HIDDEN if _SECRET_HEADER.search(name) else self.url(value))
+            for name, value in headers
+        )
+
+
+class StreamMasker:
+    """Masks one direction of a stream, however it is cut into reads.
+
+    Each hidden byte becomes a `*`, so that lengths in the framing stay true. The end of a read
+    is held back while it could be the start of a secret.
+    """
+
+    def __init__(self, masker: Masker) -> None:
+        self._masker = masker
+        self._raw = self._masked = b""
+
+    def feed(self, data: bytes) -> bytes:
+        raw, masked = self._raw + data, bytearray(self._masked + data)
+        for start, end in self._masker.spans(raw):
+            masked[start:end] = b"*" * (end - start)
+        cut = len(raw) - (1 if raw.endswith(b":") else 2 if raw.endswith(b":/") else 0)
+        for needle in self._masker.needles():
+            at = raw.find(needle[0], max(0, len(raw) - len(needle) + 1), cut)
+            while at >= 0 and not needle.startswith(raw[at:]):
+                at = raw.find(needle[0], at + 1, cut)
+            if at >= 0:
+                cut = at
+        for url in _URL.finditer(raw):
+            if url.start() < cut and (url.end() > cut or url.end() == len(raw)):
+                cut = url.start()
+        self._raw, self._masked = raw[cut:], bytes(masked[cut:])
+        return bytes(masked[:cut])
+
+    def flush(self) -> bytes:
+        """Return what was held back: the stream has ended."""
+        rest, self._raw, self._masked = self._masked, b"", b""
+        return rest

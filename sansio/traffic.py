@@ -1,0 +1,173 @@
+"""The traffic log without I/O: its records, how a connection becomes them, and its file format.
+
+Programs use `TrafficLog` from a runtime, which adds the clock, the buffer and the file.
+"""
+
+from __future__ import annotations
+
+import base64
+import codecs
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
+
+import attrs
+
+from ._errors import RemoteProtocolError
+
+__all__ = ["FILE_HEADER", "Record", "dump_record", "load_records", "received_stream"]
+
+_FORMAT, _VERSION = "sansio-traffic", 1
+FILE_HEADER = json.dumps({"format": _FORMAT, "version": _VERSION}).encode() + b"\n"
+"""The first line of a saved log."""
+
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_LAST_FRAME = {
+    "sse": re.compile(rb".*(?:\n\r\n|\n\n|\n\r|\r\r\n|\r\r)", re.S),
+    "ndjson": re.compile(rb".*\n", re.S),
+}
+
+
+def _printable(text: str) -> str:
+    return _CONTROLS.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+@attrs.frozen(kw_only=True)
+class Record:
+    """One thing that happened on a connection, with its secrets already masked.
+
+    `kind` is "open", "request", "reply", "message", "headers", "data", "close" or "note".
+    A request and its reply have the same `connection` and `call`, and the reply's `elapsed` is
+    the time between them. `time` counts seconds since the epoch.
+    """
+
+    time: float
+    connection: int
+    kind: str
+    direction: Literal["sent", "received", ""] = ""
+    text: str = ""
+    call: int | None = None
+    elapsed: float | None = None
+    status: int | None = None
+    framing: str = ""
+    headers: tuple[tuple[str, str], ...] = ()
+    data: bytes = b""
+
+    @property
+    def level(self) -> Literal["info", "debug"]:
+        """Headers and bodies are "debug", and all else is "info"."""
+        return "debug" if self.kind in ("headers", "data") else "info"
+
+    def __str__(self) -> str:
+        """Spell the record for people, in one or more lines that cannot steer a terminal."""
+        arrow = {"sent": "->", "received": "<-"}.get(self.direction, "--")
+        if self.kind == "headers":
+            lines = [f"  {name}: {value}" for name, value in self.headers]
+        elif self.kind == "data":
+            text = self.data.decode("utf-8", "backslashreplace").replace("\r\n", "\n")
+            lines = [f"  | {line}" for line in text.removesuffix("\n").split("\n")]
+        else:
+            took = "" if self.elapsed is None else f" ({self.elapsed * 1000:.1f} ms)"
+            lines = [self.text + took]
+        return "\n".join(f"#{self.connection} {arrow} {_printable(line)}" for line in lines)
+
+
+_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("time", "elapsed"), (int, float)),
+    **dict.fromkeys(("connection", "call", "status"), int),
+    **dict.fromkeys(("kind", "direction", "text", "framing"), str),
+}
+
+
+def dump_record(record: Record) -> bytes:
+    """Spell a record as one line of a saved log."""
+    fields = {name: value for name in _TYPES if (value := getattr(record, name)) not in (None, "")}
+    if record.headers:
+        fields["headers"] = record.headers
+    if record.data:
+        try:
+            fields["data"] = record.data.decode()
+        except UnicodeDecodeError:
+            fields["base64"] = base64.b64encode(record.data).decode()
+    return json.dumps(fields, separators=(",", ":")).encode() + b"\n"
+
+
+def _load_record(line: bytes) -> Record:
+    fields = json.loads(line)
+    known = {name: fields[name] for name in _TYPES if name in fields}
+    for name, value in known.items():
+        if not isinstance(value, _TYPES[name]) or not (isinstance(value, str) or abs(value) < 1e11):
+            raise ValueError(f"bad value for {name!r}")
+    return Record(
+        **known,
+        headers=tuple((str(name), str(value)) for name, value in fields.get("headers", ())),
+        data=base64.b64decode(fields.get("base64", "")) or fields.get("data", "").encode(),
+    )
+
+
+def _check_header(line: bytes) -> None:
+    if line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in line[:2]:
+        raise RemoteProtocolError("the file is UTF-16; a traffic log is UTF-8, so convert it")
+    try:
+        header = json.loads(line)
+        version = header["version"] if header["format"] == _FORMAT else None
+    except (ValueError, LookupError, TypeError, RecursionError):
+        version = None
+    if not isinstance(version, int):
+        raise RemoteProtocolError(f"not a traffic log: it starts with {line[:40]!r}")
+    if version > _VERSION:
+        raise RemoteProtocolError(
+            f"the log has format version {version}, and this sansio reads up to {_VERSION}; "
+            "upgrade sansio to read it"
+        )
+
+
+def load_records(lines: Iterable[bytes]) -> Iterator[Record]:
+    """Read a saved log, such as a file opened in binary mode.
+
+    A last line that a crash cut short becomes a "note". Any other bad line raises
+    `RemoteProtocolError`, after the records before it.
+    """
+    started, time = False, 0.0
+    for number, line in enumerate(lines, 1):
+        if not line.removeprefix(codecs.BOM_UTF8).strip():
+            continue
+        if not started:
+            started = True
+            _check_header(line)
+            continue
+        try:
+            record = _load_record(line)
+        except (ValueError, TypeError, AttributeError, RecursionError) as error:
+            if line.endswith(b"\n"):
+                raise RemoteProtocolError(f"line {number} is not a record: {error}") from error
+            record = Record(time=time, connection=0, kind="note", text="the log is cut short here")
+        time = record.time
+        yield record
+
+
+def received_stream(records: Iterable[Record], *, connection: int | None = None) -> bytes:
+    """Return the bytes that one connection received, or by default the log's whole stream.
+
+    The whole stream joins, one after another, the connections that have the framing of the last
+    stream. It leaves out HTTP error replies, and a half frame before a reconnect, as the client
+    did. A log without any stream gives its other bodies.
+    """
+    bodies: dict[int, bytearray] = {}
+    framings: dict[int, str] = {}
+    failed = set()
+    for record in records:
+        if record.direction == "received" and connection in (None, record.connection):
+            if record.kind == "data":
+                bodies.setdefault(record.connection, bytearray()).extend(record.data)
+                framings[record.connection] = record.framing
+            elif connection is None and (record.status or 0) >= 300:
+                failed.add(record.connection)
+    good = sorted(bodies.keys() - failed)
+    streams = [framings[key] for key in good if framings[key] not in ("", "json")]
+    parts = [bytes(bodies[key]) for key in good if not streams or framings[key] == streams[-1]]
+    if streams and (last_frame := _LAST_FRAME.get(streams[-1])):
+        parts[:-1] = [found[0] for part in parts[:-1] if (found := last_frame.match(part))]
+        parts[1:] = [part.removeprefix(codecs.BOM_UTF8) for part in parts[1:]]
+    return b"".join(parts)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from io import BytesIO
@@ -27,7 +28,14 @@ if ACCELERATED:
         ACCELERATED = False
 
 MAX_SIZE = 64 * 1024 * 1024
-_BOM = b"\xef\xbb\xbf"
+BOM = b"\xef\xbb\xbf"
+
+_QUOTED = 60
+_LOOKS = {
+    "content-length": (rb"(?i)\s*content-(?:length|type):", "Content-Length framing"),
+    "ndjson": (rb'[\s[]*\{\s*["}]', "NDJSON"),
+    "sse": (rb"\s*(?:data|event):", "an event stream (SSE)"),
+}
 
 T = TypeVar("T")
 _Class = TypeVar("_Class", bound=type)
@@ -90,9 +98,9 @@ class BaseDecoder:
         if self._ended:
             raise LocalProtocolError("the stream has ended; a new one needs a new decoder")
         data, self._opening = self._opening + data, b""
-        if data.startswith(_BOM):
-            self._offset, data = len(_BOM), data[len(_BOM) :]
-        elif _BOM.startswith(data):
+        if data.startswith(BOM):
+            self._offset, data = len(BOM), data[len(BOM) :]
+        elif BOM.startswith(data):
             self._opening = data
             return b""
         self._open = True
@@ -129,6 +137,22 @@ def checked_limit(name: str, value: int) -> int:
     return min(value, sys.maxsize // 16)  # More than memory holds, and safe to add to in C.
 
 
+def describe(text: bytes, expected: str | None = None) -> str:
+    """Quote stray text, with a guess at its cause if the `expected` framing is given."""
+    start = text[:_QUOTED]
+    quoted = repr(start.decode("utf-8", "replace")) + ("..." if len(text) > _QUOTED else "")
+    if expected is None:
+        return quoted
+    if start.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return f"{quoted}; this looks like UTF-16, but the stream must be UTF-8"
+    if start.startswith(b"\x1f\x8b"):
+        return f"{quoted}; this looks like gzip, so decompress it first"
+    for framing, (pattern, name) in _LOOKS.items():
+        if framing != expected and re.match(pattern, start):
+            return f"{quoted}; this looks like {name}, so check that both sides use one framing"
+    return quoted
+
+
 def accelerated(pure: _Class) -> _Class:
     """Put a decoder's C twin, if there is one, in front of it.
 
@@ -137,10 +161,10 @@ def accelerated(pure: _Class) -> _Class:
     """
     if not ACCELERATED or not hasattr(_speedups, pure.__name__):
         return pure
-    namespace = {
+    namespace: dict[str, object] = {
         "__module__": pure.__module__,
         "__doc__": pure.__doc__,
-        "__class_getitem__": classmethod(GenericAlias),  # type: ignore[arg-type]
+        "__class_getitem__": classmethod(GenericAlias),
     }
     twin: Any = type(pure.__name__, (getattr(_speedups, pure.__name__), pure), namespace)
     return twin  # type: ignore[no-any-return]

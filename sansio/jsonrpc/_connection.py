@@ -1,0 +1,438 @@
+"""One end of a JSON-RPC 2.0 conversation. Both ends are alike."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from .._errors import ConnectionClosed, LocalProtocolError, RemoteProtocolError
+from .._framing import MAX_SIZE, Noise
+from .._json import MAX_DEPTH, JSONError, dumps, loads
+from ._dialects import (
+    CancellationChoice,
+    FramingChoice,
+    choose_cancellation,
+    choose_framing,
+    find_message,
+    looks_like_header,
+)
+from ._errors import ErrorCode, RPCError, ValidationError
+from ._events import (
+    CallFailed,
+    CallSucceeded,
+    CancelReceived,
+    Event,
+    Id,
+    InvalidMessage,
+    NotificationReceived,
+    RequestReceived,
+    StrayResponse,
+)
+from ._model import Model, Notification, Request, result_reader, unstructure
+
+_ID_TYPES = (int, str, float, type(None))  # Compared with type(), since True is an int too.
+_PARAMS_TYPES = (dict, list, type(None))  # The spec has no null, but real peers send it.
+_QUOTED = 80
+
+
+class _Batch:
+    """The responses to a received batch, which go out together once none is owed."""
+
+    def __init__(self) -> None:
+        self.responses: list[bytes] = []
+        self.owed = 1  # For the batch itself, while it is being read.
+
+
+class Connection:
+    """Turns bytes into events, and calls and answers into bytes.
+
+    With `framing=None`, whole messages go in by `receive_message` and out by
+    `messages_to_send`. `cancellation` names the protocol whose cancel notification is sent and
+    understood. With `lenient`, whatever is not JSON-RPC is reported as `Noise` and not answered.
+    """
+
+    def __init__(
+        self,
+        framing: FramingChoice | None = "ndjson",
+        *,
+        cancellation: CancellationChoice | None = None,
+        lenient: bool = False,
+        batches: bool = True,
+        max_size: int = MAX_SIZE,
+        max_depth: int = MAX_DEPTH,
+    ) -> None:
+        chosen = None if framing is None else choose_framing(framing, max_size, lenient)
+        self._decoder = chosen.decoder() if chosen else None
+        self._frame = chosen.encode if chosen else None
+        self._cancellation = None if cancellation is None else choose_cancellation(cancellation)
+        self._cancel_method = self._cancellation.method if self._cancellation else None
+        self._lenient = lenient
+        self._batches = batches
+        self._max_size = max_size
+        self._max_depth = max_depth
+
+        self._last_id = 0
+        self._calls: dict[int, tuple[str, Callable[[Any], Any] | None]] = {}
+        self._deadlines: dict[int, float] = {}
+        # By identity, since a peer may use one id, or null, for several requests at once.
+        self._serving: dict[int, tuple[RequestReceived, _Batch | None]] = {}
+        self._cancellable: dict[Id, RequestReceived] = {}
+        self._cancelled: set[int] = set()
+        self._group: list[bytes] | None = None
+        self._outgoing: list[bytes] = []
+        self._unsent = 0
+        self._unsent_responses = 0
+        self._closed: ConnectionClosed | None = None
+        self._suspicion = ""
+
+    # Sending
+
+    def send_request(
+        self, request: Request[Any] | str, params: Any = None, *, deadline: float | None = None
+    ) -> int:
+        """Queue a call, and return its id.
+
+        Unless it is cancelled, it ends in exactly one `CallSucceeded` or `CallFailed`.
+        `deadline` is a time on the clock that you pass to `handle_timeout`.
+        """
+        if self._closed:
+            raise self._closed_error()
+        call_id = self._last_id + 1
+        message = {"jsonrpc": "2.0", "id": call_id}
+        method = self._send(message, request, params, Request)
+        self._last_id = call_id
+        kind: Any = type(request)
+        self._calls[call_id] = (method, None if isinstance(request, str) else result_reader(kind))
+        if deadline is not None:
+            self._deadlines[call_id] = deadline
+        return call_id
+
+    def send_notification(self, notification: Notification | str, params: Any = None) -> None:
+        """Queue a notification. Like an answer, it may follow the end of the peer's stream."""
+        self._send({"jsonrpc": "2.0"}, notification, params, Notification)
+
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        """Send the block's requests and notifications as one batch, or none if it raises."""
+        if self._group is not None or not self._batches:
+            raise LocalProtocolError("a batch cannot be nested, or sent when batches=False")
+        group = self._group = list[bytes]()
+        first = self._last_id + 1
+        try:
+            yield
+        except BaseException:
+            for call_id in range(first, self._last_id + 1):
+                self._calls.pop(call_id, None)
+                self._deadlines.pop(call_id, None)
+            raise
+        finally:
+            self._group = None
+        if group:
+            self._queue(b"[%b]" % b",".join(group))
+
+    def send_result(self, request: RequestReceived, result: Any = None) -> None:
+        """Answer a request. If `result` is not JSON, this raises and the answer is still owed."""
+        self._answer(request, "result", result)
+
+    def send_error(self, request: RequestReceived, error: RPCError) -> None:
+        """Answer a request with an error."""
+        self._answer(request, "error", error.to_json())
+
+    def cancel(self, call_id: int) -> bool:
+        """Give up on a call, and tell the peer if there is a way to. False if it had ended."""
+        if self._calls.pop(call_id, None) is None:
+            return False
+        self._deadlines.pop(call_id, None)
+        if self._cancellation:
+            self.send_notification(self._cancellation.method, {self._cancellation.key: call_id})
+        return True
+
+    def data_to_send(self) -> bytes:
+        """Return all that is queued, as one write."""
+        if self._frame is None:
+            raise LocalProtocolError("a connection with no framing has messages_to_send()")
+        return b"".join(self.messages_to_send())
+
+    def messages_to_send(self) -> list[bytes]:
+        """Return all that is queued, message by message."""
+        messages, self._outgoing = self._outgoing, []
+        self._unsent = self._unsent_responses = 0
+        return messages
+
+    def _send(self, message: dict[str, Any], what: Any, params: Any, base: type[Model]) -> str:
+        if isinstance(what, str):
+            method = what
+        elif isinstance(what, base) and hasattr(what, "METHOD") and params is None:
+            method, params = what.METHOD, what
+        else:
+            raise LocalProtocolError(
+                f"expected a method name and its params, or a {base.__name__} with a METHOD, "
+                f"not {type(what).__name__}"
+            )
+        message["method"] = method
+        if params is not None:
+            if not isinstance(params, (Model, dict, list, tuple)):
+                kind = type(params).__name__
+                raise LocalProtocolError(f"params must be a dict, a list or None, not {kind}")
+            message["params"] = params
+        body = self._encode(message, "params", isinstance(params, Model), method)
+        if self._group is None:
+            self._queue(body)
+        else:
+            self._group.append(body)
+        return method
+
+    def _encode(self, message: dict[str, Any], key: str, typed: bool, method: str) -> bytes:
+        try:
+            if typed:
+                message[key] = unstructure(message[key])
+            return dumps(message, self._max_depth)
+        except (JSONError, RecursionError) as error:
+            raise LocalProtocolError(f"cannot send the {key} of {method!r:.80}: {error}") from None
+
+    def _queue(self, body: bytes) -> int:
+        frame = self._frame(body) if self._frame else body
+        self._outgoing.append(frame)
+        self._unsent += len(frame)
+        return len(frame)
+
+    def _answer(self, request: RequestReceived, key: str, value: Any, typed: bool = False) -> None:
+        token = id(request)
+        if token not in self._serving:
+            raise LocalProtocolError("the request has been answered, or is another connection's")
+        body = None
+        if token not in self._cancelled or (self._cancellation and self._cancellation.answered):
+            message = {"jsonrpc": "2.0", "id": request.id, key: value}
+            body = self._encode(message, key, typed or isinstance(value, Model), request.method)
+        self._respond(body, self._serving[token][1])
+        del self._serving[token]
+        self._cancelled.discard(token)
+        if self._cancellable.get(request.id) is request:
+            del self._cancellable[request.id]
+
+    def _respond(self, body: bytes | None, batch: _Batch | None) -> None:
+        if batch:
+            if body:
+                batch.responses.append(body)
+            batch.owed -= 1
+            if batch.owed or not batch.responses:
+                return
+            body = b"[%b]" % b",".join(batch.responses)
+        if body:
+            self._unsent_responses += self._queue(body)
+
+    # Time
+
+    def next_deadline(self) -> float | None:
+        """When to call `handle_timeout`, if any call has a deadline."""
+        return min(self._deadlines.values(), default=None)
+
+    def handle_timeout(self, now: float) -> list[Event]:
+        """Cancel the calls whose deadline has come, and fail them with `TimeoutError`."""
+        events: list[Event] = []
+        for call_id in [call_id for call_id, when in self._deadlines.items() if when <= now]:
+            error = TimeoutError(f"the peer did not answer {self._calls[call_id][0]!r} in time")
+            self.cancel(call_id)
+            events.append(CallFailed(call_id, error))
+        return events
+
+    # Receiving
+
+    def receive_data(self, data: bytes) -> list[Event]:
+        """Return the events that `data` completes. Call `data_to_send` afterwards.
+
+        A framing fault closes the connection and raises `RemoteProtocolError`. Its `completed`
+        has the events before the fault, then a `CallFailed` for each pending call.
+        """
+        if self._decoder is None:
+            raise LocalProtocolError("a connection with no framing has receive_message()")
+        self._require_open()
+        try:
+            return self._read(self._decoder.receive_data(data))
+        except RemoteProtocolError as error:
+            self._break(error, ConnectionClosed(f"the peer broke the framing: {error}"))
+            raise
+
+    def receive_message(self, message: bytes | str) -> list[Event]:
+        """Return the events of one whole message, which came with no framing."""
+        self._require_open()
+        data = message.encode("utf-8", "surrogatepass") if isinstance(message, str) else message
+        if len(data) > self._max_size:
+            reason = f"a message is over the limit of {self._max_size} bytes (max_size)"
+            return [self._refuse(ErrorCode.INVALID_REQUEST, reason)]
+        return self._read([bytes(data)])
+
+    def receive_eof(self, cause: ConnectionClosed | None = None) -> list[Event]:
+        """End the peer's stream, and fail every pending call, with `cause` if you know one.
+
+        Requests can still be answered. An end inside a frame raises as `receive_data` does.
+        """
+        if self._closed:
+            return []
+        cause = cause or ConnectionClosed("the peer closed the connection")
+        try:
+            events = self._read(self._decoder.receive_eof()) if self._decoder else []
+        except RemoteProtocolError as error:
+            self._break(error, _reworded(cause, f"{error}; {cause}"))
+            raise
+        return events + self._close(cause)
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise LocalProtocolError(f"nothing more can be received: {self._closed}")
+
+    def _break(self, error: RemoteProtocolError, cause: ConnectionClosed) -> None:
+        cause.__cause__ = error
+        error.completed = self._read(error.completed) + self._close(cause)
+
+    def _close(self, cause: ConnectionClosed) -> list[Event]:
+        self._closed = self._closed or cause
+        calls, self._calls, self._deadlines = self._calls, {}, {}
+        return [CallFailed(call_id, self._closed_error()) for call_id in calls]
+
+    def _closed_error(self) -> ConnectionClosed:
+        """A copy for each caller, since an exception gathers the traceback of every raise."""
+        assert self._closed
+        return _reworded(self._closed, f"{self._closed}{self._suspicion}")
+
+    def _read(self, frames: list[Any]) -> list[Event]:
+        events: list[Event] = []
+        for frame in frames:
+            if type(frame) is Noise:
+                events.append(frame)
+                continue
+            try:
+                message = loads(frame, self._max_depth)
+            except JSONError as error:
+                self._read_unparsed(frame, error, events)
+                continue
+            if self._lenient and not _is_jsonrpc(message):
+                events.append(Noise(frame))
+            elif type(message) is not list:
+                self._read_message(message, None, events)
+            elif message and self._batches:
+                self._read_batch(message, events)
+            else:
+                reason = "a batch cannot be empty" if self._batches else "batches are not supported"
+                events.append(self._refuse(ErrorCode.INVALID_REQUEST, reason))
+        return events
+
+    def _read_unparsed(self, frame: bytes, error: JSONError, events: list[Event]) -> None:
+        reason = f"not JSON: {error}, in {frame[:_QUOTED].decode('utf-8', 'replace')!r}"
+        if self._frame and looks_like_header(frame):
+            self._suspicion = (
+                "; the peer seems to use Content-Length framing, "
+                "so check that both sides use the same framing"
+            )
+            reason += self._suspicion
+        if not self._lenient:
+            events.append(self._refuse(ErrorCode.PARSE_ERROR, reason))
+            return
+        start = find_message(frame)
+        try:
+            message = loads(frame[start:], self._max_depth) if start > 0 else None
+        except JSONError:
+            message = None
+        if _is_jsonrpc(message):
+            events.append(Noise(frame[:start]))
+            self._read_message(message, None, events)
+        else:
+            events.append(Noise(frame))
+
+    def _read_batch(self, messages: list[Any], events: list[Event]) -> None:
+        # Each bad member earns an error some fifty times its size, so their number is bounded.
+        if sum(not _is_jsonrpc(message) for message in messages) > 1024:
+            reason = "a batch has more than 1024 members that are not JSON-RPC"
+            events.append(self._refuse(ErrorCode.INVALID_REQUEST, reason))
+            return
+        batch = _Batch()
+        for message in messages:
+            self._read_message(message, batch, events)
+        self._respond(None, batch)
+
+    def _read_message(self, message: Any, batch: _Batch | None, events: list[Event]) -> None:
+        its_id = None
+        if type(message) is not dict:
+            reason = "a message must be an object"
+        elif "method" not in message:
+            outcome = self._read_response(message)
+            if outcome:
+                events.append(outcome)
+                return
+            reason = "a message must have a method, a result or an error"
+        else:
+            method, params, its_id = message["method"], message.get("params"), message.get("id")
+            if type(its_id) not in _ID_TYPES:
+                reason, its_id = "id must be a string, a number or null", None
+            elif message.get("jsonrpc") != "2.0":
+                reason = 'jsonrpc must be "2.0"'
+            elif type(method) is not str:
+                reason = "method must be a string"
+            elif type(params) not in _PARAMS_TYPES:
+                reason = "params must be an object or an array"
+            else:
+                if "id" in message:
+                    request = self._cancellable[its_id] = RequestReceived(its_id, method, params)
+                    self._serving[id(request)] = (request, batch)
+                    if batch:
+                        batch.owed += 1
+                    events.append(request)
+                elif method != self._cancel_method:
+                    events.append(NotificationReceived(method, params))
+                else:
+                    self._read_cancel(params, events)
+                return
+        events.append(self._refuse(ErrorCode.INVALID_REQUEST, reason, its_id, batch))
+
+    def _read_response(self, message: dict[str, Any]) -> Event | None:
+        call_id: Any = message.get("id")
+        call = self._calls.pop(call_id, None) if type(call_id) in (int, float) else None
+        if call is None:
+            return StrayResponse(message) if "result" in message or "error" in message else None
+        call_id, (method, read) = int(call_id), call
+        self._deadlines.pop(call_id, None)
+        result, error = message.get("result"), message.get("error")
+        if error is not None and result is None:
+            return CallFailed(call_id, RPCError.from_json(error))
+        fault: RemoteProtocolError
+        if error is not None or "result" not in message:
+            fault = RemoteProtocolError(
+                f"the response to {method!r} must have either a result or an error"
+            )
+            return CallFailed(call_id, fault)
+        try:
+            return CallSucceeded(call_id, read(result) if read else result)
+        except ValidationError as invalid:
+            invalid.reason += f", in the result of {method!r}"
+            return CallFailed(call_id, invalid)
+
+    def _read_cancel(self, params: Any, events: list[Event]) -> None:
+        assert self._cancellation
+        its_id = params.get(self._cancellation.key, ()) if type(params) is dict else ()
+        if type(its_id) not in _ID_TYPES:
+            events.append(InvalidMessage(f"{self._cancellation.method} names no request"))
+        elif request := self._cancellable.pop(its_id, None):  # type: ignore[arg-type]
+            self._cancelled.add(id(request))
+            events.append(CancelReceived(request))
+
+    def _refuse(
+        self, code: int, reason: str, its_id: Id = None, batch: _Batch | None = None
+    ) -> InvalidMessage:
+        if batch:
+            batch.owed += 1
+        error = RPCError(code, reason).to_json()
+        self._respond(dumps({"jsonrpc": "2.0", "id": its_id, "error": error}), batch)
+        return InvalidMessage(reason)
+
+
+def _is_jsonrpc(message: Any) -> bool:
+    if type(message) is list and message:
+        message = message[0]
+    return type(message) is dict and "jsonrpc" in message
+
+
+def _reworded(error: ConnectionClosed, message: str) -> ConnectionClosed:
+    copy = ConnectionClosed(message, returncode=error.returncode, stderr=error.stderr)
+    copy.__cause__ = error.__cause__
+    return copy

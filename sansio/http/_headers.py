@@ -9,7 +9,7 @@ from typing import TypeAlias, overload
 from .._errors import LocalProtocolError
 
 # RFC 9110 §5.1 and §5.5. Values are Latin-1, so that any received bytes survive.
-_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
+TOKEN = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 _BAD_VALUE = re.compile(r"[^\x01-\x09\x0e-\xff]")
 _SECRET = re.compile("authorization|cookie|key|token|secret|password|credential|signature")
 
@@ -18,7 +18,7 @@ HeadersLike: TypeAlias = "Mapping[str, str] | Iterable[tuple[str, str]]"
 
 def _checked(name: str, value: str) -> tuple[str, str]:
     # Neither part is quoted until the name is known to be one: "Bearer abc" may land in either.
-    if not isinstance(name, str) or not _NAME.fullmatch(name):
+    if not isinstance(name, str) or not TOKEN.fullmatch(name):
         raise LocalProtocolError(
             "a header name must be a str of letters, digits and !#$%&'*+-.^_`|~, with no colon"
         )

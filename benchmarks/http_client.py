@@ -1,0 +1,236 @@
+"""Server-sent events over HTTP: `python -m benchmarks.http_client`.
+
+A server in another process sends one event in each HTTP chunk, as fast as it can, in two ways.
+"write per event" makes a system call for each, so a quick client finds only a few events at each
+read. "burst" fills the socket, as a server does when it replays a backlog.
+
+Each client runs in a process of its own, and its figure is events per second of that process's CPU
+time, the median of a few interleaved rounds. A round is one request, of which the first events
+are not timed. Every event's data is compared with what was sent. The baseline on each runtime is
+httpx with httpx-sse on that runtime. aiohttp has no SSE parser, so it only picks the `data:` lines
+from its line iterator.
+
+Memory is the growth of the resident set (on Linux) from event 50,000 to event 1,050,000, and then
+while the reader stands still for a second and the server keeps pushing.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import socket
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+from typing import Any
+
+DATA = json.dumps({"id": "cmpl-1", "choices": [{"index": 0, "delta": {"content": "some words"}}]})
+RUNTIMES = ("asyncio", "trio", "blocking")
+MODES = {"each": "write per event", "burst": "burst"}
+TARGETS = {"C": 6, "pure": 3}
+ROUNDS = 5
+WARM_UP = 2000
+
+
+def serve() -> None:
+    event = f"data: {DATA}\n\n".encode()
+    chunk = b"%x\r\n%b\r\n" % (len(event), event)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        print(listener.getsockname()[1], flush=True)
+        while True:
+            sock, _ = listener.accept()
+            with sock, contextlib.suppress(OSError):
+                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                write = chunk * 1000 if b"/burst" in sock.recv(65536) else chunk
+                sock.sendall(
+                    b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n"
+                    b"Transfer-Encoding: chunked\r\n\r\n"
+                )
+                while True:
+                    sock.sendall(write)
+
+
+@contextlib.contextmanager
+def blocking_events(library: str, url: str) -> Iterator[Any]:
+    if library == "sansio":
+        from sansio.runtimes.blocking.http import Client
+
+        with Client(proxies={}) as client, client.events(url) as events:
+            yield events
+    else:
+        import httpx
+        from httpx_sse import connect_sse
+
+        with httpx.Client(trust_env=False) as peer, connect_sse(peer, "GET", url) as source:
+            yield source.iter_sse()
+
+
+class Line:
+    __slots__ = ("data",)
+
+
+@contextlib.asynccontextmanager
+async def async_events(library: str, url: str) -> AsyncIterator[Any]:
+    if library == "sansio":
+        from sansio.runtimes.aio.http import Client
+
+        async with Client(proxies={}) as client, client.events(url) as events:
+            yield events
+    elif library == "httpx":
+        import httpx
+        from httpx_sse import aconnect_sse
+
+        async with (
+            httpx.AsyncClient(trust_env=False) as peer,
+            aconnect_sse(peer, "GET", url) as source,
+        ):
+            yield source.aiter_sse()
+    else:
+        import aiohttp
+
+        async def data_lines(content: Any) -> AsyncIterator[Line]:
+            event = Line()
+            async for line in content:
+                if line.startswith(b"data: "):
+                    event.data = line[6:-1].decode()
+                    yield event
+
+        async with aiohttp.ClientSession() as session, session.get(url) as response:
+            yield data_lines(response.content)
+
+
+def read(events: Any, count: int) -> None:
+    for event in events:
+        if event.data != DATA:
+            break
+        if not (count := count - 1):
+            return
+    raise SystemExit("an event was wrong or missing")
+
+
+async def aread(events: Any, count: int) -> None:
+    async for event in events:
+        if event.data != DATA:
+            break
+        if not (count := count - 1):
+            return
+    raise SystemExit("an event was wrong or missing")
+
+
+def resident_kib() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") // 1024
+
+
+def measure(library: str, runtime: str, url: str, counts: list[int], pause: float) -> list[Any]:
+    """Read each count of events in turn, then pause. Note CPU time and memory after each."""
+    marks = []
+
+    def mark() -> None:
+        marks.append((time.process_time(), resident_kib() if pause else 0))
+
+    async def main() -> None:
+        async with async_events(library, url) as events:
+            for count in counts:
+                await aread(events, count)
+                mark()
+            await anyio.sleep(pause)
+            mark()
+
+    if runtime == "blocking":
+        with blocking_events(library, url) as events:
+            for count in counts:
+                read(events, count)
+                mark()
+            time.sleep(pause)
+            mark()
+    else:
+        import anyio
+
+        anyio.run(main, backend=runtime)
+    return marks
+
+
+def work(library: str, runtime: str, path: str) -> None:
+    import sansio
+
+    if library == "sansio" and (path == "C") != sansio.ACCELERATED:
+        raise SystemExit("the C accelerator is not built")
+    for line in sys.stdin:
+        print(json.dumps(measure(library, runtime, *json.loads(line))), flush=True)
+
+
+@contextlib.contextmanager
+def child(*argv: str) -> Iterator[Any]:
+    process = subprocess.Popen(
+        [sys.executable, "-m", "benchmarks.http_client", *argv],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        env={**os.environ, "SANSIO_PURE_PYTHON": "1" if "pure" in argv else "0"},
+    )
+    with process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def ask(worker: Any, *job: Any) -> Any:
+    print(json.dumps(job), file=worker.stdin, flush=True)
+    return json.loads(worker.stdout.readline() or sys.exit("a client failed"))
+
+
+def compare(runtime: str, url: str) -> tuple[list[str], str]:
+    clients = {"httpx": "httpx", "C": "sansio", "pure": "sansio"}
+    if runtime == "asyncio":
+        clients["aiohttp"] = "aiohttp"
+    rows, memory = [], ""
+    with contextlib.ExitStack() as stack:
+        workers = {k: stack.enter_context(child(lib, runtime, k)) for k, lib in clients.items()}
+        for mode, label in MODES.items():
+            rates: dict[str, list[float]] = {name: [] for name in clients}
+            for _ in range(ROUNDS):
+                for name, worker in workers.items():
+                    count = 10_000 if name == "httpx" else 60_000
+                    start, end, _ = ask(worker, f"{url}/{mode}", [WARM_UP, count], 0)
+                    rates[name].append(count / (end[0] - start[0]))
+            rate = {name: statistics.median(values) for name, values in rates.items()}
+            cells = [runtime, label, f"{rate['httpx']:,.0f}"]
+            for name in ("C", "pure", "aiohttp"):
+                ratio = rate.get(name, 0) / rate["httpx"]
+                missed = " (missed)" if ratio < TARGETS.get(name, 0) else ""
+                cells.append(f"{rate[name]:,.0f}, {ratio:.1f}x{missed}" if ratio else "")
+            rows.append(f"| {' | '.join(cells)} |")
+    if sys.platform == "linux":
+        with child("sansio", runtime, "C") as worker:
+            start, end, stopped = ask(worker, f"{url}/burst", [50_000, 1_000_000], 1)
+        memory = f"| {runtime} | {end[1] - start[1]:+} KiB | {stopped[1] - end[1]:+} KiB |"
+    return rows, memory
+
+
+def main() -> None:
+    with child("serve") as server:
+        url = f"http://127.0.0.1:{int(server.stdout.readline())}"
+        print("| Events per CPU second | Server | httpx-sse | sansio, C | sansio, pure | aiohttp |")
+        print("|---|---|--:|--:|--:|--:|")
+        memory = []
+        for runtime in RUNTIMES:
+            rows, growth = compare(runtime, url)
+            print(*rows, sep="\n", flush=True)
+            memory.append(growth)
+    if any(memory):
+        print("\n| Growth in memory | Over a million events | With the reader stopped |")
+        print("|---|--:|--:|", *memory, sep="\n")
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] == ["serve"]:
+        serve()
+    elif sys.argv[1:]:
+        work(*sys.argv[1:])
+    else:
+        main()

@@ -1,0 +1,148 @@
+"""Undoing a response body's chunks and compression, as its bytes arrive."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from io import BytesIO
+
+import h11
+
+from .._errors import RemoteProtocolError
+
+MAX_HEAD = 64 * 1024
+_PIECE = 64 * 1024
+
+# RFC 9112 §7.1, with the trailing blanks that h11 allows too.
+_CHUNK_LINE = re.compile(rb"([0-9A-Fa-f]{1,20})(?:;.*)?[ \t]*\r\n")
+_SIZES: dict[bytes, int] = {}  # Short chunk lines that have been seen, and their sizes.
+
+
+class Dechunker:
+    """Decodes the chunked coding as h11 does, which costs too much per chunk for a stream.
+
+    `receive_data` returns the body bytes that came before any fault, and leaves the fault in
+    `error`. After the last chunk and its trailers, `rest` holds whatever followed.
+    """
+
+    def __init__(self) -> None:
+        self.rest: bytes | None = None
+        self.error: RemoteProtocolError | None = None
+        self._line = bytearray()  # The unfinished line that gives a chunk's size.
+        self._left = 0  # The bytes still to come of the current chunk, its CRLF included.
+        self._trailers: h11.Connection | None = None
+
+    def receive_data(self, data: bytes) -> bytes:
+        parts: list[bytes] = []
+        try:
+            if self._trailers is None:
+                data = self._read_chunks(data, parts)
+            if self._trailers is not None and data:
+                self._read_trailers(self._trailers, data)
+        except RemoteProtocolError as error:
+            self.error = error
+        return b"".join(parts)
+
+    def _read_chunks(self, data: bytes, parts: list[bytes]) -> bytes:
+        stream = BytesIO(data)
+        readline, read, append, known = stream.readline, stream.read, parts.append, _SIZES.get
+        while True:
+            if self._left > 2:
+                append(piece := read(min(self._left - 2, len(data))))
+                self._left -= len(piece)
+            if 0 < self._left <= 2:
+                self._end_chunk(read(self._left))
+            if self._left:
+                return b""
+            line = readline()
+            if not self._line:
+                # Nearly all of a stream's chunks are whole, and of a size seen before.
+                while size := known(line):
+                    append(piece := read(size))
+                    if (footer := read(2)) != b"\r\n":
+                        self._left = size + 2 - len(piece)
+                        self._end_chunk(footer)
+                        return b""
+                    line = readline()
+            if not line or (size := self._size(line)) is None:
+                return b""
+            if size == 0:
+                return self._last_chunk(read())
+            self._left = size + 2
+
+    def _end_chunk(self, footer: bytes) -> None:
+        if not b"\r\n"[-self._left :].startswith(footer):
+            raise RemoteProtocolError(f"a chunk of the body ends in {footer!r}, not CRLF")
+        self._left -= len(footer)
+
+    def _size(self, piece: bytes) -> int | None:
+        self._line += piece
+        if len(self._line) > MAX_HEAD:
+            raise RemoteProtocolError(f"a chunk's size line is over the limit of {MAX_HEAD} bytes")
+        if not piece.endswith(b"\n"):
+            return None
+        line = bytes(self._line)
+        self._line.clear()
+        if not (match := _CHUNK_LINE.fullmatch(line)):
+            raise RemoteProtocolError(f"expected the size of a chunk, but got {line[:40]!r}")
+        size = int(match[1], 16)
+        if len(line) <= 6 and len(_SIZES) < 8192:
+            _SIZES[line] = size
+        return size
+
+    def _last_chunk(self, data: bytes) -> bytes:
+        if data.startswith(b"\r\n"):
+            self.rest = data[2:]
+        else:
+            # Trailers are header lines, so they go to an h11 that has been led to this point.
+            self._trailers = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD)
+            self._trailers.receive_data(b"PUT / HTTP/1.0\r\nTransfer-Encoding:chunked\r\n\r\n0\r\n")
+            self._trailers.next_event()
+        return data
+
+    def _read_trailers(self, parser: h11.Connection, data: bytes) -> None:
+        parser.receive_data(data)
+        try:
+            if parser.next_event() is not h11.NEED_DATA:
+                self.rest = parser.trailing_data[0]
+        except h11.RemoteProtocolError as error:
+            raise RemoteProtocolError(f"the body has bad trailers: {error!s:.100}") from error
+
+
+class Inflater:
+    """Undoes gzip or deflate a bounded piece at a time, so that a bomb is never in memory."""
+
+    def __init__(self, coding: str) -> None:
+        self._coding = coding
+        self._input = b""
+        self._zlib: zlib._Decompress | None = None
+
+    @property
+    def complete(self) -> bool:
+        """Whether the input could end here."""
+        return not self._input and (self._zlib is None or self._zlib.eof)
+
+    def receive_data(self, data: bytes) -> None:
+        self._input += data
+
+    def read(self) -> bytes:
+        """Return the next piece, or b"" if that needs more input."""
+        while True:
+            if self._zlib is None or self._zlib.eof:  # A gzip body may have many members.
+                if len(self._input) < 2:
+                    return b""
+                self._zlib = zlib.decompressobj(self._window())
+            try:
+                piece = self._zlib.decompress(self._input, _PIECE)
+            except zlib.error as error:
+                raise RemoteProtocolError(f"the {self._coding} body is corrupt: {error}") from error
+            self._input = self._zlib.unused_data if self._zlib.eof else self._zlib.unconsumed_tail
+            if piece or not self._zlib.eof:
+                return piece
+
+    def _window(self) -> int:
+        if self._coding != "deflate":
+            return 16 + zlib.MAX_WBITS
+        # RFC 9110 §8.4.1.2: some servers leave out the zlib wrapper.
+        wrapped = self._input[0] & 0x0F == 8 and int.from_bytes(self._input[:2]) % 31 == 0
+        return zlib.MAX_WBITS if wrapped else -zlib.MAX_WBITS

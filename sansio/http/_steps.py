@@ -1,0 +1,70 @@
+"""What a session asks of a runtime. Transports are opaque, and a timeout may be infinite."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from ._effects import Emit, Now, Random
+
+
+class Lookup(NamedTuple):
+    """Gives the host's addresses."""
+
+    host: str
+    timeout: float
+
+
+class Connect(NamedTuple):
+    """Gives a transport: over TLS to the server of that name, if there is a `tls_name`.
+
+    An OSError that is also a ValueError is a refused certificate, as in the ssl module.
+    """
+
+    host: str
+    port: int
+    tls_name: str | None
+    timeout: float
+
+
+class StartTLS(NamedTuple):
+    """Gives a transport that has taken over the first."""
+
+    transport: Any
+    tls_name: str
+    timeout: float
+
+
+class Send(NamedTuple):
+    transport: Any
+    data: bytes
+    timeout: float
+
+
+class Receive(NamedTuple):
+    transport: Any
+    timeout: float
+
+
+class Pause(NamedTuple):
+    timeout: float
+
+
+class Probe(NamedTuple):
+    """Gives whether anything has arrived, the end included."""
+
+    transport: Any
+
+
+class Disconnect(NamedTuple):
+    transport: Any
+
+
+class Clock(NamedTuple):
+    """Gives the seconds on a clock that is never set."""
+
+
+_T = TypeVar("_T")
+Wait: TypeAlias = Lookup | Connect | StartTLS | Send | Receive | Pause
+Instant: TypeAlias = Probe | Disconnect | Clock | Now | Random
+Steps: TypeAlias = Generator[Wait | Instant | Emit, Any, _T]

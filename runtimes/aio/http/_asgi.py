@@ -1,0 +1,222 @@
+"""An application as ASGI, for uvicorn, hypercorn, or a mount in Starlette or FastAPI."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Awaitable, Callable, MutableMapping
+from typing import TYPE_CHECKING, Any
+
+import anyio
+import anyio.lowlevel
+import attrs
+
+from sansio import LocalProtocolError
+from sansio.http import Headers
+from sansio.http.server import Limits, RequestRejected, ServerRequest, StreamResponse
+from sansio.http.server._connection import fields_of
+from sansio.http.server._limits import body_too_large, check_hosted, cut_short, too_slow
+
+from ... import _http_server as shared
+from ..._http_server import AnyResponse
+from ._server import Application, call_application
+from ._server_stream import ResponseStream
+
+if TYPE_CHECKING:
+    from ..._traffic import Tap, TrafficLog
+
+_Message = MutableMapping[str, Any]
+_Receive = Callable[[], Awaitable[_Message]]
+_Send = Callable[[_Message], Awaitable[None]]
+
+_sentry: anyio.lowlevel.RunVar[anyio.Lock | None] = anyio.lowlevel.RunVar("sansio.asgi.sentry")
+
+
+class ASGIApp:
+    """Serves `app` under an ASGI host, which keeps the connections.
+
+    `limits.max_connections` counts the requests in progress.
+    """
+
+    def __init__(
+        self, app: Application, *, limits: Limits | None = None, log: TrafficLog | None = None
+    ) -> None:
+        self._app, self._limits, self._log = app, limits or Limits(), log
+        self._active = 0
+        self._streams: dict[ResponseStream, anyio.Event] = {}
+
+    async def end_streams(self) -> None:
+        """Cut off the streams that are open, and wait for their producers to clean up."""
+        streams = dict(self._streams)
+        for stream in streams:
+            stream._end(shared.SHUTTING_DOWN)
+        with anyio.move_on_after(self._limits.shutdown_timeout):
+            for finished in streams.values():
+                await finished.wait()
+
+    async def __call__(self, scope: _Message, receive: _Receive, send: _Send) -> None:
+        if scope["type"] == "http":
+            self._active += 1
+            try:
+                await self._exchange(scope, receive, send)
+            finally:
+                self._active -= 1
+        elif scope["type"] == "lifespan":
+            while (await receive())["type"] == "lifespan.startup":
+                await send({"type": "lifespan.startup.complete"})
+            await self.end_streams()
+            await send({"type": "lifespan.shutdown.complete"})
+        elif scope["type"] == "websocket":
+            await send({"type": "websocket.close"})
+        else:
+            raise LocalProtocolError(f"ASGIApp serves HTTP, not {scope['type']!r}")
+
+    async def _exchange(self, scope: _Message, receive: _Receive, send: _Send) -> None:
+        request = None
+        response: AnyResponse | None = None
+        try:
+            request = _head(scope)
+            check_hosted(request, self._limits, self._active)
+            request = attrs.evolve(request, body=await self._read(receive))
+        except RequestRejected as rejection:
+            response = rejection.response
+        tap = shared.log_request(self._log, request)
+        reason = "the reply was not sent"
+        try:
+            if response is None:
+                assert request is not None
+                response = await call_application(self._app, request)
+            head_only = shared.is_head(request)
+            del request
+            shared.log_response(tap, response, head_only=head_only)
+            reason = await self._reply(response, head_only, receive, send, tap)
+        except OSError:
+            pass  # The client left, or stopped reading.
+        finally:
+            if tap:
+                tap.close(reason)
+
+    async def _read(self, receive: _Receive) -> bytes:
+        body = bytearray()
+        with anyio.move_on_after(self._limits.request_timeout):
+            while (message := await receive())["type"] == "http.request":
+                body += message.get("body", b"")
+                if len(body) > self._limits.max_body_size:
+                    raise body_too_large(self._limits)
+                if not message.get("more_body"):
+                    return bytes(body)
+            raise cut_short()
+        raise too_slow(self._limits)
+
+    async def _reply(
+        self,
+        response: AnyResponse,
+        head_only: bool,
+        receive: _Receive,
+        send: _Send,
+        tap: Tap | None,
+    ) -> str:
+        async def write(data: bytes, more: bool) -> None:
+            for start in range(0, len(data) or 1, shared.SLICE):
+                end = start + shared.SLICE
+                with anyio.fail_after(self._limits.send_timeout):
+                    await send(_body(data[start:end], more or end < len(data)))
+
+        fields = [(k.lower().encode(), v.encode("latin-1")) for k, v in fields_of(response)]
+        await send({"type": "http.response.start", "status": response.status, "headers": fields})
+        if head_only:
+            await write(b"", False)
+        elif isinstance(response, StreamResponse):
+            await write(b"", True)  # A host may hold the head back until the first body message.
+            if reason := await self._produce(response, receive, send, tap):
+                return reason  # A host closes the connection of an unfinished response.
+            await write(b"", False)
+        else:
+            await write(response.body, False)
+        return ""
+
+    async def _produce(
+        self, response: StreamResponse, receive: _Receive, send: _Send, tap: Tap | None
+    ) -> str:
+        # A host may shield its `send` from cancellation, as hypercorn does on trio. So another
+        # task calls it, and a client that stops reading cannot keep the producer from ending.
+        inlet, outlet = anyio.create_memory_object_stream[bytes]()
+        timeout, fault = self._limits.send_timeout, shared.UNREAD
+
+        async def write(data: bytes) -> None:
+            for start in range(0, len(data), shared.SLICE):
+                part = data[start : start + shared.SLICE]
+                try:
+                    inlet.send_nowait(part)
+                except anyio.WouldBlock:
+                    with anyio.fail_after(timeout):
+                        await inlet.send(part)
+                await anyio.lowlevel.cancel_shielded_checkpoint()
+
+        async def pump() -> None:
+            nonlocal fault
+            try:
+                async for part in outlet:
+                    await send(_body(part, True))
+                fault = ""
+            except OSError:
+                stream._end(fault := shared.DISCONNECTED)
+
+        async def watch(_: ResponseStream) -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+            stream._end(shared.DISCONNECTED)
+
+        stream = ResponseStream(response, write, tap)
+        with inlet, outlet:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(pump)
+                self._streams[stream] = anyio.Event()
+                try:
+                    reason = await stream._run(watch, _watch_uvicorn)
+                finally:
+                    self._streams.pop(stream).set()
+                inlet.close()
+                gone = reason in (shared.DISCONNECTED, shared.SHUTTING_DOWN, shared.UNREAD)
+                tasks.cancel_scope.deadline = anyio.current_time() + (0 if gone else timeout)
+        return stream._reason or fault
+
+
+def _body(data: bytes, more: bool) -> _Message:
+    return {"type": "http.response.body", "body": data, "more_body": more}
+
+
+def _head(scope: _Message) -> ServerRequest:
+    try:
+        headers = Headers.from_bytes(scope["headers"])
+    except LocalProtocolError as error:
+        raise RequestRejected(400, f"bad request: {error}") from error
+    client = scope.get("client")
+    request = ServerRequest(
+        scope["method"],
+        scope["path"] or "/",
+        query=scope.get("query_string", b"").decode("latin-1"),
+        headers=headers,
+        scheme=scope.get("scheme", "http"),
+        peer=shared.peer_name(*client) if client else "",
+    )
+    if root := scope.get("root_path", "").strip("/"):
+        # Hosts differ on whether the path includes the mount point.
+        return request.under(f"/{root}") or attrs.evolve(request, prefix=f"/{root}")
+    return request
+
+
+async def _watch_uvicorn(stream: ResponseStream) -> None:
+    """End the stream when uvicorn is told to stop.
+
+    It waits for open responses before it tells an application anything, so for a stream it would
+    wait forever. Its server object can be found as the owner of its signal handler.
+    """
+    server: Any = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
+    if not hasattr(server, "should_exit"):
+        return
+    if (sentry := _sentry.get(None)) is None:
+        _sentry.set(sentry := anyio.Lock())
+    async with sentry:  # One stream polls for them all.
+        while not server.should_exit:
+            await anyio.sleep(0.2)
+    stream._end(shared.SHUTTING_DOWN)

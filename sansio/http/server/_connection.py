@@ -1,0 +1,304 @@
+"""One server connection: bytes and the time come in, requests and bytes go out.
+
+h11 parses each request. Replies are spelled here, from values that were checked when they were
+made, since h11 would check every field again and costs several times the rest for each chunk.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import math
+import re
+from datetime import UTC, datetime
+from http import HTTPStatus
+from urllib.parse import unquote
+
+import h11
+
+from ..._errors import LocalProtocolError
+from .._headers import Headers
+from ._limits import Limits, body_too_large, cut_short, declared_size, head_too_large, too_slow
+from ._messages import RequestRejected, ServerRequest, ServerResponse, StreamResponse
+
+_PHRASES = {status.value: status.phrase for status in HTTPStatus}
+_ABSOLUTE = re.compile(r"https?://(?:[^/?#]*@)?([^/?#]+)(.*)", re.I)
+_FRAMING = frozenset({"connection", "content-length", "transfer-encoding"})
+
+
+def status_text(status: int) -> str:
+    return f"{status:d} {_PHRASES.get(status, 'Unknown')}"
+
+
+def fields_of(response: ServerResponse | StreamResponse) -> list[tuple[str, str]]:
+    """The fields to send, where the framing is the server's and not the application's."""
+    fields = [field for field in response.headers if field[0].lower() not in _FRAMING]
+    if isinstance(response, ServerResponse) and response.status not in (204, 304):
+        fields.append(("Content-Length", str(len(response.body))))
+    return fields
+
+
+@functools.lru_cache(maxsize=1)
+def _http_date(second: int) -> str:
+    # Unlike strftime, ctime ignores the locale.
+    weekday, month, day, clock, year = datetime.fromtimestamp(second, UTC).ctime().split()
+    return f"{weekday}, {day:0>2} {month} {year} {clock} GMT"
+
+
+def _says_close(value: str) -> bool:
+    return "close" in value.lower().replace(",", " ").split()
+
+
+class _State(enum.Enum):
+    IDLE = enum.auto()  # No byte of the next request has come.
+    READING = enum.auto()
+    HANDLING = enum.auto()  # A request, or its rejection, waits for `respond`.
+    STREAMING = enum.auto()
+    CLOSED = enum.auto()
+
+
+class ServerConnection:
+    """The server's side of one HTTP/1.1 connection.
+
+    Feed it with `receive_data`, and call `next_request` after that and at `deadline`. Answer
+    each request with `respond`, and a stream's body with `send_chunk` and `end_stream`. Write
+    `data_to_send()` after each of these, and close the transport once `closed` is true.
+    `now` is any clock in seconds that does not go back.
+    """
+
+    def __init__(
+        self, *, now: float, limits: Limits | None = None, scheme: str = "http", peer: str = ""
+    ) -> None:
+        self._limits = limits or Limits()
+        self._scheme, self._peer = scheme, peer
+        self._state = _State.IDLE
+        self._deadline = now + self._limits.request_timeout
+        self._input = self._output = b""
+        self._parser: h11.Connection | None = None
+        self._fed = 0
+        self._head: ServerRequest | None = None
+        self._body = bytearray()
+        self._eof = self._used = self._is_head = self._unread = False
+        self._reusable = self._chunked = True
+
+    @property
+    def deadline(self) -> float:
+        """When to call `next_request` if nothing arrives; infinite while a reply is due."""
+        return self._deadline
+
+    @property
+    def closed(self) -> bool:
+        """Whether nothing more will be read or sent, after `data_to_send()`."""
+        return self._state is _State.CLOSED
+
+    @property
+    def streaming(self) -> bool:
+        """Whether a stream's body is open. It is not after the reply to a HEAD request."""
+        return self._state is _State.STREAMING
+
+    @property
+    def should_linger(self) -> bool:
+        """Whether the client may still be sending, so that a plain close could lose the reply.
+
+        Shut down the sending side and discard input for a moment first (RFC 9112 §9.6).
+        """
+        return (self._unread or bool(self._input)) and not self._eof
+
+    @property
+    def pending(self) -> ServerRequest | None:
+        """The head of the request being read or rejected, if it got that far."""
+        return self._head
+
+    def receive_data(self, data: bytes) -> None:
+        """Take bytes. A request sent behind an open stream is dropped, and ends keep-alive."""
+        if self._state in (_State.STREAMING, _State.CLOSED):
+            if data.strip(b"\r\n"):
+                self._reusable, self._unread = False, True
+        else:
+            self._input += data
+
+    def receive_eof(self) -> None:
+        """Note that the client will send no more. Requests that came whole are still answered."""
+        self._eof = True
+
+    def data_to_send(self) -> bytes:
+        """Return all that is queued, for one write."""
+        data, self._output = self._output, b""
+        return data
+
+    def next_request(self, now: float) -> ServerRequest | None:
+        """Return the next whole request, or None if there is none yet or the connection closed.
+
+        A request that is malformed or past a limit raises `RequestRejected`: pass its `response`
+        to `respond`, after which the connection is closed.
+        """
+        if self._state is _State.IDLE:
+            self._input = self._input.lstrip(b"\r\n")  # RFC 9112 §2.2
+            if self._input:
+                self._state = _State.READING
+                self._parser = h11.Connection(h11.SERVER, self._limits.max_head_size)
+                if self._used:
+                    self._deadline = now + self._limits.request_timeout
+            elif self._eof or (self._used and now >= self._deadline):
+                # A 408 here could be taken for the reply to a request that is on its way.
+                self._state = _State.CLOSED
+        if self._state not in (_State.IDLE, _State.READING):
+            return None
+        try:
+            request = self._parse(self._parser) if self._parser else None
+            if request is None and self._eof:
+                raise cut_short()
+            if request is None and now >= self._deadline:
+                raise too_slow(self._limits)
+        except RequestRejected:
+            self.refuse()
+            raise
+        return request
+
+    def refuse(self) -> None:
+        """Stop reading, so that `respond` can answer a client whose request is not wanted."""
+        self._reusable, self._unread = False, True
+        self._await_reply()
+
+    def close_after_reply(self) -> None:
+        """Take no more requests after the one in hand."""
+        self._reusable = False
+
+    def respond(
+        self, response: ServerResponse | StreamResponse, *, date: float | None = None
+    ) -> None:
+        """Queue a reply, or a stream's head. `date`, in seconds since the epoch, fills in Date."""
+        if self._state is not _State.HANDLING:
+            raise LocalProtocolError("there is no request to respond to")
+        fields = fields_of(response)
+        for name, value in response.headers:
+            name = name.lower()
+            if name == "date":
+                date = None
+            elif name == "connection" and _says_close(value):
+                self._reusable = False
+        if date is not None:
+            fields.append(("Date", _http_date(int(date))))
+        if isinstance(response, StreamResponse):
+            if self._input.strip(b"\r\n"):
+                self._reusable = False
+            if self._chunked:
+                fields.append(("Transfer-Encoding", "chunked"))
+        if not self._reusable:
+            fields.append(("Connection", "close"))
+        lines = "".join([f"{name}: {value}\r\n" for name, value in fields])
+        self._output += f"HTTP/1.1 {status_text(response.status)}\r\n{lines}\r\n".encode("latin-1")
+        self._head = None
+        if self._is_head:
+            self._finish()
+        elif isinstance(response, ServerResponse):
+            self._output += response.body
+            self._finish()
+        else:
+            self._state = _State.STREAMING
+
+    def send_chunk(self, data: bytes) -> None:
+        """Queue a part of the open stream's body."""
+        if self._state is not _State.STREAMING:
+            raise LocalProtocolError("there is no open stream to send on")
+        if data:
+            self._output += b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data
+
+    def end_stream(self) -> None:
+        """Queue the stream's clean end. To cut a stream off, close the transport instead."""
+        if self._state is not _State.STREAMING:
+            raise LocalProtocolError("there is no open stream to end")
+        if self._chunked:
+            self._output += b"0\r\n\r\n"
+        self._finish()
+
+    def reply_sent(self, now: float) -> None:
+        """Start the wait for the next request: the last byte of the reply has been written."""
+        if self._state is _State.IDLE:
+            self._deadline = now + self._limits.idle_timeout
+
+    def _finish(self) -> None:
+        self._state = _State.IDLE if self._reusable else _State.CLOSED
+        self._used, self._is_head = True, False
+
+    def _await_reply(self) -> None:
+        self._state, self._deadline = _State.HANDLING, math.inf
+        self._parser, self._fed = None, 0
+        self._body.clear()
+
+    def _parse(self, parser: h11.Connection) -> ServerRequest | None:
+        limits = self._limits
+        data, self._input = self._input, b""
+        if data:
+            parser.receive_data(data)
+            self._fed += len(data)
+        while True:
+            oversize = self._head is None and self._fed > limits.max_head_size
+            start = parser.trailing_data[0][: limits.max_head_size] if oversize else b"\n"
+            try:
+                event = parser.next_event()
+            except h11.RemoteProtocolError as error:
+                if error.error_status_hint == 431:
+                    raise head_too_large(limits, in_url=b"\n" not in start) from None
+                # What h11 quotes after the colon is the client's line, and may be a credential.
+                reason = str(error).partition(":")[0]
+                raise RequestRejected(error.error_status_hint, f"bad request: {reason}") from None
+            if type(event) is h11.Request:
+                # h11 measures only a head that is still incomplete.
+                if oversize and self._fed - len(parser.trailing_data[0]) > limits.max_head_size:
+                    raise head_too_large(limits, in_url=b"\n" not in start)
+                self._begin(event)
+                if parser.they_are_waiting_for_100_continue:
+                    self._output += b"HTTP/1.1 100 Continue\r\n\r\n"
+            elif type(event) is h11.Data:
+                if len(self._body) + len(event.data) > limits.max_body_size:
+                    raise body_too_large(limits)
+                self._body += event.data
+            elif type(event) is h11.EndOfMessage:
+                assert self._head is not None
+                if self._body:
+                    # Nobody has seen the value yet, and a copy would cost as much as making it.
+                    object.__setattr__(self._head, "body", bytes(self._body))
+                self._input = parser.trailing_data[0]
+                self._await_reply()
+                return self._head
+            else:
+                return None
+
+    def _begin(self, event: h11.Request) -> None:
+        headers = Headers._of(
+            [(name.decode(), value.decode("latin-1")) for name, value in event.headers.raw_items()]
+        )
+        target = event.target.decode()
+        if target[0] != "/" and (absolute := _ABSOLUTE.fullmatch(target)):  # RFC 9112 §3.2.2
+            headers |= {"Host": absolute[1]}
+            target = "/" + absolute[2].removeprefix("/")
+        path, _, query = target.partition("?")
+        self._head = ServerRequest(
+            event.method.decode(),
+            unquote(path),
+            query=query,
+            headers=headers,
+            scheme=self._scheme,
+            peer=self._peer,
+        )
+        self._is_head = event.method == b"HEAD"
+        if not event.http_version.startswith(b"1."):
+            raise RequestRejected(505, "this server speaks HTTP/1.1")
+        if target[0] != "/" and (event.method, target) != (b"OPTIONS", "*"):
+            raise RequestRejected(400, "the request's target must start with a slash")
+        self._chunked = event.http_version != b"1.0"
+        if not self._chunked:
+            self._reusable = False
+        sized = coded = False
+        for name, value in headers:
+            name = name.lower()
+            if name == "content-length":
+                sized = True
+                declared_size(value, self._limits)
+            elif name == "transfer-encoding":
+                coded = True
+            elif name == "connection" and _says_close(value):
+                self._reusable = False
+        if sized and coded:  # RFC 9112 §6.3: a proxy in front may have read the other one.
+            raise RequestRejected(400, "the request has both Content-Length and Transfer-Encoding")

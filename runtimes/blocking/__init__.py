@@ -1,0 +1,47 @@
+"""The runtime for plain sockets, pipes and threads. It runs no event loop."""
+
+from typing import TYPE_CHECKING
+
+from .._lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from sansio import iter_frames
+
+    from .._traffic import TrafficLog
+    from ._frames import read_frames
+    from ._memory import memory_pair
+    from ._process import ChildProcess, spawn
+    from ._sockets import Listener, connect_tcp, connect_unix, listen_tcp, listen_unix
+    from ._stdio import stdio
+    from ._transport import Stream, Transport
+else:
+    __getattr__, __dir__ = lazy_exports(
+        __name__,
+        {
+            "._frames": ["read_frames"],
+            "._memory": ["memory_pair"],
+            "._process": ["ChildProcess", "spawn"],
+            "._sockets": ["Listener", "connect_tcp", "connect_unix", "listen_tcp", "listen_unix"],
+            "._stdio": ["stdio"],
+            "._transport": ["Stream", "Transport"],
+            ".._traffic": ["TrafficLog"],
+            "sansio": ["iter_frames"],
+        },
+    )
+
+__all__ = [
+    "ChildProcess",
+    "Listener",
+    "Stream",
+    "TrafficLog",
+    "Transport",
+    "connect_tcp",
+    "connect_unix",
+    "iter_frames",
+    "listen_tcp",
+    "listen_unix",
+    "memory_pair",
+    "read_frames",
+    "spawn",
+    "stdio",
+]

@@ -1,0 +1,177 @@
+"""The steps of dialling and listening that need no waiting."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import logging
+import os
+import socket
+import stat
+from typing import Any, TypeAlias
+
+from ._link import POSIX, Link, discard
+
+Target: TypeAlias = tuple[int, Any]  # An address family, and an address in it.
+Path: TypeAlias = str | os.PathLike[str]
+
+RETRY_DELAY = 0.05
+_BACKLOG = 16384  # The kernel lowers it to its own limit.
+_PROBES = [
+    (getattr(socket, name), value)
+    for name, value in [("TCP_KEEPIDLE", 60), ("TCP_KEEPINTVL", 15), ("TCP_KEEPCNT", 8)]
+    if hasattr(socket, name)
+]
+_EXHAUSTED = {errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM}
+_UNUSABLE = {errno.EBADF, errno.EINVAL, errno.ENOTSOCK}
+
+
+def describe(address: Any) -> str:
+    if not isinstance(address, tuple):
+        return os.fsdecode(address).replace("\0", "@")
+    host, port = address[:2]
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def failure(action: str, address: Any, error: OSError) -> OSError:
+    """Return an error like `error` that names the address."""
+    message = f"cannot {action} {describe(address)}: {error.strerror or error}"
+    return type(error)(error.errno, message) if error.errno else type(error)(message)
+
+
+def resolve(host: str, port: int, flags: int = 0) -> list[Target]:
+    if not 0 <= port <= 65535:  # getaddrinfo() would wrap it around.
+        raise ValueError(f"a port is a number from 0 to 65535, not {port!r}")
+    try:
+        if "\0" in host:
+            raise UnicodeError
+        found = socket.getaddrinfo(host or None, port, type=socket.SOCK_STREAM, flags=flags)
+    except UnicodeError:
+        raise socket.gaierror(socket.EAI_NONAME, "not a valid host name") from None
+    return [(family, address) for family, *_, address in found]
+
+
+def unix_target(path: Path) -> Target:
+    if not hasattr(socket, "AF_UNIX"):
+        raise OSError(errno.EAFNOSUPPORT, "this platform has no Unix sockets")
+    return socket.AF_UNIX, os.fspath(path)
+
+
+def share_of(seconds: float | None, addresses_left: int) -> float | None:
+    """The time for one address, so that a silent one leaves time for the others."""
+    return None if seconds is None else min(seconds, max(2, seconds / addresses_left))
+
+
+def start_connecting(sock: socket.socket, address: Any) -> bool:
+    """Return False if a Unix listener's backlog is full, which calls for another try."""
+    sock.setblocking(False)
+    try:
+        sock.connect(address)
+    except BlockingIOError as error:
+        return isinstance(address, tuple) or error.errno != errno.EAGAIN
+    return True
+
+
+def finish_connecting(sock: socket.socket, address: Any) -> SocketLink:
+    """Call this once the socket is writable."""
+    if code := sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+        raise OSError(code, os.strerror(code))
+    return SocketLink(sock, describe(address))
+
+
+class SocketLink(Link):
+    """A connected socket."""
+
+    def __init__(self, sock: socket.socket, name: str) -> None:
+        super().__init__(sock, sock, name)
+        self._socket = sock
+        sock.setblocking(False)
+        if sock.family in (socket.AF_INET, socket.AF_INET6):
+            with contextlib.suppress(OSError):  # macOS refuses once the peer has reset.
+                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+                # A stream has no deadline, so only probes notice a peer that vanished.
+                sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+                for option, value in _PROBES:
+                    sock.setsockopt(socket.IPPROTO_TCP, option, value)
+
+    def interrupt(self) -> None:
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def end_output(self) -> None:
+        with contextlib.suppress(OSError):  # A peer that has gone needs no telling.
+            self._socket.shutdown(socket.SHUT_WR)
+
+    def close(self) -> None:
+        # Closing on unread input resets the connection, which drops what is still unsent.
+        discard(self._socket, 128)
+        self._socket.close()
+
+
+class Acceptor:
+    """A listening socket."""
+
+    def __init__(self, target: Target) -> None:
+        family, address = target
+        self._file: tuple[str, os.stat_result] | None = None
+        self._exhausted = False
+        self._socket = sock = socket.socket(family)
+        try:
+            sock.setblocking(False)
+            if isinstance(address, tuple):
+                # On Windows the option would let two servers share the port.
+                sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, POSIX)
+                sock.bind(address)
+                address = sock.getsockname()[:2]
+            elif address.startswith("\0"):
+                sock.bind(address)
+            else:
+                _remove_if_stale(target)
+                sock.bind(address)
+                self._file = os.path.abspath(address), os.stat(address)
+            sock.listen(_BACKLOG)
+        except BaseException:
+            self.close()
+            raise
+        self.address: Any = address
+        self.fd = sock.fileno()
+
+    @classmethod
+    def tcp(cls, targets: list[Target]) -> Acceptor:
+        """Listen on IPv4 if the host has such an address, as every client can reach that."""
+        return cls(min(targets, key=lambda target: target[0] != socket.AF_INET))
+
+    def accept(self) -> SocketLink | float:
+        """Return a connection, or the seconds to pause before waiting for the next."""
+        try:
+            sock, address = self._socket.accept()
+        except OSError as error:
+            if error.errno in _UNUSABLE:
+                raise
+            if error.errno not in _EXHAUSTED:
+                return 0  # Nobody is waiting, or the fault is of one connection only.
+            if not self._exhausted:
+                logging.getLogger("sansio").warning(
+                    "%s; clients wait meanwhile", failure("accept on", self.address, error)
+                )
+            self._exhausted = True
+            return RETRY_DELAY
+        self._exhausted = False
+        return SocketLink(sock, describe(address or self.address))
+
+    def close(self) -> None:
+        if self._file:
+            path, created = self._file
+            with contextlib.suppress(OSError):
+                if os.path.samestat(os.stat(path), created):
+                    os.unlink(path)
+        self._socket.close()
+
+
+def _remove_if_stale(target: Target) -> None:
+    """Remove the socket file of a server that has died."""
+    family, path = target
+    with contextlib.suppress(OSError), socket.socket(family) as probe:
+        probe.setblocking(False)
+        if stat.S_ISSOCK(os.lstat(path).st_mode) and probe.connect_ex(path) == errno.ECONNREFUSED:
+            os.unlink(path)

@@ -1,0 +1,78 @@
+"""Every kind of transport, joined to another that the test holds too."""
+
+import contextlib
+import functools
+import socket
+import ssl
+import tempfile
+
+import pytest
+import trustme
+
+KINDS = ["memory", "tcp", "unix", "tls", "tls-memory"]
+FLOOD = 16 * 1024 * 1024  # More than any of them buffers.
+
+
+@functools.cache
+def contexts():
+    """A server's context for localhost, and a client's that trusts it."""
+    authority = trustme.CA()
+    server = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("localhost", "127.0.0.1").configure_cert(server)
+    client = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    authority.configure_trust(client)
+    return server, client
+
+
+async def make_pair(rt, kind):
+    if kind == "memory":
+        return rt.api.memory_pair()
+    if kind == "tls-memory":
+        left, right = rt.api.memory_pair()
+        tls = rt.module("_tls")
+        dialling = rt.spawn(tls.start_tls, left, contexts()[1], server_hostname="localhost")
+        right = tls.TLSStream(right, contexts()[0], None)
+        await rt(right.send(b""))
+        return await dialling, right
+    if kind == "unix":
+        if not hasattr(socket, "AF_UNIX"):
+            pytest.skip("this platform has no Unix sockets")
+        with tempfile.TemporaryDirectory() as folder:
+            async with rt.enter(rt.api.listen_unix(f"{folder}/socket")) as listener:
+                return await rt(rt.api.connect_unix(listener.address)), await rt(listener.accept())
+    server, client = contexts() if kind == "tls" else (None, None)
+    async with rt.enter(rt.api.listen_tcp(tls=server)) as listener:
+        dialling = rt.spawn(rt.api.connect_tcp, *listener.address, tls=client)
+        right = await rt(listener.accept())
+        await rt(right.send(b""))
+        return await dialling, right
+
+
+@contextlib.asynccontextmanager
+async def open_pair(rt, kind):
+    left, right = await make_pair(rt, kind)
+    async with rt.enter(left), rt.enter(right):
+        yield left, right
+
+
+async def read_all(rt, transport):
+    chunks = []
+    while chunk := await rt(transport.receive()):
+        chunks.append(chunk)
+    return b"".join(chunks)
+
+
+async def read_exactly(rt, transport, size):
+    data = bytearray()
+    while len(data) < size:
+        chunk = await rt(transport.receive(min(size - len(data), 65536)))
+        assert chunk, f"the stream ended after {len(data)} of {size} bytes"
+        data += chunk
+    return bytes(data)
+
+
+async def read_line(rt, transport):
+    line = b""
+    while not line.endswith(b"\n"):
+        line += await read_exactly(rt, transport, 1)
+    return line

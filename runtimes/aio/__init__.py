@@ -8,7 +8,9 @@ if TYPE_CHECKING:
     from .._traffic import TrafficLog
     from ._frames import iter_frames, read_frames
     from ._memory import memory_pair
+    from ._peer import Context, Peer
     from ._process import ChildProcess, spawn
+    from ._server import Server
     from ._sockets import Listener, connect_tcp, connect_unix, listen_tcp, listen_unix
     from ._stdio import stdio
     from ._transport import Stream, Transport
@@ -18,7 +20,9 @@ else:
         {
             "._frames": ["iter_frames", "read_frames"],
             "._memory": ["memory_pair"],
+            "._peer": ["Context", "Peer"],
             "._process": ["ChildProcess", "spawn"],
+            "._server": ["Server"],
             "._sockets": ["Listener", "connect_tcp", "connect_unix", "listen_tcp", "listen_unix"],
             "._stdio": ["stdio"],
             "._transport": ["Stream", "Transport"],
@@ -28,7 +32,10 @@ else:
 
 __all__ = [
     "ChildProcess",
+    "Context",
     "Listener",
+    "Peer",
+    "Server",
     "Stream",
     "TrafficLog",
     "Transport",

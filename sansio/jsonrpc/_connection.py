@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from .._errors import ConnectionClosed, LocalProtocolError, RemoteProtocolError
-from .._framing import MAX_SIZE, Noise
+from .._framing import MAX_SIZE, Noise, describe
 from .._json import MAX_DEPTH, JSONError, dumps, loads
 from ._dialects import (
     CancellationChoice,
@@ -33,7 +33,6 @@ from ._model import Model, Notification, Request, result_reader, unstructure
 
 _ID_TYPES = (int, str, float, type(None))  # Compared with type(), since True is an int too.
 _PARAMS_TYPES = (dict, list, type(None))  # The spec has no null, but real peers send it.
-_QUOTED = 80
 
 
 class _Batch:
@@ -319,13 +318,9 @@ class Connection:
         return events
 
     def _read_unparsed(self, frame: bytes, error: JSONError, events: list[Event]) -> None:
-        reason = f"not JSON: {error}, in {frame[:_QUOTED].decode('utf-8', 'replace')!r}"
+        reason = f"not JSON: {error}, in {describe(frame, 'ndjson')}"
         if self._frame and looks_like_header(frame):
-            self._suspicion = (
-                "; the peer seems to use Content-Length framing, "
-                "so check that both sides use the same framing"
-            )
-            reason += self._suspicion
+            self._suspicion = f"; the peer had sent {describe(frame, 'ndjson')}"
         if not self._lenient:
             events.append(self._refuse(ErrorCode.PARSE_ERROR, reason))
             return

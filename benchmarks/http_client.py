@@ -28,6 +28,8 @@ from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 from typing import Any
 
+from sansio import ACCELERATED
+
 DATA = json.dumps({"id": "cmpl-1", "choices": [{"index": 0, "delta": {"content": "some words"}}]})
 RUNTIMES = ("asyncio", "trio", "blocking")
 MODES = {"each": "write per event", "burst": "burst"}
@@ -154,23 +156,19 @@ def measure(library: str, runtime: str, url: str, counts: list[int], pause: floa
     return marks
 
 
-def work(library: str, runtime: str, path: str) -> None:
-    import sansio
-
-    if library == "sansio" and (path == "C") != sansio.ACCELERATED:
-        raise SystemExit("the C accelerator is not built")
+def work(library: str, runtime: str) -> None:
     for line in sys.stdin:
         print(json.dumps(measure(library, runtime, *json.loads(line))), flush=True)
 
 
 @contextlib.contextmanager
-def child(*argv: str) -> Iterator[Any]:
+def child(*argv: str, pure: bool = False) -> Iterator[Any]:
     process = subprocess.Popen(
         [sys.executable, "-m", "benchmarks.http_client", *argv],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
-        env={**os.environ, "SANSIO_PURE_PYTHON": "1" if "pure" in argv else "0"},
+        env={**os.environ, "SANSIO_PURE_PYTHON": "1" if pure else "0"},
     )
     with process:
         try:
@@ -186,11 +184,16 @@ def ask(worker: Any, *job: Any) -> Any:
 
 def compare(runtime: str, url: str) -> tuple[list[str], str]:
     clients = {"httpx": "httpx", "C": "sansio", "pure": "sansio"}
+    if not ACCELERATED:
+        del clients["C"]
     if runtime == "asyncio":
         clients["aiohttp"] = "aiohttp"
     rows, memory = [], ""
     with contextlib.ExitStack() as stack:
-        workers = {k: stack.enter_context(child(lib, runtime, k)) for k, lib in clients.items()}
+        workers = {
+            name: stack.enter_context(child(library, runtime, pure=name == "pure"))
+            for name, library in clients.items()
+        }
         for mode, label in MODES.items():
             rates: dict[str, list[float]] = {name: [] for name in clients}
             for _ in range(ROUNDS):
@@ -203,10 +206,10 @@ def compare(runtime: str, url: str) -> tuple[list[str], str]:
             for name in ("C", "pure", "aiohttp"):
                 ratio = rate.get(name, 0) / rate["httpx"]
                 missed = " (missed)" if ratio < TARGETS.get(name, 0) else ""
-                cells.append(f"{rate[name]:,.0f}, {ratio:.1f}x{missed}" if ratio else "")
+                cells.append(f"{rate[name]:,.0f}, {ratio:.1f}x{missed}" if ratio else "not run")
             rows.append(f"| {' | '.join(cells)} |")
     if sys.platform == "linux":
-        with child("sansio", runtime, "C") as worker:
+        with child("sansio", runtime) as worker:
             start, end, stopped = ask(worker, f"{url}/burst", [50_000, 1_000_000], 1)
         memory = f"| {runtime} | {end[1] - start[1]:+} KiB | {stopped[1] - end[1]:+} KiB |"
     return rows, memory

@@ -120,9 +120,11 @@ def _tls(args: argparse.Namespace) -> ssl.SSLContext | None:
 
 @contextmanager
 def http_client(args: argparse.Namespace, log: TrafficLog | None) -> Iterator[Client]:
-    """Give a client. An HTTPError that leaves the block becomes a CommandError."""
+    """Give a client. An HTTPError in the block is the peer's fault, and misuse is the user's."""
     try:
         with Client(tls=_tls(args), log=log) as client:
             yield client
     except HTTPError as error:
         raise CommandError(str(error)) from error
+    except LocalProtocolError as error:
+        raise UsageError(str(error)) from error

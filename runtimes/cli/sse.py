@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 
-from sansio import LocalProtocolError
 from sansio.http import Backoff, Reconnect, flows
 
 from ._http import add_stream_arguments, http_client, stream_request
@@ -49,15 +48,12 @@ def _run(args: argparse.Namespace) -> int:
         wait_for_server=args.wait_for_server,
         on_reconnect=_report,
     )
-    try:
-        with (
-            traffic_log(args) as log,
-            http_client(args, log) as client,
-            client.stream(flow, total_timeout=args.timeout) as stream,
-        ):
-            for event in stream:
-                # The events of one read go out in one write.
-                write_text("".join(map(event_line, [event, *stream._items])))
-    except LocalProtocolError as error:
-        raise UsageError(str(error)) from None
+    with (
+        traffic_log(args) as log,
+        http_client(args, log) as client,
+        client.stream(flow, total_timeout=args.timeout) as stream,
+    ):
+        for event in stream:
+            # The events of one read go out in one write.
+            write_text("".join(map(event_line, [event, *stream._items])))
     return 0

@@ -41,7 +41,7 @@ class Backoff:
         """Return the wait before try number `attempt`, from 1, given a number from 0 up to 1."""
         start = self.initial if retry is None else retry
         if attempt > 1:
-            start = max(start, min(self.initial, 0.1))  # Or "retry: 0" would never grow.
+            start = max(start, min(self.initial, 0.01))  # Or "retry: 0" would never grow.
         factor = attempt if self.growth == "linear" else 2 ** min(attempt - 1, 64)
         # Capping the top of the range keeps clients apart even when all have reached the cap.
         longest = min(start * factor * (1 + self.jitter), max(self.maximum, retry or 0))

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 from .._errors import ConnectionClosed, RemoteProtocolError
 from .._framing import MAX_SIZE, Decoder
 from ..ndjson import NDJSONDecoder
-from ..sse import SSEDecoder
+from ..sse import Event, SSEDecoder
 from ._effects import Close, Emit, Flow, Read
 from ._messages import Request, Response, parse_json, with_defaults
 from ._requests import check, follow, read_body
@@ -21,6 +21,13 @@ _Frame = TypeVar("_Frame")
 
 def _is_ndjson(media_type: str) -> bool:
     return media_type.endswith(("ndjson", "jsonl", "jsonlines", "json-lines", "/stream+json"))
+
+
+def _is_message(event: Event) -> bool:
+    # Servers open a stream with an empty event, or keep it alive with events of other types.
+    if event.event in ("message", "error"):
+        return bool(event.data)
+    return event.event != "ping" and event.data.lstrip().startswith(("{", "["))
 
 
 class FrameReader(Generic[_Frame]):
@@ -77,8 +84,7 @@ class MessageReader:
         if self._sse is None:
             return (yield from self._frames.read())
         while events := (yield from self._frames.read()):
-            # MCP servers open with an event that has only an id.
-            if messages := [event.data.encode() for event in events if event.data]:
+            if messages := [event.data.encode() for event in events if _is_message(event)]:
                 return messages
         if self._sse.truncated:
             raise ConnectionClosed(f"the stream of {self._response.request} ended inside an event")

@@ -32,7 +32,7 @@ def call(
     """
     connection = jsonrpc.Connection(None, max_size=max_size)
     call_id = connection.send_request(method, params)
-    response = yield from _post(request, connection)
+    response = yield from _post(request, *connection.messages_to_send())
     yield Emit()
     reader = MessageReader(response, max_size=max_size)
     stray = ""
@@ -62,7 +62,8 @@ def call(
                 case jsonrpc.RequestReceived():
                     refusal = jsonrpc.RPCError(jsonrpc.ErrorCode.METHOD_NOT_FOUND, "no such method")
                     connection.send_error(event, refusal)
-                    yield Close((yield from _post(request, connection)))
+                    for answer in connection.messages_to_send():
+                        yield Close((yield from _post(request, answer)))
             if error is not None:
                 yield Close(response)
                 raise error
@@ -77,13 +78,12 @@ def notify(request: Request, method: jsonrpc.Notification | str, params: Any = N
     """POST a JSON-RPC notification. Any 2xx reply is a success."""
     connection = jsonrpc.Connection(None)
     connection.send_notification(method, params)
-    yield Close((yield from _post(request, connection)))
+    yield Close((yield from _post(request, *connection.messages_to_send())))
 
 
-def _post(request: Request, connection: jsonrpc.Connection) -> Flow[Response]:
+def _post(request: Request, body: bytes) -> Flow[Response]:
     if request.body is not None:
         raise LocalProtocolError("a JSON-RPC request takes params, not a body or json")
-    body = connection.messages_to_send()[0]
     response = yield from follow(with_defaults(request.replace(method="POST", body=body), _HEADERS))
     try:
         yield from check(response)

@@ -39,7 +39,7 @@ ERROR = {"code": -32601, "message": "no such thing"}
         streamed(*[line + b"\n" for line in [*TICKS, RESULT]], kind=NDJSON),
         [
             head(),
-            chunk(b"data:\n\n"),
+            chunk(b"data:\n\nevent: ping\ndata: {}\n\nevent: beat\ndata: 12:00\n\n"),
             *[chunk(b"data: %b\n\n" % m) for m in [*TICKS, RESULT]],
             HANG,
         ],
@@ -106,10 +106,12 @@ async def test_a_call_that_gets_no_result(rt, reply, error, text):
     assert len(server.requests) == 1
 
 
-async def test_a_request_from_the_server_is_not_left_waiting(rt):
-    asking = streamed(message(id="q", method="ask") + b"\n", RESULT, kind=NDJSON)
+async def test_requests_from_the_server_are_not_left_waiting(rt):
+    one, two, three = (message(id=name, method="ask") for name in "abc")
+    asking = streamed(b"%b\n[%b,%b]\n" % (one, two, three), RESULT, kind=NDJSON)
     with Scripted(asking, whole(status=202)) as server:
         async with new_client(rt) as client:
             assert await rt(client.call(server.url, "add")) == 3
-    answer = json.loads(server.requests[1].body)
-    assert (answer["id"], answer["error"]["code"]) == ("q", -32601)
+    single, batch = (json.loads(request.body) for request in server.requests[1:])
+    answers = {answer["id"]: answer["error"]["code"] for answer in [single, *batch]}
+    assert answers == dict.fromkeys("abc", -32601)

@@ -98,7 +98,7 @@ def test_a_quiet_stream_that_lasted_is_progress():
 
 
 def test_retry_zero_still_backs_off_and_a_huge_one_is_bounded():
-    assert Run(ok(b"retry: 0\n\n"), CUT, CUT, END).sleeps == [0, 0.2, 0.4]
+    assert Run(ok(b"retry: 0\n\n"), CUT, CUT, END).sleeps == [0, 0.02, 0.04]
     assert Run(ok(b"retry: " + b"9" * 400 + b"\n\n"), END).sleeps == [86400]
 
 

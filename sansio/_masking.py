@@ -9,13 +9,27 @@ from collections.abc import Iterable, Iterator
 from urllib.parse import quote, quote_plus, unquote
 
 _HIDDEN = "***"
-_SECRET_HEADER = re.compile(r"authorization|cookie|api[-_]?key|token$|secret|passw", re.I)
-_SECRET_NAME = rb"(?:[\w.-]{0,40}(?:token|secret|passw(?:or)?d|signature|credential|api[-_]?key))"
-_URL = re.compile(rb"://[^\s\"<>\\]{0,4096}")
-_URL_SECRETS = (
-    re.compile(rb"://([^/?#]+)@"),
-    re.compile(rb"[?&#](?:%b|key|sig|auth)=([^&#]+)" % _SECRET_NAME, re.I),
+_SECRET_HEADER = re.compile(
+    r"authorization|cookie|secret|passw|credential|signature|(?:token|apikey|[-_]key|auth)$", re.I
 )
+_SECRET_NAME = rb"(?:[\w.-]{0,40}(?:token|secret|passw(?:or)?d|signature|credential|api[-_]?key))"
+# Inside JSON, PHP writes "/" as "\/" and Go writes "&" as "\u0026".
+_URL = re.compile(rb':(?://|\\/\\/)(?:[^\s"<>\\]|\\/|\\u0026){0,4096}')
+_URL_START = re.compile(rb":(?:/|\\(?:/\\?)?)?\Z")
+_URL_SECRETS = (
+    re.compile(rb":(?://|\\/\\/)([^/?#]+)@"),
+    re.compile(rb"(?:[?&#]|\\u0026)(?:%b|key|sig|auth)=((?:[^&#\\]|\\/)+)" % _SECRET_NAME, re.I),
+)
+# A JSON string, perhaps unfinished, under a name that says it is a credential, or as the value of
+# such a header or variable. A bare "token" is not one: completion streams are made of them.
+_MEMBER = re.compile(
+    rb'"(?:password|credentials|authorization|client_?secret|(?:x-)?api[-_]?key'
+    rb"|(?:access|refresh|id)_?token"
+    rb'|name": ?"[\w-]{0,40}(?:authorization|key|token|secret|password)", ?"value'
+    rb')" ?: ?"((?:[^"\\\r\n]++|\\[^\r\n]?)*+)',
+    re.I,
+)
+_LONGEST_NAME = 96
 # A cookie such as "dark" or "1" would otherwise blank out every body that has that text.
 _SHORTEST_LEARNED = 6
 
@@ -110,13 +124,14 @@ class StreamMasker:
 
     def __init__(self, masker: Masker) -> None:
         self._masker = masker
-        self._raw = self._masked = b""
+        self._raw = self._masked = self._before = b""
 
     def feed(self, data: bytes) -> bytes:
-        raw, masked = self._raw + data, bytearray(self._masked + data)
+        raw, masked = self._raw + data, bytearray(self._masked + self._mask_members(data))
         for start, end in self._masker.spans(raw):
             masked[start:end] = b"*" * (end - start)
-        cut = len(raw) - (1 if raw.endswith(b":") else 2 if raw.endswith(b":/") else 0)
+        opening = _URL_START.search(raw, max(0, len(raw) - 4))
+        cut = opening.start() if opening else len(raw)
         for needle in self._masker.needles():
             at = raw.find(needle[0], max(0, len(raw) - len(needle) + 1), cut)
             while at >= 0 and not needle.startswith(raw[at:]):
@@ -124,10 +139,24 @@ class StreamMasker:
             if at >= 0:
                 cut = at
         for url in _URL.finditer(raw):
-            if url.start() < cut and (url.end() > cut or url.end() == len(raw)):
+            unfinished = b"\\u0026".startswith(raw[url.end() : url.end() + 7])
+            if url.start() < cut and (url.end() > cut or unfinished):
                 cut = url.start()
         self._raw, self._masked = raw[cut:], bytes(masked[cut:])
         return bytes(masked[:cut])
+
+    def _mask_members(self, data: bytes) -> bytes:
+        """A name comes before its value, so this remembers the past and holds nothing back."""
+        text = self._before + data
+        masked = bytearray(text)
+        self._before = text[-_LONGEST_NAME:]
+        for member in _MEMBER.finditer(text):
+            start, end = member.span(1)
+            masked[start:end] = b"*" * (end - start)
+            if end == len(text):
+                in_escape = (len(member[1]) - len(member[1].rstrip(b"\\"))) % 2
+                self._before = b'"password":"' + b"\\" * in_escape
+        return bytes(masked[len(text) - len(data) :])
 
     def flush(self) -> bytes:
         """Return what was held back: the stream has ended."""

@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterable
 from typing import Any, Literal
 
+from . import _json
 from ._errors import RemoteProtocolError
 from ._masking import Masker, StreamMasker
 from .content_length import ContentLengthDecoder
@@ -171,8 +172,8 @@ class Recorder:
             body = frame.data.encode()
             text = f"event {_short(frame.event)}" + (f" id={_short(frame.id)}" if frame.id else "")
         try:
-            value = json.loads(body)
-        except (ValueError, RecursionError):
+            value = _json.loads(body)
+        except ValueError:
             value = None
         batch = value if isinstance(value, list) else [value]
         messages = [item for item in batch if isinstance(item, dict) and "jsonrpc" in item]

@@ -95,14 +95,19 @@ def dump_record(record: Record) -> bytes:
 
 def _load_record(line: bytes) -> Record:
     fields = json.loads(line)
-    known = {name: fields[name] for name in _TYPES if name in fields}
+    known = {name: fields[name] for name in _TYPES if fields.get(name) is not None}
+    if missing := [name for name in ("time", "connection", "kind") if name not in known]:
+        raise ValueError(f"it has no {missing[0]!r}")
     for name, value in known.items():
         if not isinstance(value, _TYPES[name]) or not (isinstance(value, str) or abs(value) < 1e11):
             raise ValueError(f"bad value for {name!r}")
+    if known.get("direction", "") not in ("sent", "received", ""):
+        raise ValueError(f"'direction' is {known['direction'][:20]!r}, not 'sent' or 'received'")
     return Record(
         **known,
         headers=tuple((str(name), str(value)) for name, value in fields.get("headers", ())),
-        data=base64.b64decode(fields.get("base64", "")) or fields.get("data", "").encode(),
+        data=base64.b64decode(fields.get("base64", ""), validate=True)
+        or fields.get("data", "").encode(),
     )
 
 
@@ -115,7 +120,9 @@ def _check_header(line: bytes) -> None:
     except (ValueError, LookupError, TypeError, RecursionError):
         version = None
     if not isinstance(version, int):
-        raise RemoteProtocolError(f"not a traffic log: it starts with {line[:40]!r}")
+        raise RemoteProtocolError(
+            f"not a traffic log: its first line is {line[:60]!r}, not {FILE_HEADER!r}"
+        )
     if version > _VERSION:
         raise RemoteProtocolError(
             f"the log has format version {version}, and this sansio reads up to {_VERSION}; "
@@ -156,18 +163,28 @@ def received_stream(records: Iterable[Record], *, connection: int | None = None)
     """
     bodies: dict[int, bytearray] = {}
     framings: dict[int, str] = {}
-    failed = set()
+    failed, ended, newest = set(), set(), 0
     for record in records:
-        if record.direction == "received" and connection in (None, record.connection):
-            if record.kind == "data":
-                bodies.setdefault(record.connection, bytearray()).extend(record.data)
-                framings[record.connection] = record.framing
-            elif connection is None and (record.status or 0) >= 300:
-                failed.add(record.connection)
+        key = record.connection
+        if connection not in (None, key):
+            continue
+        newest = max(newest, key)
+        if record.kind == "close" and record.text == "closed":
+            ended.add(key)
+        elif record.direction == "received" and record.kind == "data":
+            bodies.setdefault(key, bytearray()).extend(record.data)
+            framings[key] = record.framing
+        elif record.direction == "received" and connection is None and (record.status or 0) >= 300:
+            failed.add(key)
     good = sorted(bodies.keys() - failed)
-    streams = [framings[key] for key in good if framings[key] not in ("", "json")]
-    parts = [bytes(bodies[key]) for key in good if not streams or framings[key] == streams[-1]]
-    if streams and (last_frame := _LAST_FRAME.get(streams[-1])):
-        parts[:-1] = [found[0] for part in parts[:-1] if (found := last_frame.match(part))]
-        parts[1:] = [part.removeprefix(codecs.BOM_UTF8) for part in parts[1:]]
+    framing = next((framings[key] for key in good[::-1] if framings[key] not in ("", "json")), "")
+    parts: list[bytes] = []
+    for key in good:
+        if framing in ("", framings[key]):
+            part = bytes(bodies[key])
+            if framing == "ndjson" and key < newest and key in ended:
+                part = part.removesuffix(b"\n") + b"\n"  # A clean end completes the last line.
+            elif framing in _LAST_FRAME and key < newest:
+                part = found[0] if (found := _LAST_FRAME[framing].match(part)) else b""
+            parts.append(part.removeprefix(codecs.BOM_UTF8) if parts else part)
     return b"".join(parts)

@@ -1,0 +1,121 @@
+"""No secret reaches a record, and all else arrives unchanged."""
+
+import base64
+import json
+from itertools import pairwise
+from urllib.parse import quote_plus
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sansio.content_length import ContentLengthDecoder
+from sansio.runtimes.blocking import TrafficLog
+from sansio.traffic import received_stream
+
+
+def through(chunks, secrets=(), framing="ndjson"):
+    log = TrafficLog(secrets=secrets)
+    tap = log.stream("peer", framing)
+    for chunk in chunks:
+        tap.received(chunk)
+    tap.close()
+    return received_stream(log.records)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *["Authorization", "proxy-authorization", "X-API-Key", "Cookie", "Set-Cookie", "api-key"],
+        *["X-Auth-Token", "X-A2A-Notification-Token", "Ocp-Apim-Subscription-Key", "X-Auth"],
+    ],
+)
+def test_secret_headers(name):
+    log = TrafficLog()
+    tap = log.http("GET", "http://h/", {name: "a=b", "Accept": "*/*"})
+    tap.response(401, {name: "c", "WWW-Authenticate": "Bearer realm=x"})
+    assert [record.headers for record in log.records if record.headers] == [
+        ((name, "***"), ("Accept", "*/*")),
+        ((name, "***"), ("WWW-Authenticate", "Bearer realm=x")),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("https://ada:pw@h/a@b", "https://***@h/a@b"),
+        ("https://ada:p@w@h/", "https://***@h/"),
+        ("https://h/?a=1&access_token=t&key=k", "https://h/?a=1&access_token=***&key=***"),
+        ("/path?apiKey=k&monkey=1", "/path?apiKey=***&monkey=1"),
+    ],
+)
+def test_credentials_in_urls(url, shown):
+    log = TrafficLog()
+    tap = log.http("GET", url, {})
+    tap.response(302, {"Location": url})
+    assert log.records[0].text == f"GET {shown}"
+    assert log.records[-1].headers == (("Location", shown),)
+
+
+@pytest.mark.parametrize(
+    ("url", "headers"),
+    [
+        ("http://h/", {"Authorization": "Bearer hunter2"}),
+        ("http://h/", {"Authorization": "Basic " + base64.b64encode(b"ada:hunter2").decode()}),
+        ("http://h/", {"Cookie": "theme=dark; session=hunter2"}),
+        ("http://ada:hunter2@h/", {}),
+        ("http://h/?token=hunter2", {}),
+    ],
+)
+def test_a_credential_that_the_peer_repeats(url, headers):
+    log = TrafficLog()
+    tap = log.http("POST", url, headers)
+    tap.response(401, {"Content-Type": "application/json", "X-Echo": "got hunter2"})
+    tap.received(b'{"jsonrpc":"2.0","id":1,"error":{"code":1,"message":"dark hunter2"}}')
+    tap.close("refused hunter2")
+    assert "hunter2" not in repr(log.records)
+    assert "error 1 (dark *******)" in repr(log.records)
+
+
+def test_a_configured_secret_in_every_spelling():
+    secret = 'pä/ss "word'
+    log = TrafficLog(secrets=[secret, ""])
+    tap = log.stream(f"agent --key {secret}", "ndjson")
+    assert log.records[0].text == "open agent --key *** (ndjson)"
+    for spelling in secret, json.dumps(secret)[1:-1], quote_plus(secret):
+        tap.sent(f"<{spelling}>".encode())
+        assert log.records[-1].data == b"<%b>" % (b"*" * len(spelling.encode()))
+    log.mask("later")
+    tap.sent(b"later\n")
+    assert log.records[-1].data == b"*****\n"
+
+
+PIECES = [
+    (b"hunter2", b"*******"),
+    (b"hunter", b"hunter"),
+    (b"https://ada:pw@h/x", b"https://******@h/x"),
+    (rb'"https:\/\/a:b@h\/?a=1\u0026token=c\/d"', rb'"https:\/\/***@h\/?a=1\u0026token=****"'),
+    (rb'{"password": "a\"b\\","user":"c"}', b'{"password": "******","user":"c"}'),
+    (b'{"accessToken":"%b"}' % (b"t" * 200), b'{"accessToken":"%b"}' % (b"*" * 200)),
+    (b'{"name":"OPENAI_API_KEY","value":"k"}', b'{"name":"OPENAI_API_KEY","value":"*"}'),
+    (b'{"token":"Hello","url":"http://h/?a=1"}', b'{"token":"Hello","url":"http://h/?a=1"}'),
+    (b"\xff:/\xc3", b"\xff:/\xc3"),
+]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=6), st.data())
+def test_any_split_is_masked_alike(pieces, data):
+    wire, masked = (b" ".join(piece[side] for piece in pieces) for side in (0, 1))
+    cuts = sorted(data.draw(st.lists(st.integers(0, len(wire)))))
+    chunks = [wire[a:b] for a, b in pairwise([0, *cuts, len(wire)])]
+    assert through(chunks, ["hunter2"]) == masked
+
+
+@pytest.mark.parametrize(("wire", "masked"), PIECES)
+def test_a_byte_at_a_time(wire, masked):
+    assert through([bytes([byte]) for byte in wire], ["hunter2"]) == masked
+
+
+def test_masking_keeps_the_framing_true():
+    stream = through([b'Content-Length: 9\r\n\r\n"hunter2"'], "hunter2", "content-length")
+    assert ContentLengthDecoder().receive_data(stream) == [b'"*******"']

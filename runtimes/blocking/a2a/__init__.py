@@ -1,0 +1,1 @@
+"""A2A clients and servers, on blocking sockets."""

@@ -1,0 +1,257 @@
+"""Messages, tasks and their events, in the shape of A2A 1.0."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
+
+import attrs
+
+from ..jsonrpc import ABSENT, Model, Wire
+
+_T = TypeVar("_T")
+
+# ProtoJSON leaves out a field that has its default value.
+Quiet: TypeAlias = Annotated[_T, Wire(omit_default=True)]
+Timestamp: TypeAlias = Annotated[datetime, "RFC 3339"]
+Base64: TypeAlias = Annotated[bytes, "base64"]
+Metadata: TypeAlias = Mapping[str, Any] | None
+
+
+def _member(cls: Any, value: object, prefix: str) -> Any:
+    """Find a member by its number in the proto, or by any dialect's name for it."""
+    if type(value) is int:
+        return dict(enumerate(cls)).get(value)
+    name = str(value).upper().replace("-", "_").removeprefix(prefix)
+    return cls.__members__.get({"CANCELLED": "CANCELED", "UNKNOWN": "UNSPECIFIED"}.get(name, name))
+
+
+class Role(enum.Enum):
+    UNSPECIFIED = "ROLE_UNSPECIFIED"
+    USER = "ROLE_USER"
+    AGENT = "ROLE_AGENT"
+
+    @classmethod
+    def _missing_(cls, value: object) -> Any:
+        return _member(cls, value, "ROLE_")
+
+
+class TaskState(enum.Enum):
+    """Where a task is in its life. Any dialect's spelling will do: `TaskState("working")`."""
+
+    UNSPECIFIED = "TASK_STATE_UNSPECIFIED"
+    SUBMITTED = "TASK_STATE_SUBMITTED"
+    WORKING = "TASK_STATE_WORKING"
+    COMPLETED = "TASK_STATE_COMPLETED"
+    FAILED = "TASK_STATE_FAILED"
+    CANCELED = "TASK_STATE_CANCELED"
+    INPUT_REQUIRED = "TASK_STATE_INPUT_REQUIRED"
+    REJECTED = "TASK_STATE_REJECTED"
+    AUTH_REQUIRED = "TASK_STATE_AUTH_REQUIRED"
+
+    def __init__(self, value: str) -> None:
+        name = value.removeprefix("TASK_STATE_")
+        self.label = "unknown" if name == "UNSPECIFIED" else name.lower().replace("_", "-")
+        """The name for people, and in 0.3: "input-required"."""
+        self.terminal = name in ("COMPLETED", "FAILED", "CANCELED", "REJECTED")
+        """The task is over for good."""
+        self.interrupted = name in ("INPUT_REQUIRED", "AUTH_REQUIRED")
+        """The task waits for its caller."""
+        self.settled = self.terminal or self.interrupted
+        """Terminal or interrupted: a waiting send returns, and a stream ends."""
+
+    @classmethod
+    def _missing_(cls, value: object) -> Any:
+        return _member(cls, value, "TASK_STATE_")
+
+
+@attrs.frozen(kw_only=True)
+class Part(Model):
+    """One piece of content: exactly one of `text`, `raw`, `url` and `data`.
+
+    `data` is any JSON value, null included, so a part without it has `ABSENT` there.
+    """
+
+    text: str | None = None
+    raw: Base64 | None = attrs.field(
+        default=None, repr=lambda raw: "None" if raw is None else f"<{len(raw)} bytes>"
+    )
+    url: str | None = None
+    data: Any = ABSENT
+    filename: Quiet[str] = ""
+    media_type: Quiet[str] = ""
+    metadata: Metadata = None
+
+    @property
+    def kind(self) -> Literal["text", "raw", "url", "data", "unknown"]:
+        if self.text is not None:
+            return "text"
+        if self.raw is not None:
+            return "raw"
+        if self.url is not None:
+            return "url"
+        return "unknown" if self.data is ABSENT else "data"
+
+
+def as_parts(content: str | Part | Iterable[str | Part]) -> tuple[Part, ...]:
+    if type(content) is tuple and len(content) == 1 and type(content[0]) is Part:
+        return content  # type: ignore[return-value]
+    items = (content,) if isinstance(content, (str, Part)) else content
+    parts = tuple([Part(text=item) if isinstance(item, str) else item for item in items])
+    if isinstance(content, Mapping) or not all(isinstance(part, Part) for part in parts):
+        raise TypeError("content is text or Parts; wrap other values as Part(data=) or Part(raw=)")
+    return parts
+
+
+def text_of(parts: Iterable[Part]) -> str:
+    return "".join([part.text for part in parts if part.text])
+
+
+@attrs.frozen(kw_only=True)
+class Message(Model):
+    """One turn of the user or the agent. A string stands for a text part in `parts`.
+
+    A client gives a message an id when it has none.
+    """
+
+    message_id: str = ""
+    context_id: Quiet[str] = ""
+    task_id: Quiet[str] = ""
+    role: Role = Role.UNSPECIFIED
+    parts: tuple[Part, ...] = attrs.field(default=(), converter=as_parts)
+    reference_task_ids: Quiet[tuple[str, ...]] = ()
+    extensions: Quiet[tuple[str, ...]] = ()
+    metadata: Metadata = None
+
+    @property
+    def text(self) -> str:
+        """The text parts, joined with nothing between them."""
+        return text_of(self.parts)
+
+
+@attrs.frozen(kw_only=True)
+class Artifact(Model):
+    """A result of a task, or one chunk of it."""
+
+    artifact_id: str = ""
+    name: Quiet[str] = ""
+    description: Quiet[str] = ""
+    parts: tuple[Part, ...] = attrs.field(default=(), converter=as_parts)
+    extensions: Quiet[tuple[str, ...]] = ()
+    metadata: Metadata = None
+
+    @property
+    def text(self) -> str:
+        """The text parts, joined with nothing between them."""
+        return text_of(self.parts)
+
+
+@attrs.frozen(kw_only=True)
+class TaskStatus(Model):
+    """A state that this version does not know is read as `UNSPECIFIED`."""
+
+    state: Annotated[TaskState, Wire(default_on_error=True)] = TaskState.UNSPECIFIED
+    message: Message | None = None
+    timestamp: Annotated[Timestamp | None, Wire(default_on_error=True)] = None
+
+    @property
+    def text(self) -> str:
+        """The text of the message, such as the question of an interrupted task."""
+        return self.message.text if self.message else ""
+
+
+@attrs.frozen(kw_only=True)
+class Task(Model):
+    id: str
+    context_id: Quiet[str] = ""
+    status: TaskStatus
+    artifacts: Quiet[tuple[Artifact, ...]] = ()
+    history: Quiet[tuple[Message, ...]] = ()
+    metadata: Metadata = None
+
+    @property
+    def state(self) -> TaskState:
+        return self.status.state
+
+    @property
+    def text(self) -> str:
+        """The text of the artifacts, with a line break between one and the next."""
+        return "\n".join(filter(None, [artifact.text for artifact in self.artifacts]))
+
+
+@attrs.frozen(kw_only=True)
+class StatusUpdate(Model):
+    task_id: str = ""
+    context_id: str = ""
+    status: TaskStatus
+    metadata: Metadata = None
+
+    @property
+    def state(self) -> TaskState:
+        return self.status.state
+
+    @property
+    def text(self) -> str:
+        return self.status.text
+
+
+@attrs.frozen(kw_only=True)
+class ArtifactUpdate(Model):
+    """With `append`, more parts of an artifact; without, the artifact's whole content so far.
+
+    `replaced` does not travel. A client sets it when the update takes the place of content
+    that was there before.
+    """
+
+    task_id: str = ""
+    context_id: str = ""
+    artifact: Artifact
+    append: Quiet[bool] = False
+    last_chunk: Quiet[bool] = False
+    metadata: Metadata = None
+    replaced: Quiet[bool] = False
+
+    @property
+    def text(self) -> str:
+        return text_of(self.artifact.parts)
+
+
+Event: TypeAlias = Task | Message | StatusUpdate | ArtifactUpdate
+
+
+@attrs.frozen(kw_only=True)
+class PushAuthentication(Model):
+    """Sent to a webhook as `Authorization: {scheme} {credentials}`."""
+
+    scheme: str = ""
+    credentials: Quiet[str] = attrs.field(default="", repr=False)
+
+
+@attrs.frozen(kw_only=True)
+class PushConfig(Model):
+    """A webhook that hears of a task's events: the spec's TaskPushNotificationConfig."""
+
+    id: Quiet[str] = ""
+    task_id: Quiet[str] = ""
+    url: str = attrs.field(repr=lambda url: repr(url.partition("?")[0]))
+    token: Quiet[str] = attrs.field(default="", repr=False)
+    authentication: PushAuthentication | None = None
+    tenant: Quiet[str] = ""
+
+
+@attrs.frozen(kw_only=True)
+class TaskPage(Model):
+    """One page of tasks, newest first. The last page has no `next_page_token`."""
+
+    tasks: tuple[Task, ...] = ()
+    next_page_token: str = ""
+    page_size: int = 0
+    total_size: int = 0
+
+
+@attrs.frozen(kw_only=True)
+class PushConfigPage(Model):
+    configs: tuple[PushConfig, ...] = ()
+    next_page_token: Quiet[str] = ""

@@ -128,7 +128,7 @@ class Child(Link):
     def _drain(self) -> None:
         poller = Poller(self._errors.fileno(), self._waker)
         with contextlib.closing(self._errors), contextlib.suppress(OSError):
-            while poller.wait() and not self._closed.is_set():
+            while not self._closed.is_set() and poller.wait():
                 try:
                     data = self._errors.recv(CHUNK)
                 except BlockingIOError:

@@ -65,6 +65,9 @@ class Link:
         self._leftover = self._leftover - len(data) if data else 0
         return data
 
+    def prepare_close(self) -> None:
+        """Make sure that what was sent will still arrive."""
+
     def interrupt(self) -> None:
         """Wake the threads that wait on a socket. Those that wait on a pipe need a `Waker`."""
 

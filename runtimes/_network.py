@@ -102,10 +102,10 @@ class SocketLink(Link):
         with contextlib.suppress(OSError):  # A peer that has gone needs no telling.
             self._socket.shutdown(socket.SHUT_WR)
 
-    def close(self) -> None:
-        # Closing on unread input resets the connection, which drops what is still unsent.
+    def prepare_close(self) -> None:
+        # Closing on unread input resets the connection, which drops what is still unsent. This
+        # precedes `interrupt`, after which Linux would not tell a blocked peer of the new room.
         discard(self._socket, 128)
-        self._socket.close()
 
 
 class Acceptor:

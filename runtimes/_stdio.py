@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import io
 import os
 import select
@@ -28,6 +29,9 @@ class StdioLink(Link):
     """
 
     def __init__(self) -> None:
+        # The number of a stream that was closed at the start may be anyone's by now.
+        if not sys.__stdin__ or not sys.__stdout__:
+            raise OSError(errno.EBADF, "the program was started without a stdin or a stdout")
         if not _taken.acquire(blocking=False):
             raise LocalProtocolError("stdio() is in use; close that transport first")
         with contextlib.ExitStack() as undo:
@@ -41,9 +45,9 @@ class StdioLink(Link):
                 for fd in 0, 1:
                     undo.callback(os.set_blocking, fd, os.get_blocking(fd))
             undo.callback(self._restore)
-            with open(os.devnull, "rb") as null:
+            with open(os.devnull, "r+b") as null:
                 os.dup2(null.fileno(), 0)
-            os.dup2(2, 1)
+                os.dup2(2 if sys.__stderr__ else null.fileno(), 1)
             # A stray print then shows at once. One that was still buffered goes to stderr too.
             if isinstance(sys.stdout, io.TextIOWrapper):
                 undo.callback(_buffer_lines, sys.stdout, sys.stdout.line_buffering)
@@ -126,10 +130,13 @@ def _writer(fd: int) -> End:
     if sys.platform == "linux" and _is(stat.S_IFSOCK, fd):
         return _SharedSocket(fd)
     if sys.platform == "linux" and (_is(stat.S_IFIFO, fd) or os.isatty(fd)):
-        with contextlib.suppress(OSError):  # Opened anew, it has flags of its own.
-            private = os.open(f"/proc/self/fd/{fd}", os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)
-            os.close(fd)
-            return Pipe(private, "w")
+        # Opened anew it has flags of its own, though a terminal's master would be a new terminal.
+        path = f"/proc/self/fd/{fd}"
+        with contextlib.suppress(OSError):
+            if not os.readlink(path).endswith("/ptmx"):
+                private = os.open(path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)
+                os.close(fd)
+                return Pipe(private, "w")
     return _SharedPipe(fd)
 
 

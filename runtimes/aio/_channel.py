@@ -80,7 +80,9 @@ class Channel(OrderedStream):
         return Poller(self._link.reader.fileno()).wait(0)
 
     async def aclose(self) -> None:
-        self._abort()
+        if not self._closed:
+            self._link.prepare_close()
+            self._abort()
 
     def _abort(self) -> None:
         if not self._closed:

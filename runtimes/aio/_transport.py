@@ -62,7 +62,7 @@ class Stream(ABC):
         return False
 
     def _abort(self) -> None:
-        """Close a socket where nothing can be awaited, as in a finalizer."""
+        """Close a socket, with no care for unsent bytes, where nothing can be awaited."""
         raise NotImplementedError
 
     async def _cause(self) -> ConnectionClosed | None:
@@ -140,6 +140,7 @@ class _Adapter(Stream):
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self._peer_name = type(transport).__name__
+        self._cut = False
         self._closed = False
 
     async def receive(self, max_bytes: int = CHUNK) -> bytes:
@@ -151,8 +152,13 @@ class _Adapter(Stream):
             raise _translate(error) from error
 
     async def send(self, data: bytes) -> None:
+        if self._cut:
+            raise ConnectionClosed(CUT)
         try:
             await self._transport.send(data)
+        except anyio.get_cancelled_exc_class():
+            self._cut = True  # There is no telling how much of it went out.
+            raise
         except (anyio.BrokenResourceError, anyio.ClosedResourceError) as error:
             raise _translate(error) from error
 

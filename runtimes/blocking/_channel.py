@@ -43,13 +43,13 @@ class Channel(OrderedStream):
         check_max_bytes(max_bytes)
         deadline = deadline_after(timeout)
         with turn(self._receive_lock, deadline):
-            while self._watching:
+            while self._watching and not self._closed:
                 if not self._input.wait(time_left(deadline)):
                     raise self._timed_out("receiving from")
                 try:
                     if self._watching:
                         data = self._link.reader.recv(min(max_bytes, 16 * CHUNK))
-                        if data or not self._closed:
+                        if not self._closed:
                             return data
                 except BlockingIOError:
                     pass
@@ -80,10 +80,18 @@ class Channel(OrderedStream):
         return not self._watching or Poller(self._link.reader.fileno()).wait(0)
 
     def close(self) -> None:
+        self._close(gently=True)
+
+    def _abort(self) -> None:
+        self._close(gently=False)
+
+    def _close(self, *, gently: bool) -> None:
         with self._close_lock:
             if self._closed:
                 return
             self._closed = True
+            if gently:
+                self._link.prepare_close()
             self._stop_waiting(CLOSED)
             # A descriptor's number is reused at once, so no call may still be holding one.
             with self._receive_lock, self._send_lock:

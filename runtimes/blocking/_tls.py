@@ -127,5 +127,9 @@ class TLSStream(Stream):
     def _readable(self) -> bool:
         return self._session.readable or self._wire._readable()
 
+    def _abort(self) -> None:
+        self._closed, self._refusal = True, CLOSED
+        self._wire._abort()
+
     def _cause(self) -> ConnectionClosed | None:
         return self._wire._cause()

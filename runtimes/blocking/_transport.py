@@ -60,7 +60,7 @@ class Stream(ABC):
         return False
 
     def _abort(self) -> None:
-        """The twin of the async runtime's way to close without awaiting."""
+        """Close, with no care for unsent bytes."""
         self.close()
 
     def _cause(self) -> ConnectionClosed | None:

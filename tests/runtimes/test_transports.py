@@ -65,6 +65,18 @@ async def test_sending_to_a_closed_peer_fails(rt, kind):
             await rt(left.send(bytes(FLOOD)))
 
 
+@pytest.mark.parametrize("kind", ["tcp", "unix"])
+@pytest.mark.parametrize("ending", ["close", "abort"])
+async def test_a_peer_blocked_on_a_full_window_learns_of_the_close(rt, kind, ending):
+    async with open_pair(rt, kind) as (left, right):
+        while sum(iter(lambda: left._try_send(bytes(100_000)), 0)):
+            await rt.sleep(0.05)
+        sending = rt.spawn(left.send, bytes(FLOOD))
+        await rt(rt.close(right) if ending == "close" else right._abort())
+        with pytest.raises(ConnectionError):
+            await sending
+
+
 async def test_concurrent_sends_stay_whole(rt, kind):
     size = 1_500_000
     async with open_pair(rt, kind) as (left, right):

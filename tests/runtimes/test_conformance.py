@@ -1,0 +1,161 @@
+"""Every shipped transport passes the public check, and one with any single fault fails it."""
+
+import sys
+from pathlib import Path
+
+import anyio
+import pytest
+
+from sansio.runtimes import testing
+from tests.harness import only
+from tests.runtimes.pairs import KINDS, make_pair
+
+
+async def check(rt, make, timeout=60):
+    checker = testing.check_transport if rt.blocking else testing.check_async_transport
+    await rt(checker(rt.handler(make), timeout=timeout))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+async def test_sockets_and_memory(rt, kind):
+    await check(rt, lambda: make_pair(rt, kind))
+
+
+async def test_a_child_and_its_stdio(rt):
+    relay = [sys.executable, Path(__file__).with_name("stdio_relay.py"), rt.name]
+
+    async def make():
+        child = await rt(rt.api.spawn([*relay, str(listener.address[1])], close_timeout=60))
+        return child, await rt(listener.accept())
+
+    async with rt.enter(rt.api.listen_tcp()) as listener:
+        await check(rt, make)
+
+
+async def test_a_faulty_transport_that_is_not_cut(rt):
+    faulty = testing.FaultyTransport if rt.blocking else testing.AsyncFaultyTransport
+
+    async def make():
+        left, right = rt.api.memory_pair()
+        return faulty(left, seed=1, max_fragment=65536), right
+
+    await check(rt, make)
+
+
+class Sound:
+    """A user's transport, for the faults below to spoil."""
+
+    def __init__(self, rt, inner):
+        self.rt, self.inner = rt, inner
+        self.held = b""
+        for name in "receive", "send", "aclose":
+            setattr(self, name, rt.handler(getattr(self, name)))
+        self.close = self.aclose
+
+    async def receive(self, max_bytes):
+        return await self.rt(self.inner.receive(max_bytes))
+
+    async def send(self, data):
+        await self.rt(self.inner.send(data))
+
+    async def aclose(self):
+        await self.rt.close(self.inner)
+
+
+class ShortWrite(Sound):
+    async def send(self, data):
+        await super().send(data[:100_000])
+
+
+class IgnoresMaxBytes(Sound):
+    async def receive(self, max_bytes):
+        return await super().receive(65536)
+
+
+class DropsTheTailAtClose(Sound):
+    async def receive(self, max_bytes):
+        data = await super().receive(max_bytes)
+        return b"" if self.inner._incoming.writer_gone else data
+
+    async def aclose(self):
+        self.inner._outgoing.read(65536)
+        await super().aclose()
+
+
+class MissesTheEnd(Sound):
+    async def receive(self, max_bytes):
+        while not (data := await super().receive(max_bytes)):
+            await self.rt.sleep(0.01)
+        return data
+
+
+class FailsAtTheEnd(Sound):
+    async def receive(self, max_bytes):
+        return await super().receive(max_bytes) or [][0]
+
+
+class ClosesOnlyOnce(Sound):
+    async def aclose(self):
+        del self.held
+        await super().aclose()
+
+
+class BuffersWithoutBound(Sound):
+    def __init__(self, rt, inner):
+        super().__init__(rt, inner)
+        inner._outgoing._capacity = 2**40
+
+
+class LosesBytesOnCancel(Sound):
+    async def receive(self, max_bytes):
+        data = await super().receive(max_bytes)
+        await anyio.sleep(0)
+        return data
+
+
+class RepeatsBytesOnCancel(Sound):
+    async def send(self, data):
+        try:
+            await super().send(data)
+        except anyio.get_cancelled_exc_class():
+            self.inner._outgoing._data += data[:100]
+            raise
+
+
+async def check_class(rt, kind, timeout=60):
+    async def make():
+        left, right = rt.api.memory_pair()
+        return kind(rt, left), right
+
+    await check(rt, make, timeout)
+
+
+async def test_a_users_transport(rt):
+    await check_class(rt, Sound)
+
+
+@pytest.mark.parametrize(
+    ("kind", "complaint"),
+    [
+        (ShortWrite, "every byte.*from byte 105000 on"),
+        (IgnoresMaxBytes, r"receive\(1\) gave 20 bytes"),
+        (DropsTheTailAtClose, "before a close must arrive"),
+        (MissesTheEnd, "must end the stream.*still waiting"),
+        (FailsAtTheEnd, "must end the stream.*IndexError"),
+        (ClosesOnlyOnce, "be repeatable.*AttributeError"),
+        (BuffersWithoutBound, "slow peer.*none was read"),
+    ],
+)
+async def test_a_fault_is_named(rt, kind, complaint):
+    with pytest.raises(AssertionError, match=complaint):
+        await check_class(rt, kind, 1.5 if kind is MissesTheEnd else 60)
+
+
+@only("asyncio", "trio")
+@pytest.mark.parametrize(
+    ("kind", "complaint"),
+    [(LosesBytesOnCancel, "cancelled receive"), (RepeatsBytesOnCancel, "cancelled send")],
+)
+async def test_corruption_on_cancel_is_named(rt, kind, complaint):
+    with pytest.raises(AssertionError, match=f"{complaint}.*not what was sent"):
+        await check_class(rt, kind)

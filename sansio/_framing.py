@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from io import BytesIO
+from itertools import chain
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol, TypeAlias, TypeVar
 
@@ -28,8 +29,10 @@ if ACCELERATED:
         ACCELERATED = False
 
 MAX_SIZE = 64 * 1024 * 1024
+PIECE = 128 * 1024  # Larger chunks are parsed in pieces, which bounds the copies in flight.
 BOM = b"\xef\xbb\xbf"
 
+_END: Any = object()
 _QUOTED = 60
 _LOOKS = {
     "content-length": (rb"(?i)\s*content-(?:length|type):", "Content-Length framing"),
@@ -59,21 +62,20 @@ class Noise(NamedTuple):
 
 def iter_frames(chunks: Iterable[bytes], decoder: Decoder[T]) -> Iterator[T]:
     """Decode a whole stream, to its end. What was completed is yielded before an error."""
-    try:
-        for chunk in chunks:
-            yield from decoder.receive_data(chunk)
-        yield from decoder.receive_eof()
-    except RemoteProtocolError as error:
-        # Handed over, so that an enclosing iter_frames does not take them for its own.
-        completed, error.completed = error.completed, []
-        yield from completed
-        raise
+    for chunk in chain(chunks, [_END]):
+        try:
+            frames = decoder.receive_eof() if chunk is _END else decoder.receive_data(chunk)
+        except RemoteProtocolError as error:
+            completed, error.completed = error.completed, []  # Handed over, not repeated.
+            yield from completed
+            raise
+        yield from frames
 
 
 class BaseDecoder:
     """The life of a decoder: a possible BOM, the open stream, then its end or a final error.
 
-    `receive_data` passes its argument through `_admit` unless it is `bytes` and the decoder
+    `receive_data` need not pass its argument through `_admit` if it is `bytes` and the decoder
     is `_open`, so the steady state pays for none of this.
     """
 
@@ -132,7 +134,7 @@ class BaseDecoder:
 
 
 def checked_limit(name: str, value: int) -> int:
-    if not isinstance(value, int) or value < 1:
+    if not isinstance(value, int) or isinstance(value, bool) or value < 1:
         raise ValueError(f"{name} must be a positive number of bytes, not {value!r}")
     return min(value, sys.maxsize // 16)  # More than memory holds, and safe to add to in C.
 
@@ -159,7 +161,7 @@ def accelerated(pure: _Class) -> _Class:
     The twin replaces `receive_data` and `_release`, and stores the attributes that they use.
     For a rare line or an error it calls the methods of `pure`, so each message exists once.
     """
-    if not ACCELERATED or not hasattr(_speedups, pure.__name__):
+    if not ACCELERATED:
         return pure
     namespace: dict[str, object] = {
         "__module__": pure.__module__,
@@ -167,4 +169,5 @@ def accelerated(pure: _Class) -> _Class:
         "__class_getitem__": classmethod(GenericAlias),
     }
     twin: Any = type(pure.__name__, (getattr(_speedups, pure.__name__), pure), namespace)
+    twin.receive_data = twin._make_receive_data()
     return twin  # type: ignore[no-any-return]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from io import BytesIO
 from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, TypeVar, overload
 
-from ._errors import LocalProtocolError
-from ._framing import MAX_SIZE, BaseDecoder, BytesLike, Noise, accelerated
+from ._errors import LocalProtocolError, RemoteProtocolError
+from ._framing import BOM, MAX_SIZE, PIECE, BaseDecoder, BytesLike, Noise, accelerated
 
 __all__ = ["NDJSONDecoder", "encode"]
 
@@ -17,13 +18,16 @@ if TYPE_CHECKING:
 else:
     _Item = TypeVar("_Item")
 
+# How an object or an array of objects starts, and "[INFO]" or a printed dict does not.
+_MESSAGE = re.compile(rb'\s*+(?:\[\s*+\]|(?:\[\s*+)?\{\s*+["}])')
+
 
 @accelerated
 class NDJSONDecoder(BaseDecoder, Generic[_Item]):
     """Yields each line that is not blank, without its LF or CRLF.
 
-    `max_size` bounds a line. With `lenient`, a line that cannot be a JSON object or array,
-    going by its first and last characters, comes as `Noise`.
+    `max_size` bounds a line. With `lenient`, a line that does not start and end like a JSON
+    object, or an array of them, comes as `Noise`.
     """
 
     @overload
@@ -43,11 +47,11 @@ class NDJSONDecoder(BaseDecoder, Generic[_Item]):
         if type(data) is not bytes or not self._open:
             data = self._admit(data)
         size = len(data)
+        if size > PIECE or self._held + size > self._max_size or self._lenient:
+            return self._carefully(data)
         self._offset += size
         frames: list[Any]
         line, newline, rest = data.partition(b"\n")
-        if self._held + size > self._max_size or self._lenient:
-            return self._line_by_line(data)
         if not newline:
             self._held += self._tail.write(data)
             return []
@@ -74,9 +78,21 @@ class NDJSONDecoder(BaseDecoder, Generic[_Item]):
             self._overflow(self._offset - len(line), [])
         return [self._judge(line)] if line and not line.isspace() else []
 
-    def _line_by_line(self, data: bytes) -> list[Any]:
+    _receive_piece = receive_data  # Whatever a subclass does with the public name.
+
+    def _carefully(self, data: bytes) -> list[Any]:
+        """Parse a chunk that is large, that may pass the limit, or that may hold noise."""
         frames: list[Any] = []
-        start = self._offset - len(data) - self._held
+        if len(data) > PIECE:
+            try:
+                for start in range(0, len(data), PIECE):
+                    frames += self._receive_piece(data[start : start + PIECE])
+            except RemoteProtocolError as error:
+                error.completed[:0] = frames
+                raise
+            return frames
+        start = self._offset - self._held
+        self._offset += len(data)
         for line in BytesIO(data):
             size = self._held + len(line)
             if line[-1] != 10:
@@ -94,10 +110,8 @@ class NDJSONDecoder(BaseDecoder, Generic[_Item]):
         return frames
 
     def _judge(self, line: bytes) -> Any:
-        if self._lenient:
-            text = line.strip()
-            if text[:1] + text[-1:] not in (b"{}", b"[]"):
-                return Noise(line)
+        if self._lenient and not (_MESSAGE.match(line) and line.rstrip()[-1] in b"]}"):
+            return Noise(line)
         return line
 
     def _overflow(self, offset: int, frames: list[Any]) -> NoReturn:
@@ -109,12 +123,14 @@ class NDJSONDecoder(BaseDecoder, Generic[_Item]):
         )
 
 
-def encode(frame: bytes) -> bytes:
+def encode(frame: BytesLike) -> bytes:
     """Frame one message. One that would not arrive as itself is a `LocalProtocolError`."""
+    if type(frame) is not bytes:
+        frame = memoryview(frame).tobytes()
     if 10 in frame:
         raise LocalProtocolError("an NDJSON frame cannot hold a newline; write compact JSON")
     if not frame or frame[-1] == 13 or frame.isspace():
         raise LocalProtocolError("an NDJSON frame cannot be blank or end in a carriage return")
-    if frame[0] == 0xEF and frame.startswith(b"\xef\xbb\xbf"):
+    if frame[0] == 0xEF and frame.startswith(BOM):
         raise LocalProtocolError("an NDJSON frame cannot start with a byte order mark")
     return frame + b"\n"

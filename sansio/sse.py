@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, NoReturn, TypeVar, overload
 
 from ._errors import LocalProtocolError
-from ._framing import MAX_SIZE, BaseDecoder, BytesLike, accelerated
+from ._framing import MAX_SIZE, PIECE, BaseDecoder, BytesLike, accelerated
 
 __all__ = ["Comment", "Event", "SSEDecoder", "encode", "encode_comment"]
 
@@ -31,8 +31,7 @@ if TYPE_CHECKING:
 else:
     _Item = TypeVar("_Item")
 
-_new = tuple.__new__  # A third of the cost of calling Event.
-_PIECE = 128 * 1024  # Larger chunks are parsed in pieces, which bounds the copies in flight.
+_new: Any = tuple.__new__  # A third of the cost of calling Event.
 _MAX_DIGITS = 4300  # Python's default bound on int(), whose time is quadratic.
 
 
@@ -43,8 +42,6 @@ class SSEDecoder(BaseDecoder, Generic[_Item]):
     `max_size` bounds an event's data so far plus the line being read. `last_event_id`
     resumes an earlier stream. With `comments`, each comment line comes as a `Comment`.
     """
-
-    _event_class = Event  # For the C twin.
 
     @overload
     def __init__(
@@ -71,11 +68,13 @@ class SSEDecoder(BaseDecoder, Generic[_Item]):
         self._comments = bool(comments)
         self._last_id = self._id = last_event_id  # A blank line commits _id to _last_id.
         self._type = "message"
-        self._data: Any = None  # bytes for one line, and a bytearray for more.
+        self._data: Any = None  # One line as bytes or a memoryview, and more as a bytearray.
         self._data_size = 0  # With a newline for each line.
         self._after_cr = False
+        self._room = -1  # Between events, the size of a chunk that needs no other check.
         self._retry: int | None = None
         self._truncated = False
+        self._event_class = Event  # For the C twin.
 
     @property
     def last_event_id(self) -> str:
@@ -94,17 +93,48 @@ class SSEDecoder(BaseDecoder, Generic[_Item]):
 
     def receive_data(self, data: BytesLike, /) -> list[_Item]:
         """Return the events that `data` completes. One past the limit is a final error."""
-        if type(data) is not bytes or not self._open:
+        if type(data) is not bytes or (size := len(data)) > self._room:
             data = self._admit(data)
-        size = len(data)
-        if size > _PIECE or self._data_size + self._held + size > self._max_size:
-            return self._in_pieces(data)
+            size = len(data)
+            if size > PIECE or self._data_size + self._held + size > self._max_size:
+                return self._in_pieces(data)
+            self._offset += size
+            return self._parse(data)
         self._offset += size
-        return self._parse(data)
+
+        # A live stream mostly brings one whole event a chunk, with one line of data.
+        head, rest = b"", data.removeprefix(b"data: ")
+        if len(rest) == size:
+            head, _, rest = data.partition(b"data: ")
+        value, _, end = rest.partition(b"\n")
+        if end != b"\n":
+            if end != b"\r\n":
+                return self._parse(data)
+            value = value.removesuffix(b"\r")
+        if 13 in value:
+            return self._parse(data)
+        try:
+            if not head:
+                return [_new(Event, ("message", value.decode(), self._id))]
+            if head[-1] != 10:
+                return self._parse(data)
+            kind, last_id = "message", self._id
+            for line in head.splitlines():
+                if (field := line.removeprefix(b"event: ")) != line:
+                    kind = field.decode() or "message"
+                elif (field := line.removeprefix(b"id: ")) != line and 0 not in field:
+                    last_id = field.decode()
+                else:
+                    return self._parse(data)
+            event = _new(Event, (kind, value.decode(), last_id))
+        except UnicodeDecodeError:
+            return self._parse(data)
+        self._last_id = self._id = last_id
+        return [event]
 
     def receive_eof(self) -> list[_Item]:
         """End the stream. An unfinished event is dropped, and `truncated` says so."""
-        begun = self._data_size or self._type != "message" or self._id != self._last_id
+        begun = self._begun()
         line = self._end()
         if len(line) > self._max_size:  # The start of a BOM has not been measured yet.
             self._overflow(0, [])
@@ -114,8 +144,8 @@ class SSEDecoder(BaseDecoder, Generic[_Item]):
 
     def _in_pieces(self, data: bytes) -> list[Any]:
         events: list[Any] = []
-        for start in range(0, len(data), _PIECE):
-            piece = data[start : start + _PIECE]
+        for start in range(0, len(data), PIECE):
+            piece = data[start : start + PIECE]
             fits = self._data_size + self._held + len(piece) <= self._max_size
             for part in [piece] if fits else piece.splitlines(keepends=True):
                 if self._data_size + self._held + len(part.rstrip(b"\r\n")) > self._max_size:
@@ -126,6 +156,7 @@ class SSEDecoder(BaseDecoder, Generic[_Item]):
 
     def _parse(self, chunk: bytes) -> list[Any]:
         """Parse a chunk that is known to fit the limit."""
+        self._room = -1
         if self._after_cr and chunk:
             # The CR ended its line at once, so that no event waits for an LF that may not come.
             self._after_cr = False
@@ -136,7 +167,7 @@ class SSEDecoder(BaseDecoder, Generic[_Item]):
         lines = chunk.splitlines()
         if self._held:
             lines[0] = self._take(lines[0])
-            if len(lines[0]) > _PIECE and lines[0].startswith(b"data:"):
+            if len(lines[0]) > PIECE and lines[0].startswith(b"data:"):
                 self._add_long_data(lines.pop(0))
         last = chunk[-1]
         if last != 10:
@@ -160,7 +191,10 @@ class SSEDecoder(BaseDecoder, Generic[_Item]):
                 kind = "message"
                 continue
             name, _, value = line.partition(b": ")
-            if name != b"data" and name != b"event" and name != b"id":
+            if name == b"data" and data is None:
+                data = value
+                continue
+            if name != b"event" and name != b"id":
                 name, _, value = line.partition(b":")
                 value = value.removeprefix(b" ")
             if name == b"data":
@@ -176,7 +210,13 @@ class SSEDecoder(BaseDecoder, Generic[_Item]):
                 events.append(self._comment(value))
         self._data, self._type = data, kind
         self._data_size = 0 if data is None else len(data) + 1
+        if not (self._held or self._after_cr or self._begun()):
+            self._room = min(PIECE, self._max_size)
         return events
+
+    def _begun(self) -> bool:
+        """Whether the lines since the last blank one have changed anything."""
+        return self._data_size > 0 or self._type != "message" or self._id != self._last_id
 
     def _add_long_data(self, line: bytes) -> None:
         value = memoryview(line)[6 if line[5] == 32 else 5 :]
@@ -194,7 +234,7 @@ class SSEDecoder(BaseDecoder, Generic[_Item]):
         return Comment(value.decode("utf-8", "replace"))
 
     def _release(self) -> bytes:
-        self._data, self._data_size = None, 0
+        self._data, self._data_size, self._room = None, 0, -1
         return self._take()
 
     def _overflow(self, offset: int, events: list[Any]) -> NoReturn:
@@ -226,9 +266,9 @@ def encode(
     if event is not None:
         head += _field("event", event)
     if id is not None:
+        head += _field("id", id)
         if "\0" in id:
             raise LocalProtocolError("an event's id cannot hold NUL: receivers would ignore it")
-        head += _field("id", id)
     if retry is not None:
         if not isinstance(retry, int) or isinstance(retry, bool) or retry < 0:
             raise LocalProtocolError(f"retry must be a whole number of milliseconds, not {retry!r}")

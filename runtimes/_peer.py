@@ -341,7 +341,7 @@ class BasePeer:
             cause = ConnectionClosed(f"the connection was lost: {str(error) or repr(error)}")
             cause.__cause__ = error
         try:
-            self._dispatcher.receive_eof(cause)
+            (self._dispatcher.close if error else self._dispatcher.receive_eof)(cause)
         except RemoteProtocolError as fault:
             self._fault = fault
         self._ended = True
@@ -442,7 +442,7 @@ class BasePeer:
         if self._stopped:
             return
         self._ended = self._stopped = True
-        self._connection._close(ConnectionClosed("the connection was closed by this side"))
+        self._connection.close()
         while self._callbacks:
             self._callbacks.popitem()[1](None, self._connection._closed_error())
         own = self._own_job()

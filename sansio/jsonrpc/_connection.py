@@ -275,7 +275,14 @@ class Connection:
         except RemoteProtocolError as error:
             self._break(error, _reworded(cause, f"{error}; {cause}"))
             raise
-        return events + self._close(cause)
+        return events + self.close(cause)
+
+    def close(self, cause: ConnectionClosed | None = None) -> list[Event]:
+        """Stop receiving, though the stream has not ended, and fail every pending call."""
+        if not self._closed:
+            self._closed = cause or ConnectionClosed("the connection was closed by this side")
+        calls, self._calls, self._deadlines = self._calls, {}, {}
+        return [CallFailed(call_id, self._closed_error()) for call_id in calls]
 
     def _require_open(self) -> None:
         if self._closed:
@@ -283,12 +290,7 @@ class Connection:
 
     def _break(self, error: RemoteProtocolError, cause: ConnectionClosed) -> None:
         cause.__cause__ = error
-        error.completed = self._read(error.completed) + self._close(cause)
-
-    def _close(self, cause: ConnectionClosed) -> list[Event]:
-        self._closed = self._closed or cause
-        calls, self._calls, self._deadlines = self._calls, {}, {}
-        return [CallFailed(call_id, self._closed_error()) for call_id in calls]
+        error.completed = self._read(error.completed) + self.close(cause)
 
     def _closed_error(self) -> ConnectionClosed:
         """A copy for each caller, since an exception gathers the traceback of every raise."""

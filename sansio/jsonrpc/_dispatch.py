@@ -121,6 +121,10 @@ class Dispatcher:
         """Take the end of the stream. Pending calls fail behind what is queued."""
         self._receive(self._connection.receive_eof, cause, 0)
 
+    def close(self, cause: ConnectionClosed | None = None) -> None:
+        """Stop receiving. Pending calls fail behind what is queued."""
+        self._receive(self._connection.close, cause, 0)
+
     def handle_timeout(self, now: float) -> None:
         """Fail the calls whose deadline has come, ahead of what is queued."""
         self._urgent += self._connection.handle_timeout(now)  # type: ignore[arg-type]

@@ -259,9 +259,9 @@ async def _cancelled_send(sender: Transport, receiver: Transport) -> None:
 
 
 _RULES: dict[str, _Check] = {
+    "the peer's close must end the stream": _end,
     "receive must give what has arrived, at once": _prompt,
     "send must deliver every byte, in order": _whole,
-    "the peer's close must end the stream": _end,
     "what was sent before a close must arrive": _last_bytes,
     "close must wake a receive, be repeatable, and stop sends": _close,
     "a send must wait for a slow peer, let receive go on, and end at close": _blocked_send,

@@ -148,7 +148,7 @@ async def test_a_users_transport(rt):
 )
 async def test_a_fault_is_named(rt, kind, complaint):
     with pytest.raises(AssertionError, match=complaint):
-        await check_class(rt, kind, 1.5 if kind is MissesTheEnd else 60)
+        await check_class(rt, kind, 0.3 if kind is MissesTheEnd else 60)
 
 
 @only("asyncio", "trio")

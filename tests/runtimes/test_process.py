@@ -146,17 +146,17 @@ async def test_a_grandchild_that_holds_the_pipes_holds_up_nothing(rt, grandchild
 
 
 @pytest.mark.parametrize(
-    ("script", "status"),
+    ("script", "budget", "status"),
     [
-        ("echo $$; cat; head -c 1000000 /dev/zero", 0),
-        ("sleep 600 & echo $!; cat", 0),
-        ("sleep 600 & echo $!; wait", -signal.SIGTERM),
-        (DEAF + "sleep 600 & echo $!; wait", -9),
-        (DEAF + "sleep 600 & echo $!; cat", 0),
+        ("echo $$; cat; head -c 1000000 /dev/zero", 30, 0),
+        ("sleep 600 & echo $!; cat", 30, 0),
+        ("sleep 600 & echo $!; wait", 1.5, -signal.SIGTERM),
+        (DEAF + "sleep 600 & echo $!; wait", 0.1, -9),
+        (DEAF + "sleep 600 & echo $!; cat", 1.5, 0),
     ],
 )
-async def test_close_goes_stdin_terminate_kill_for_the_whole_group(rt, script, status):
-    async with sh(rt, script, close_timeout=0.75 if "600" in script else 30) as child:
+async def test_close_goes_stdin_terminate_kill_for_the_whole_group(rt, script, budget, status):
+    async with sh(rt, script, close_timeout=budget) as child:
         descendant = int(await read_line(rt, child))
         reading = rt.spawn(child.receive)
     assert (child.returncode, runs(descendant)) == (status, False)

@@ -107,18 +107,16 @@ async def test_try_send_takes_what_fits(rt, kind):
         assert len(await read_all(rt, right)) == taken > 0
 
 
-async def give_up(rt, call, *args):
-    if rt.blocking:
-        call(*args, timeout=0.05)
-    else:
-        with anyio.fail_after(0.05):
-            await call(*args)
-
-
 async def test_nothing_follows_an_interrupted_send(rt, kind):
     async with open_pair(rt, kind) as (left, right):
-        with pytest.raises(TimeoutError):
-            await give_up(rt, left.send, bytes(FLOOD))
+        if rt.blocking:
+            with pytest.raises(TimeoutError):
+                left.send(bytes(FLOOD), timeout=0.02)
+        else:
+            sending = rt.spawn(left.send, bytes(FLOOD))
+            await right.receive(1)
+            sending.cancel()
+            await sending
         with pytest.raises(ConnectionClosed, match="interrupted"):
             await rt(left.send(b"next"))
         assert set(await read_all(rt, right)) == {0}
@@ -127,7 +125,10 @@ async def test_nothing_follows_an_interrupted_send(rt, kind):
 async def test_a_receive_that_timed_out_can_be_repeated(rt, kind):
     async with open_pair(rt, kind) as (left, right):
         with pytest.raises(TimeoutError):
-            await give_up(rt, left.receive)
+            if rt.blocking:
+                left.receive(timeout=0.02)
+            with anyio.fail_after(0.02):
+                await left.receive()
         await rt(right.send(b"late"))
         assert await rt(left.receive(3)) == b"lat"
         with pytest.raises(ValueError, match="max_bytes"):

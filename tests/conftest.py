@@ -1,3 +1,6 @@
+import os
+
+import pytest
 from hypothesis import HealthCheck, settings
 
 pytest_plugins = ["tests.harness"]
@@ -15,3 +18,13 @@ settings.register_profile(
     "thorough", settings.get_profile("quick"), derandomize=False, max_examples=10_000
 )
 settings.load_profile("quick")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """With SANSIO_NO_SKIPS set, as in CI, a test that lacks a program fails."""
+    report = yield
+    forbidden = os.environ.get("SANSIO_NO_SKIPS") and not item.get_closest_marker("may_skip")
+    if report.skipped and forbidden:
+        report.outcome, report.longrepr = "failed", f"skipped: {report.longrepr}"
+    return report

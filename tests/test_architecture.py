@@ -1,0 +1,124 @@
+"""The core is pure, imports point one way, and nothing loads what it does not need."""
+
+import ast
+import importlib
+import importlib.util
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+IMPURE = {
+    *("socket", "ssl", "select", "selectors", "signal", "subprocess", "threading", "sqlite3"),
+    *("time", "random", "secrets", "asyncio", "trio", "anyio", "logging", "tempfile", "shutil"),
+}
+IMPURE_CALLS = {"open", "print", "input", "now", "utcnow", "today", "uuid4", "urandom", "getenv"}
+LAYERS = {
+    "sansio": 0,
+    "sansio.jsonrpc": 1,
+    "sansio.http": 2,
+    "sansio.acp": 3,
+    "sansio.a2a": 3,
+    "sansio.eca": 3,
+    "sansio.bridges": 4,
+    "sansio.runtimes": 5,
+    "sansio.runtimes.apps": 6,
+    "sansio.runtimes.cli": 7,
+}
+MODULES = {
+    ".".join((*prefix, *path.relative_to(ROOT).with_suffix("").parts)): path
+    for folder, prefix in (("sansio", ()), ("runtimes", ("sansio",)))
+    for path in sorted((ROOT / folder).rglob("*.py"))
+}
+PUBLIC = [
+    module
+    for module in (name.removesuffix(".__init__") for name in MODULES)
+    if "._" not in module and not module.startswith("sansio.runtimes.cli.")
+]
+
+
+def nodes(module):
+    return ast.walk(ast.parse(MODULES[module].read_bytes()))
+
+
+def imports(module):
+    """The full dotted name of everything that a module imports."""
+    for node in nodes(module):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            relative = "." * node.level + (node.module or "")
+            source = importlib.util.resolve_name(relative, module.rpartition(".")[0])
+            yield from (f"{source}.{alias.name}" for alias in node.names)
+
+
+def layer(name):
+    return max(
+        (each for each in LAYERS if f"{name}.".startswith(f"{each}.")), key=len, default=None
+    )
+
+
+def test_the_core_has_no_io_clock_or_chance():
+    for module in MODULES:
+        if LAYERS[layer(module)] < LAYERS["sansio.runtimes"]:
+            assert not {name.split(".")[0] for name in imports(module)} & IMPURE, module
+            for node in nodes(module):
+                assert not isinstance(node, ast.Await | ast.AsyncFunctionDef), module
+                if isinstance(node, ast.Call):
+                    called = getattr(node.func, "id", None)
+                    if isinstance(node.func, ast.Attribute) and node.func.attr != "open":
+                        called = node.func.attr
+                    assert called not in IMPURE_CALLS, (module, node.lineno)
+
+
+def test_imports_point_one_way():
+    for module in MODULES:
+        for name in imports(module):
+            if layer(name) not in (None, layer(module)):
+                assert LAYERS[layer(name)] < LAYERS[layer(module)], (module, name)
+
+
+def test_apps_use_public_names_only():
+    for module in MODULES:
+        if layer(module) == "sansio.runtimes.apps":
+            for name in imports(module):
+                if layer(name) not in (None, layer(module)):
+                    assert "._" not in name, (module, name)
+
+
+@pytest.mark.parametrize("module", PUBLIC)
+def test_a_public_module_lists_its_names(module):
+    loaded = importlib.import_module(module)
+    assert all(hasattr(loaded, name) for name in loaded.__all__)
+
+
+def test_the_runtimes_have_the_same_names():
+    for module in PUBLIC:
+        if module.startswith("sansio.runtimes.aio"):
+            names = set(importlib.import_module(module).__all__)
+            twins = set(importlib.import_module(module.replace("aio", "blocking")).__all__)
+            assert names - {"ASGIApp"} == twins - {"WSGIApp"}, module
+
+
+def test_every_package_is_shipped():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
+    packages = {module.rpartition(".")[0] for module in MODULES}
+    assert set(project["tool"]["setuptools"]["packages"]) == packages
+
+
+@pytest.mark.parametrize(
+    ("modules", "unwanted"),
+    [
+        (["sansio.sse", "sansio.ndjson", "sansio.content_length"], {"h11", "cattrs", "attr"}),
+        (["sansio.jsonrpc"], {"h11", "cattrs"}),
+        ([m for m in PUBLIC if m.startswith("sansio.runtimes.blocking")], {"anyio", "asyncio"}),
+    ],
+    ids=["framings", "jsonrpc", "blocking"],
+)
+def test_an_import_loads_no_more_than_it_needs(modules, unwanted):
+    source = "".join(f"from {module} import *\n" for module in modules)
+    command = [sys.executable, "-c", source + "import sys; print(*sys.modules)"]
+    assert not unwanted & set(subprocess.check_output(command, text=True).split())

@@ -1,0 +1,50 @@
+"""Runs the examples of the README and the manual.
+
+Each `python` block is a script of its own. A page's scripts run in order, in one folder. If the
+word "prints" and a `text` block follow, that is the script's output. After a line
+`<!-- file: NAME -->`, a block of any language is saved as that file instead.
+"""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("sansio/**/*.md"))]
+BLOCK = re.compile(
+    r"(?:^<!-- file: (?P<file>\S+) -->\n+)?^```(?P<language>\w*)\n(?P<source>.*?)^```\n"
+    r"(?:\nprints:?\n\n```text\n(?P<output>.*?)^```\n)?",
+    re.MULTILINE | re.DOTALL,
+)
+
+
+def name(page):
+    return str(page.relative_to(ROOT))
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if "```python" in p.read_text("utf-8")], ids=name
+)
+def test_examples(page, tmp_path):
+    for number, block in enumerate(BLOCK.finditer(page.read_text("utf-8"))):
+        script = tmp_path / (block["file"] or f"example_{number}.py")
+        script.write_text(block["source"], "utf-8")
+        if block["language"] == "python" and not block["file"]:
+            command = [sys.executable, "-X", "utf8", script]
+            done = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
+            assert done.returncode == 0, block["source"] + done.stderr
+            assert block["output"] in (None, done.stdout), block["source"] + done.stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_links(page):
+    prose = re.sub(r"`[^`\n]*`", "", BLOCK.sub("", page.read_text("utf-8")))
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]

@@ -1,8 +1,9 @@
 """Server-sent events over HTTP: `python -m benchmarks.http_client`.
 
-A server in another process sends one event in each HTTP chunk, as fast as it can, in two ways.
-"write per event" makes a system call for each, so a quick client finds only a few events at each
-read. "burst" fills the socket, as a server does when it replays a backlog.
+A server in another process sends one event in each HTTP chunk. In two modes it goes as fast as it
+can, and the targets are for those: "write per event" makes a system call for each, and "burst"
+fills the socket, as a server does when it replays a backlog. In "paced" it sleeps between events,
+as a model does, so the client wakes for each one.
 
 Each client runs in a process of its own, and its figure is events per second of that process's CPU
 time, the median of a few interleaved rounds. A round is one request, of which the first events
@@ -23,6 +24,7 @@ import socket
 import statistics
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
@@ -32,28 +34,33 @@ from sansio import ACCELERATED
 
 DATA = json.dumps({"id": "cmpl-1", "choices": [{"index": 0, "delta": {"content": "some words"}}]})
 RUNTIMES = ("asyncio", "trio", "blocking")
-MODES = {"each": "write per event", "burst": "burst"}
+MODES = {"each": "write per event", "burst": "burst", "paced": "paced"}
 TARGETS = {"C": 6, "pure": 3}
 ROUNDS = 5
-WARM_UP = 2000
+
+
+def push(sock: socket.socket) -> None:
+    event = f"data: {DATA}\n\n".encode()
+    chunk = b"%x\r\n%b\r\n" % (len(event), event)
+    with sock, contextlib.suppress(OSError):
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        request = sock.recv(65536)
+        write, paced = chunk * 1000 if b"/burst" in request else chunk, b"/paced" in request
+        sock.sendall(
+            b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n"
+            b"Transfer-Encoding: chunked\r\n\r\n"
+        )
+        while True:
+            sock.sendall(write)
+            if paced:
+                time.sleep(0.0003)
 
 
 def serve() -> None:
-    event = f"data: {DATA}\n\n".encode()
-    chunk = b"%x\r\n%b\r\n" % (len(event), event)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         print(listener.getsockname()[1], flush=True)
         while True:
-            sock, _ = listener.accept()
-            with sock, contextlib.suppress(OSError):
-                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                write = chunk * 1000 if b"/burst" in sock.recv(65536) else chunk
-                sock.sendall(
-                    b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n"
-                    b"Transfer-Encoding: chunked\r\n\r\n"
-                )
-                while True:
-                    sock.sendall(write)
+            threading.Thread(target=push, args=[listener.accept()[0]], daemon=True).start()
 
 
 @contextlib.contextmanager
@@ -198,14 +205,14 @@ def compare(runtime: str, url: str) -> tuple[list[str], str]:
             rates: dict[str, list[float]] = {name: [] for name in clients}
             for _ in range(ROUNDS):
                 for name, worker in workers.items():
-                    count = 10_000 if name == "httpx" else 60_000
-                    start, end, _ = ask(worker, f"{url}/{mode}", [WARM_UP, count], 0)
+                    count = 400 if mode == "paced" else 100_000 if name in TARGETS else 10_000
+                    start, end, _ = ask(worker, f"{url}/{mode}", [count // 10, count], 0)
                     rates[name].append(count / (end[0] - start[0]))
             rate = {name: statistics.median(values) for name, values in rates.items()}
             cells = [runtime, label, f"{rate['httpx']:,.0f}"]
             for name in ("C", "pure", "aiohttp"):
                 ratio = rate.get(name, 0) / rate["httpx"]
-                missed = " (missed)" if ratio < TARGETS.get(name, 0) else ""
+                missed = " (missed)" if mode != "paced" and ratio < TARGETS.get(name, 0) else ""
                 cells.append(f"{rate[name]:,.0f}, {ratio:.1f}x{missed}" if ratio else "not run")
             rows.append(f"| {' | '.join(cells)} |")
     if sys.platform == "linux":

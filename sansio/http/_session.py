@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from .._errors import ConnectionClosed, LocalProtocolError
 from ._effects import Close, Emit, Flow, Now, Open, Random, Read, Resolve, Sleep
 from ._exchange import Exchange, wire_headers
+from ._flood import GATHER_TIME, FloodGauge
 from ._headers import Headers
 from ._messages import CertificateError, ConnectError, ConnectTimeout, Request, Response
 from ._steps import (
@@ -79,6 +80,7 @@ class _Call:
         self.request = request
         self.timeout = timeout
         self.deadline = deadline
+        self.flood = FloodGauge()
         self.tap: Tap | None = None
         self.transport: Any = None
         self.response: Response | None = None
@@ -306,6 +308,8 @@ class Session:
         timeout = call.timeout if limit is None else min(limit, call.timeout)
         try:
             while (data := exchange.read()) is None:
+                if call.flood.gathering:
+                    yield Pause(GATHER_TIME)
                 receive = Receive(call.transport, timeout)
                 try:
                     received = yield from self._wait(receive, call.deadline, call.request)
@@ -317,6 +321,8 @@ class Session:
                     exchange.receive_eof()
                 if exchange.done:
                     yield from self._release(call)
+                elif call.flood.count(len(received)):
+                    call.flood.judge((yield Clock()))
         except Exception as error:
             yield from self._end(call, _cause(error))
             raise

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+import time
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import TYPE_CHECKING, Any
 
@@ -137,48 +138,83 @@ class ASGIApp:
     async def _produce(
         self, response: StreamResponse, receive: _Receive, send: _Send, tap: Tap | None
     ) -> str:
-        # A host may shield its `send` from cancellation, as hypercorn does on trio. So another
-        # task calls it, and a client that stops reading cannot keep the producer from ending.
-        inlet, outlet = anyio.create_memory_object_stream[bytes]()
-        timeout, fault = self._limits.send_timeout, shared.UNREAD
-
-        async def write(data: bytes) -> None:
-            for start in range(0, len(data), shared.SLICE):
-                part = data[start : start + shared.SLICE]
-                try:
-                    inlet.send_nowait(part)
-                except anyio.WouldBlock:
-                    with anyio.fail_after(timeout):
-                        await inlet.send(part)
-                await anyio.lowlevel.cancel_shielded_checkpoint()
-
-        async def pump() -> None:
-            nonlocal fault
-            try:
-                async for part in outlet:
-                    await send(_body(part, True))
-                fault = ""
-            except OSError:
-                stream._end(fault := shared.DISCONNECTED)
-
         async def watch(_: ResponseStream) -> None:
             while (await receive())["type"] != "http.disconnect":
                 pass
             stream._end(shared.DISCONNECTED)
 
-        stream = ResponseStream(response, write, tap)
-        with inlet, outlet:
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(pump)
-                self._streams[stream] = anyio.Event()
+        async def pump() -> None:
+            try:
+                await outbox.run(send)
+            except OSError:
+                stream._end(shared.DISCONNECTED)
+
+        outbox = _Outbox(self._limits.send_timeout)
+        stream = ResponseStream(response, outbox.write, tap)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(pump)
+            self._streams[stream] = anyio.Event()
+            try:
+                reason = await stream._run(watch, _watch_uvicorn)
+            finally:
+                self._streams.pop(stream).set()
+            if reason not in (shared.DISCONNECTED, shared.SHUTTING_DOWN, shared.UNREAD):
                 try:
-                    reason = await stream._run(watch, _watch_uvicorn)
-                finally:
-                    self._streams.pop(stream).set()
-                inlet.close()
-                gone = reason in (shared.DISCONNECTED, shared.SHUTTING_DOWN, shared.UNREAD)
-                tasks.cancel_scope.deadline = anyio.current_time() + (0 if gone else timeout)
-        return stream._reason or fault
+                    await outbox.drain()
+                except OSError:
+                    reason = reason or shared.UNREAD
+            tasks.cancel_scope.cancel()
+        return reason
+
+
+class _Outbox:
+    """Stands between a producer and the host, whose `send` is called by a task of its own.
+
+    A host may shield `send` from cancellation, as hypercorn does on trio. A client that stopped
+    reading would then keep a producer that called it from ending.
+    """
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        self._unsent = bytearray()
+        self._sending = self._broken = False
+        self._last_write = 0.0
+        self._filled, self._moved = anyio.Event(), anyio.Event()
+
+    async def write(self, data: bytes) -> None:
+        self._unsent += data
+        self._filled.set()
+        last, self._last_write = self._last_write, time.monotonic()
+        if self._last_write - last > 0.001:  # A lone write goes now, and a burst goes together.
+            await anyio.lowlevel.cancel_shielded_checkpoint()
+        while len(self._unsent) > shared.SLICE:
+            await self._progress()
+
+    async def drain(self) -> None:
+        while self._unsent or self._sending:
+            await self._progress()
+
+    async def _progress(self) -> None:
+        if self._broken:
+            raise BrokenPipeError
+        self._moved = anyio.Event()
+        with anyio.fail_after(self._timeout):
+            await self._moved.wait()
+
+    async def run(self, send: _Send) -> None:
+        try:
+            while True:
+                await self._filled.wait()
+                while self._unsent:
+                    data, self._sending = bytes(self._unsent[: shared.SLICE]), True
+                    del self._unsent[: shared.SLICE]
+                    await send(_body(data, True))
+                    self._sending = False
+                    self._moved.set()
+                self._filled = anyio.Event()
+        finally:
+            self._broken = True
+            self._moved.set()
 
 
 def _body(data: bytes, more: bool) -> _Message:

@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 
 Application = Callable[[ServerRequest], Awaitable[AnyResponse]]
 
+_current: contextvars.ContextVar[_Connection] = contextvars.ContextVar("sansio.http.connection")
+
 
 async def call_application(app: Application, request: ServerRequest) -> AnyResponse:
     try:
@@ -124,7 +126,8 @@ class Server:
         """
         await self._stop()
         for connection in self._served | self._refused:
-            await connection.finished.wait()
+            if connection is not _current.get(None):  # A handler may close its own server.
+                await connection.finished.wait()
 
     async def _stop(self) -> None:
         if not self._stopping:
@@ -174,6 +177,7 @@ class _Connection:
             self._scope.cancel()
 
     async def run(self) -> None:
+        _current.set(self)
         try:
             with self._scope:
                 await self._converse()

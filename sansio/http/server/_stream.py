@@ -38,8 +38,9 @@ class StreamBody:
         return ndjson.encode(_json.dumps(value))
 
     def sent(self, data: bytes, now: float) -> None:
-        self._tail = self._tail[-2:] + data[-3:]
-        self.deadline = now + self._interval
+        if data:
+            self._tail = self._tail[-2:] + data[-3:]
+            self.deadline = now + self._interval
 
     def keep_alive(self, now: float) -> bytes:
         """Return what to send now, which is nothing inside an event or before the deadline."""

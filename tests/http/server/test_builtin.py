@@ -199,6 +199,17 @@ def test_shutdown_lets_a_running_handler_reply(builtin):
         builtin.connect()
 
 
+def test_a_handler_can_close_the_server(builtin):
+    async def app(request):
+        await builtin.rt.close(builtin.server)
+        return ServerResponse(b"bye")
+
+    builtin.start(app)
+    assert builtin.request().reply() == (200, b"bye")
+    with pytest.raises(ConnectionRefusedError):
+        builtin.connect()
+
+
 def test_shutdown_keeps_its_budget_and_says_what_overran(builtin, caplog):
     started, gate = threading.Event(), threading.Event()
 

@@ -226,6 +226,7 @@ def test_a_keep_alive_comes_after_15_quiet_seconds():
     body.sent(b"data: x\r\n", 10)
     assert (body.keep_alive(24), body.keep_alive(25)) == (b"", b"")
     body.sent(b"\r\n", 26)
+    body.sent(b"", 39)
     assert (body.keep_alive(40), body.keep_alive(41)) == (b"", b": keep-alive\n\n")
     assert StreamBody(StreamResponse.ndjson(print), 0).deadline == math.inf
     assert StreamBody(StreamResponse.ndjson(print, keep_alive=1), 0).keep_alive(1) == b"\n"

@@ -21,6 +21,7 @@ class Channel(OrderedStream):
             self._output = watch(link.writer.fileno())
         self._wanted = 0  # The size that a waiting receive() asked for.
         self._arrived: bytes | OSError | None = None  # Outlives a cancelled receive().
+        self._receives = 0
         self._watching = True
         self._closed = False
 
@@ -29,7 +30,11 @@ class Channel(OrderedStream):
             raise LocalProtocolError(BUSY)
         check_max_bytes(max_bytes)
         self._wanted = max_bytes
+        self._receives += 1
         try:
+            # anyio cancels no task whose wait is over, and under uvloop a busy one's always is.
+            if self._receives % 32 == 0:
+                await checkpoint()
             if self._arrived is None and self._watching:
                 await self._input.read(self._read)
             else:

@@ -108,10 +108,12 @@ def _compare(data: bytes, expected: bytes, offset: int) -> None:
         raise AssertionError(f"from byte {offset} on, what arrived is not what was sent")
 
 
-async def _receive_all(receiver: Transport, expected: bytes, max_bytes: int = CHUNK) -> None:
-    offset = 0
-    while offset < len(expected):
-        data = await receiver.receive(max_bytes)
+async def _receive_all(
+    receiver: Transport, expected: bytes, max_bytes: int = CHUNK, *, start: int = 0, stop: int = 0
+) -> None:
+    offset = start
+    while offset < (stop or len(expected)):
+        data = await receiver.receive(min(max_bytes, stop - offset) if stop else max_bytes)
         _expect(bool(data), f"the stream ended after {offset} of {len(expected)} bytes")
         _compare(data, expected[offset : offset + len(data)], offset)
         offset += len(data)
@@ -180,11 +182,15 @@ async def _last_bytes(sender: Transport, receiver: Transport) -> None:
         await sender.send(_DATA[:-100])
         await sender.send(_DATA[-100:])
         await sender.aclose()
+        closed.set()
 
+    closed = anyio.Event()
     async with anyio.create_task_group() as group:
         group.start_soon(send_and_close)
-        await anyio.sleep(_PAUSE / 5)
-        await _receive_all(receiver, _DATA)
+        await _receive_all(receiver, _DATA, stop=len(_DATA) - 100)
+        with anyio.move_on_after(1):  # Without a buffer, the last send waits for its reader.
+            await closed.wait()
+        await _receive_all(receiver, _DATA, start=len(_DATA) - 100)
         await _receive_end(receiver)
 
 
@@ -238,7 +244,7 @@ async def _cancelled_receive(sender: Transport, receiver: Transport) -> None:
                     await receive_once()
         outer.start_soon(_send_then, sender, _DATA[400:1000], lambda: None)
         _compare(bytes(arrived), _DATA[: len(arrived)], 0)
-        await _receive_all(receiver, _DATA[len(arrived) : 1000])
+        await _receive_all(receiver, _DATA[:1000], start=len(arrived))
 
 
 async def _send_then(sender: Transport, data: bytes, then: Callable[[], None]) -> None:

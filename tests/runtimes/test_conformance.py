@@ -73,13 +73,17 @@ class IgnoresMaxBytes(Sound):
 
 
 class DropsTheTailAtClose(Sound):
-    async def receive(self, max_bytes):
-        data = await super().receive(max_bytes)
-        return b"" if self.inner._incoming.writer_gone else data
-
     async def aclose(self):
         self.inner._outgoing.read(65536)
         await super().aclose()
+
+
+class WaitsForAFullBuffer(Sound):
+    async def receive(self, max_bytes):
+        data = b""
+        while len(data) < max_bytes and (more := await super().receive(max_bytes - len(data))):
+            data += more
+        return data
 
 
 class MissesTheEnd(Sound):
@@ -141,6 +145,7 @@ async def test_a_users_transport(rt):
         (IgnoresMaxBytes, r"receive\(1\) gave 20 bytes"),
         (DropsTheTailAtClose, "before a close must arrive"),
         (MissesTheEnd, "must end the stream.*still waiting"),
+        (WaitsForAFullBuffer, "at once.*still waiting"),
         (FailsAtTheEnd, "must end the stream.*IndexError"),
         (ClosesOnlyOnce, "be repeatable.*AttributeError"),
         (BuffersWithoutBound, "slow peer.*none was read"),
@@ -148,7 +153,7 @@ async def test_a_users_transport(rt):
 )
 async def test_a_fault_is_named(rt, kind, complaint):
     with pytest.raises(AssertionError, match=complaint):
-        await check_class(rt, kind, 0.3 if kind is MissesTheEnd else 60)
+        await check_class(rt, kind, 1 if "still waiting" in complaint else 60)
 
 
 @only("asyncio", "trio")

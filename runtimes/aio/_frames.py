@@ -2,8 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Iterable,
+    Iterator,
+)
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from sansio import Decoder, RemoteProtocolError
 
@@ -18,18 +25,24 @@ T = TypeVar("T")
 
 async def iter_frames(chunks: AsyncIterable[bytes], decoder: Decoder[T]) -> AsyncGenerator[T, None]:
     """Decode a whole stream, to its end. What was completed is yielded before an error."""
+    async for chunk in chunks:
+        for frame in _decode(decoder.receive_data, chunk):
+            yield frame
+    for frame in _decode(decoder.receive_eof):
+        yield frame
+
+
+def _decode(step: Callable[..., list[T]], *chunk: bytes) -> Iterable[T]:
     try:
-        async for chunk in chunks:
-            for frame in decoder.receive_data(chunk):
-                yield frame
-        for frame in decoder.receive_eof():
-            yield frame
+        return step(*chunk)
     except RemoteProtocolError as error:
-        # Handed over, so that an enclosing iter_frames does not take them for its own.
-        completed, error.completed = error.completed, []
-        for frame in completed:
-            yield frame
-        raise
+        return _completed_then(error)
+
+
+def _completed_then(error: RemoteProtocolError) -> Iterator[Any]:
+    completed, error.completed = error.completed, []  # Handed over, not repeated.
+    yield from completed
+    raise error
 
 
 def read_frames(

@@ -65,6 +65,15 @@ async def test_iter_frames_takes_any_chunks(rt):
     assert (frames, type(error)) == ([b"1"], RemoteProtocolError)
 
 
+async def test_an_error_of_the_source_gives_no_frames(rt):
+    async def chunks():
+        yield b"1\n"
+        raise RemoteProtocolError("of a lower layer", completed=[b"no frame"])
+
+    frames, error = await outcome(rt, rt.api.iter_frames(rt.handler(chunks)(), NDJSON()))
+    assert (frames, error.completed) == ([b"1"], [b"no frame"])
+
+
 @pytest.mark.parametrize("status", [0, 7])
 async def test_a_child_that_failed_says_so(rt, status):
     wire = b"banner\r\nContent-Length: 1\r\n\r\n1Content-Length: 9\r\n\r\n2"

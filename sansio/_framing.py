@@ -152,6 +152,10 @@ def describe(text: bytes, expected: str | None = None) -> str:
     for framing, (pattern, name) in _LOOKS.items():
         if framing != expected and re.match(pattern, start):
             return f"{quoted}; this looks like {name}, so check that both sides use one framing"
+    if expected == "ndjson" and start.strip() in (b"{", b"["):
+        return f"{quoted}; this looks like indented JSON, but NDJSON has one whole value a line"
+    if expected != "sse" and b"\n" not in text and b"\r" in text.rstrip():
+        return f"{quoted}; note that a CR without an LF does not end a line"
     return quoted
 
 

@@ -28,7 +28,7 @@ append(Buffer *buffer, const char *text, Py_ssize_t size, Py_ssize_t expected)
     if (size == 0)
         return 0;
     if (buffer->bytes == NULL || needed > PyBytes_GET_SIZE(buffer->bytes)) {
-        Py_ssize_t capacity = Py_MAX(needed, 2 * held);
+        Py_ssize_t capacity = Py_MAX(needed, held + held / 2);
         if (expected >= needed && needed >= expected / 16)
             capacity = expected;
         buffer->size = 0; /* A failure frees the bytes. */
@@ -346,7 +346,7 @@ is_token(char byte) /* RFC 9110, 5.6.2 */
 static int
 is_length_header(const char *line, Py_ssize_t size)
 {
-    return size >= 15 &&
+    return size >= 15 && line[14] == ':' &&
            (IS(line, 15, "Content-Length:") || !PyOS_strnicmp(line, "content-length:", 15));
 }
 

@@ -87,7 +87,6 @@ class ContentLengthDecoder(BaseDecoder, Generic[_Item]):
         self._max_line = max(self._max_head, self._max_size) if lenient else self._max_head
         # The bound on a frame whose usual headers are looked up, not parsed and measured.
         self._max_usual = min(PIECE, self._max_size) if self._max_head >= _USUAL_SIZE else 0
-        self._room = -1  # Between frames, the size of a chunk that needs no other check.
         self._head = 0  # The size of this frame's headers so far; 0 between frames.
         self._length = -1  # What they have declared.
         self._missing = 0  # The bytes of the body that are yet to come, once it has begun.
@@ -97,44 +96,40 @@ class ContentLengthDecoder(BaseDecoder, Generic[_Item]):
 
     def receive_data(self, data: BytesLike, /) -> list[_Item]:
         """Return the bodies that `data` completes. A framing fault is a final error."""
+        if type(data) is not bytes or not self._open:
+            data = self._admit(data)
+            if not data:
+                return []
+        size = len(data)
+        self._offset += size
         frames: list[Any]
-        if type(data) is bytes and (size := len(data)) <= self._room:
+        if missing := self._missing:
+            parts = self._parts
+            if missing > size:
+                self._missing = missing - size
+                if size < _SMALL and len(parts[-1]) < _SMALL:
+                    parts[-1] += data
+                else:
+                    parts.append(data)
+                return []
+            stream = BytesIO(data)
+            body = stream.read(missing)
+            frames = [parts.pop() + body if len(parts) == 1 else self._joined(body)]
+            self._head, self._length, self._missing = 0, -1, 0
+        elif size <= self._max_usual and not (self._head or self._held):
             # A live peer mostly sends one whole frame a chunk.
-            self._offset += size
             head, _, body = data.partition(b"\r\n\r\n")
             if (_heads.get(head) or _learn(_heads, _USUAL_HEAD, head)) == len(body):
                 return [body]  # type: ignore[list-item]
             frames, stream = [], BytesIO(data)
-            self._room = -1
-        else:
-            if type(data) is not bytes or not self._open:
-                data = self._admit(data)
-                if not data:
-                    return []
-            size = len(data)
-            self._offset += size
-            self._room = -1
-            if missing := self._missing:
-                parts = self._parts
-                if missing > size:
-                    self._missing = missing - size
-                    if size < _SMALL and len(parts[-1]) < _SMALL:
-                        parts[-1] += data
-                    else:
-                        parts.append(data)
-                    return []
-                stream = BytesIO(data)
-                body = stream.read(missing)
-                frames = [parts.pop() + body if len(parts) == 1 else self._joined(body)]
-                self._head, self._length, self._missing = 0, -1, 0
-            elif self._head or self._held > _USUAL_SIZE or size > PIECE:
-                frames, stream = [], BytesIO(data)
-                self._read_frame(stream, size, frames)
-            else:  # At most the first header was cut, and it is quickest to read it again.
-                size += self._held
-                frames, stream = [], BytesIO(self._take(data) if self._held else data)
+        elif self._head or self._held > _USUAL_SIZE or size > PIECE:
+            frames, stream = [], BytesIO(data)
+            self._read_frame(stream, size, frames)
+        else:  # At most the first header was cut, and it is quickest to read it again.
+            size += self._held
+            frames, stream = [], BytesIO(self._take(data) if self._held else data)
 
-        limit = self._max_usual
+        limit, length = self._max_usual, 0
         for line in stream:
             length = _lines.get(line) or _learn(_lines, _USUAL_LINE, line)
             end = stream.readline()
@@ -143,21 +138,17 @@ class ContentLengthDecoder(BaseDecoder, Generic[_Item]):
                 if end != _USUAL_END:
                     length = sys.maxsize
             if length <= limit:
-                body = stream.read(length)
-                if len(body) == length:
-                    frames.append(body)
-                else:
-                    self._head, self._length = len(line) + len(end), length
-                    self._missing = length - len(body)
-                    self._parts.append(body)
-                    return frames
-            elif line[-1] != 10 and len(line) < _USUAL_SIZE <= self._max_head:
-                self._held = self._tail.write(line)
+                frames.append(stream.read(length))
+                continue
+            length = 0
+            if line[-1] != 10 and len(line) < _USUAL_SIZE <= self._max_head:
+                self._held = self._tail.write(line)  # Too short to pass a limit.
             else:
                 stream.seek(-len(line) - len(end), 1)
                 self._read_frame(stream, size, frames)
-        if not (self._head or self._held):
-            self._room = limit
+        if length and (missing := length - len(frames[-1])):  # The last body is not all here.
+            self._head, self._length, self._missing = len(line) + len(end), length, missing
+            self._parts.append(frames.pop())
         return frames
 
     def receive_eof(self) -> list[_Item]:
@@ -268,7 +259,7 @@ class ContentLengthDecoder(BaseDecoder, Generic[_Item]):
         return b"".join([*parts, last])
 
     def _release(self) -> bytes:
-        self._parts, self._room = [], -1
+        self._parts = []
         return self._take()
 
     def _overflow(

@@ -32,6 +32,7 @@ else:
     _Item = TypeVar("_Item")
 
 _new: Any = tuple.__new__  # A third of the cost of calling Event.
+_LONG = 4096  # A longer line of data is decoded where it lies.
 _MAX_DIGITS = 4300  # Python's default bound on int(), whose time is quadratic.
 
 
@@ -167,7 +168,7 @@ class SSEDecoder(BaseDecoder, Generic[_Item]):
         lines = chunk.splitlines()
         if self._held:
             lines[0] = self._take(lines[0])
-            if len(lines[0]) > PIECE and lines[0].startswith(b"data:"):
+            if len(lines[0]) > _LONG and lines[0].startswith(b"data:"):
                 self._add_long_data(lines.pop(0))
         last = chunk[-1]
         if last != 10:

@@ -23,6 +23,7 @@ from sansio.sse import Event, SSEDecoder
 from ._output import CommandError, UsageError, json_line, note, write_text
 
 _CHUNK = 64 * 1024
+_MAX_HEADS = 256 * 1024
 _STRING_OR_BLANKS = re.compile(r'("(?:[^"\\]++|\\.)*+")|[ \t\r\n]+')
 # Legal in a JSON string, but many readers of lines end a line there.
 _SEPARATORS = re.compile("[\x85\u2028\u2029]")
@@ -64,8 +65,8 @@ def message_line(frame: bytes, where: str) -> str:
         text = frame.removeprefix(BOM).decode()  # Files that were joined keep their BOMs.
         _check_json(text)
     except UnicodeDecodeError as error:
-        stray = repr(error.object[error.start :][:20])
-        raise CommandError(f"{where}: not UTF-8, from byte {error.start}: {stray}") from None
+        byte = f"byte {error.start + 1} is {error.object[error.start]:#04x}"
+        raise CommandError(f"{where}: not UTF-8 ({byte}): {describe(frame, 'ndjson')}") from None
     except ValueError as error:
         if isinstance(error, json.JSONDecodeError):
             error = ValueError(f"{error.msg.removesuffix(' at')} at character {error.pos + 1}")
@@ -139,11 +140,14 @@ def _http_body(chunks: Iterator[bytes]) -> Iterator[bytes]:
         start += chunk
         while head := _HTTP_HEAD.match(start, at):  # Redirects and proxies add more of them.
             at, last = head.end(), head
-        if not b"HTTP/".startswith(start[at:].lstrip()[:5]) or len(start) > 4 * _CHUNK:
+        # After a head, the whole of the next line tells what follows.
+        body = start[at:].lstrip()
+        unsure = b"HTTP/".startswith(body[:5]) or (last and not re.search(rb"\n|\r.", body))
+        if not unsure or len(start) > _MAX_HEADS:
             break
     if last and not last[2].startswith(b"2"):
-        body = f": {describe(start[at:].strip())}" if start[at:].strip() else ""
-        raise CommandError(f"this is a capture of {last[1].decode('latin-1').strip()}{body}")
+        quoted = f": {describe(start[at:].strip())}" if start[at:].strip() else ""
+        raise CommandError(f"this is a capture of {last[1].decode('latin-1').strip()}{quoted}")
     if last and _CHUNKED.fullmatch(start, last.start(), start.find(b"\n", at) + 1):
         raise CommandError("this capture has HTTP's chunk sizes in it; make it without --raw")
     yield re.sub(rb"[^\n]", b" ", start[:at]) + start[at:].removeprefix(BOM)

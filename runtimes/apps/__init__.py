@@ -1,0 +1,1 @@
+"""Programs that are built on the public API alone."""

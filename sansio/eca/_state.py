@@ -1,0 +1,124 @@
+"""All that an editor draws, folded from the server's notifications."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from .._framing import MAX_SIZE
+from ..jsonrpc import ABSENT
+from ._transcript import Chat, Entry, Selection, ToolCall
+from ._updates import (
+    ChatCleared,
+    ChatConfig,
+    ChatDeleted,
+    ChatOpened,
+    ConfigUpdated,
+    ContentReceived,
+    ShowMessage,
+    ToolServerRemoved,
+    ToolServerUpdated,
+    Update,
+)
+
+_MAX_MESSAGES = 100
+
+
+class State:
+    """The chats, the choice of models, the tool servers, and the last 100 `$/showMessage`s.
+
+    A transcript keeps about `max_transcript_size` characters, and loses its oldest entries after
+    that. Past `max_chats`, the oldest chat that is not running goes, a subagent's first.
+
+    One thread may read while another applies: mappings are replaced, and lists only grow.
+    """
+
+    def __init__(self, *, max_transcript_size: int = MAX_SIZE, max_chats: int = 1024) -> None:
+        if max_transcript_size < 1 or max_chats < 1:
+            raise ValueError("max_transcript_size and max_chats must be at least 1")
+        self.chats: Mapping[str, Chat] = {}
+        self.servers: Mapping[str, ToolServerUpdated] = {}
+        self.models: tuple[str, ...] = ()
+        self.agents: tuple[str, ...] = ()
+        self.variants: tuple[str, ...] = ()
+        self.selection = Selection()
+        self.welcome_message: str | None = None
+        self.messages: tuple[ShowMessage, ...] = ()
+        self._max_transcript_size = max_transcript_size
+        self._max_chats = max_chats
+
+    @property
+    def waiting(self) -> list[ToolCall]:
+        """The tool calls, of all chats and subagents, that wait for approval."""
+        return [call for chat in self.chats.values() for call in chat._waiting]
+
+    def apply(self, update: Update) -> Entry | None:
+        """Fold in one notification. Return the transcript entry that it added or changed."""
+        match update:
+            case ContentReceived():
+                chat = self._chat(update.chat_id)
+                chat.parent_id = update.parent_chat_id or chat.parent_id
+                return chat._apply(update.role, update.content)
+            case ConfigUpdated(chat=ChatConfig() as config):
+                self._configure(config, update.chat_id)
+            case ToolServerUpdated():
+                self.servers = {**self.servers, update.name: update}
+            case ToolServerRemoved():
+                self.servers = _without(self.servers, update.name)
+            case ChatOpened():
+                chat = self._chat(update.chat_id)
+                chat.title = update.title or chat.title
+            case ChatCleared(messages=True):
+                self._chat(update.chat_id)._clear()
+            case ChatDeleted():
+                self.chats = _without(self.chats, update.chat_id)
+            case ShowMessage():
+                self.messages = (*self.messages, update)[-_MAX_MESSAGES:]
+        return None
+
+    def _chat(self, chat_id: str) -> Chat:
+        if chat := self.chats.get(chat_id):
+            return chat
+        chats = self.chats
+        if len(chats) >= self._max_chats:
+            oldest = min(chats.values(), key=lambda chat: (chat.running, not chat.parent_id))
+            chats = _without(chats, oldest.id)
+        chat = Chat(chat_id, self.selection, self._max_transcript_size)
+        self.chats = {**chats, chat_id: chat}
+        return chat
+
+    def _configure(self, config: ChatConfig, chat_id: str | None) -> None:
+        for name in ("models", "agents", "variants", "welcome_message"):
+            if (value := getattr(config, name)) is not None:
+                setattr(self, name, value)
+        changes: dict[str, Any] = {
+            name: value
+            for name in ("model", "agent", "trust")
+            if (value := getattr(config, f"select_{name}")) is not None
+        }
+        if config.select_variant is not ABSENT:
+            changes["variant"] = config.select_variant
+        self._select(chat_id, **changes)
+
+    def _select(self, chat_id: str | None, **changes: Any) -> None:
+        if chat_id is None:
+            self.selection = attrs.evolve(self.selection, **changes)
+        for chat in self.chats.values() if chat_id is None else [self._chat(chat_id)]:
+            chat.selection = attrs.evolve(chat.selection, **changes)
+
+    def _family(self, chat_id: str) -> list[Chat]:
+        """A chat, and its subagents at any depth."""
+        return [chat for chat in self.chats.values() if chat_id in self._lineage(chat.id)]
+
+    def _lineage(self, chat_id: str | None) -> list[str]:
+        ids: list[str] = []
+        while chat_id is not None and chat_id not in ids:
+            ids.append(chat_id)
+            chat_id = chat.parent_id if (chat := self.chats.get(chat_id)) else None
+        return ids
+
+
+def _without(mapping: Mapping[str, Any], key: str) -> dict[str, Any]:
+    return {name: value for name, value in mapping.items() if name != key}

@@ -14,7 +14,7 @@ _SECRET_HEADER = re.compile(
 )
 _SECRET_NAME = rb"(?:[\w.-]{0,40}(?:token|secret|passw(?:or)?d|signature|credential|api[-_]?key))"
 # Inside JSON, PHP writes "/" as "\/" and Go writes "&" as "\u0026".
-_URL = re.compile(rb':(?://|\\/\\/)(?:[^\s"<>\\]|\\/|\\u0026){0,4096}')
+_URL = re.compile(rb':(?://|\\/\\/)(?:[^\s"<>\\]++|\\/|\\u0026)*+')
 _URL_START = re.compile(rb":(?:/|\\(?:/\\?)?)?\Z")
 _URL_SECRETS = (
     re.compile(rb":(?://|\\/\\/)([^/?#]+)@"),
@@ -30,6 +30,7 @@ _MEMBER = re.compile(
     re.I,
 )
 _LONGEST_NAME = 96
+_LONGEST_HELD_URL = 8192
 # A cookie such as "dark" or "1" would otherwise blank out every body that has that text.
 _SHORTEST_LEARNED = 6
 
@@ -63,7 +64,7 @@ class Masker:
 
     def learn(self, url: str, headers: Iterable[tuple[str, str]]) -> None:
         """Hide the credentials of an HTTP head wherever the peer repeats them."""
-        raw = _encode(url if "://" in url else f"://{url}")
+        raw = _encode(f"://{url}")
         found = []
         for start, end in _url_spans(raw):
             value = unquote(raw[start:end])
@@ -106,7 +107,7 @@ class Masker:
 
     def url(self, url: str) -> str:
         """Like `text`, for a URL that may be only a path and a query."""
-        return self.text(url) if "://" in url else self.text(f"://{url}")[3:]
+        return self.text(f"://{url}")[3:]
 
     def headers(self, headers: Iterable[tuple[str, str]]) -> tuple[tuple[str, str], ...]:
         return tuple(
@@ -140,7 +141,7 @@ class StreamMasker:
                 cut = at
         for url in _URL.finditer(raw):
             unfinished = b"\\u0026".startswith(raw[url.end() : url.end() + 7])
-            if url.start() < cut and (url.end() > cut or unfinished):
+            if len(raw) - _LONGEST_HELD_URL < url.start() < cut and (url.end() > cut or unfinished):
                 cut = url.start()
         self._raw, self._masked = raw[cut:], bytes(masked[cut:])
         return bytes(masked[:cut])

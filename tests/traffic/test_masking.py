@@ -46,6 +46,8 @@ def test_secret_headers(name):
         ("https://ada:pw@h/a@b", "https://***@h/a@b"),
         ("https://ada:p@w@h/", "https://***@h/"),
         ("https://h/?a=1&access_token=t&key=k", "https://h/?a=1&access_token=***&key=***"),
+        ("/in?token=t&next=http://a:b@h/", "/in?token=***&next=http://***@h/"),
+        pytest.param(f"/{'x' * 9000}?key=k", f"/{'x' * 9000}?key=***", id="long"),
         ("/path?apiKey=k&monkey=1", "/path?apiKey=***&monkey=1"),
     ],
 )

@@ -185,6 +185,8 @@ class _Connection:
                 logger.warning("a reply was not finished within shutdown_timeout")
         except OSError:
             pass  # The client left, stopped reading, or failed its TLS handshake.
+        except Exception:
+            logger.exception("a connection failed")  # The others go on.
         except anyio.get_cancelled_exc_class():
             # On asyncio a handler can raise this by awaiting a cancelled future. If it got out,
             # the task group would take every other connection down too.
@@ -218,6 +220,8 @@ class _Connection:
                 return True
         except RequestRejected as rejection:
             request, response = machine.pending, rejection.response
+        if server._stopping:  # It came with the shutdown, which has cancelled this task.
+            return False
         self._busy = True
         tap = shared.log_request(server._log, request)
         reason = "the reply was not sent"

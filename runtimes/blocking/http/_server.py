@@ -182,6 +182,8 @@ class _Connection:
                         break
         except OSError:
             pass  # The client left, stopped reading, or failed its TLS handshake.
+        except Exception:
+            logger.exception("a connection failed")
         finally:
             self.transport.close()
             with server._lock:

@@ -170,6 +170,7 @@ class _Body:
         self._stream = ResponseStream(response, self._write, tap)
         self._stream.on_close(self._wake)
         self._thread: threading.Thread | None = None
+        self._host_thread: int | None = None
 
     def __iter__(self) -> Iterator[bytes]:
         stream = self._stream
@@ -177,6 +178,7 @@ class _Body:
             self._thread = self._owner._streams[stream] = stream._start(self._finished)
         yield b""  # Most hosts send the head now.
         while True:
+            self._host_thread = threading.get_ident()
             wait = min(stream._keep_alive(), _POLL) if not self._unsent else 0
             with self._changed:
                 self._changed.wait_for(lambda: self._unsent or stream.closed, wait)
@@ -210,7 +212,8 @@ class _Body:
 
     def _write(self, data: bytes) -> None:
         with self._changed:
-            if not self._changed.wait_for(
+            # A keep-alive comes from the host's thread, which must not wait for itself.
+            if threading.get_ident() != self._host_thread and not self._changed.wait_for(
                 lambda: len(self._unsent) < _PIECE or self._stream.closed,
                 finite(self._owner._limits.send_timeout),
             ):

@@ -103,6 +103,10 @@ def test_damaged_input_is_served_or_rejected(wire, at, damage):
         assert isinstance(item, ServerRequest) or item in (400, 413, 414, 431, 501, 505)
 
 
+def test_a_length_of_more_digits_than_int_reads():
+    assert outcome([POST + b"Content-Length: %b\r\n\r\n" % (b"9" * 5000)], Limits()) == [400]
+
+
 def test_a_request_cut_short_is_never_handled():
     assert outcome([POST + b"Content-Length: 3\r\n\r\nab"]) == [400]
 

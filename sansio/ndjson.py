@@ -68,7 +68,7 @@ class NDJSONDecoder(BaseDecoder, Generic[_Item]):
             if 13 in rest:
                 frames += [line[:-1].removesuffix(b"\r") for line in lines if not line.isspace()]
             else:
-                frames += [line[:-1] for line in lines if not line.isspace()]
+                frames += [line.removesuffix(b"\n") for line in lines if not line.isspace()]
         return frames
 
     def receive_eof(self) -> list[_Item]:

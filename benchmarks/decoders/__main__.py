@@ -142,7 +142,9 @@ def _memory(framing: str) -> list[list[str]]:
 
 def _capture(framing: str, file: Path, chunk_size: int) -> Workload:
     """Load a user's stream. The pure decoder's reading of it is what the others must match."""
-    work = Workload(workloads.cut(file.read_bytes(), chunk_size), [], fields=False)
+    stream = file.read_bytes()
+    comments = any(line.startswith(b":") for line in stream.splitlines())
+    work = Workload(workloads.cut(stream, chunk_size), [], fields=False, comments=comments)
     peers.ours(framing, "pure").drive(work, work.expected.append)
     if not work.expected:
         raise SystemExit(f"{file} holds no {framing} messages")

@@ -4,6 +4,8 @@ The wire dialects are in `sansio.a2a.codec`, and a client's work is in `sansio.a
 """
 
 from . import _reading as _reading  # Teaches the models their JSON.
+from ._artifacts import DownloadPolicy, preview
+from ._cache import CardCache
 from ._card import (
     AgentCapabilities,
     AgentCard,
@@ -14,6 +16,7 @@ from ._card import (
     SecurityRequirement,
     SecurityScheme,
 )
+from ._credentials import APIKey, Basic, Bearer
 from ._errors import (
     A2AError,
     AuthenticationError,
@@ -59,6 +62,7 @@ from ._reducer import TaskReducer
 
 __all__ = [
     "A2AError",
+    "APIKey",
     "AgentCapabilities",
     "AgentCard",
     "AgentExtension",
@@ -68,9 +72,13 @@ __all__ = [
     "Artifact",
     "ArtifactUpdate",
     "AuthenticationError",
+    "Basic",
+    "Bearer",
+    "CardCache",
     "CardError",
     "ContentTypeNotSupportedError",
     "DownloadError",
+    "DownloadPolicy",
     "Event",
     "ExtendedCardNotConfiguredError",
     "ExtensionRequiredError",
@@ -104,4 +112,5 @@ __all__ = [
     "TaskStatus",
     "UnsupportedOperationError",
     "VersionNotSupportedError",
+    "preview",
 ]

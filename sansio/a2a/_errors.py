@@ -26,6 +26,7 @@ class A2AError(Exception):
     www_authenticate: str | None = None
     retry_after: float | None = None
     task_id: str = ""
+    _refusal: Exception | None = None  # The HTTPError, which is what paces a retry.
 
     def __init__(
         self, message: str = "", *, code: int | None = None, data: Any = None, hint: str = ""

@@ -1,1 +1,19 @@
 """A2A clients and servers, on blocking sockets."""
+
+from typing import TYPE_CHECKING
+
+from ..._lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from ..._a2a_cache import DiskCardCache
+    from ._client import Client, TaskStream
+else:
+    __getattr__, __dir__ = lazy_exports(
+        __name__,
+        {
+            "._client": ["Client", "TaskStream"],
+            "..._a2a_cache": ["DiskCardCache"],
+        },
+    )
+
+__all__ = ["Client", "DiskCardCache", "TaskStream"]

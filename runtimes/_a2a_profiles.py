@@ -1,0 +1,261 @@
+"""Named agents, from the user's TOML file."""
+
+from __future__ import annotations
+
+import difflib
+import netrc
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tomllib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sansio import LocalProtocolError
+from sansio.a2a import APIKey, Basic, Bearer, DownloadPolicy
+from sansio.a2a._credentials import Credentials, Secret
+from sansio.http import Backoff, Headers, Request
+
+from ._a2a_cache import DiskCardCache, user_folder
+from ._a2a_client import AgentOptions
+
+_COMMAND_TIMEOUT = 120  # It may be asking for a passphrase.
+# What each key may hold: a type, a table of keys, a set of choices, or a tuple of alternatives.
+_KEYS: dict[str, Any] = {
+    "url": str,
+    "card_url": str,
+    "use_card": bool,
+    "card_ttl": float,
+    "binding": {"jsonrpc", "rest"},
+    "version": {"1.0", "0.3"},
+    "headers": dict,
+    "extensions": list,
+    "trusted_origins": list,
+    "idle_timeout": float,
+    "auth": {
+        "type": {"bearer", "basic", "api-key"},
+        "env": str,
+        "netrc": bool,
+        "command": (list, str),
+        "username": str,
+        "name": str,
+        "location": {"header", "query", "cookie"},
+    },
+    "reconnect": (
+        {
+            "initial": float,
+            "maximum": float,
+            "growth": {"exponential", "linear"},
+            "jitter": float,
+            "max_tries": int,
+        },
+        bool,
+    ),
+    "download": {"hosts": list, "max_size": int},
+}
+_WANTED = {
+    str: "a string in quotes",
+    bool: "true or false",
+    int: "a whole number from 0 up",
+    float: "a number from 0 up",
+    list: "an array of strings",
+    dict: "a table of strings",
+}
+
+
+class ProfileError(Exception):
+    """The message names the file and the key. It never quotes a value, which may be a secret."""
+
+
+def config_path() -> Path:
+    if given := os.environ.get("SANSIO_CONFIG"):
+        return Path(os.path.expanduser(given))
+    return user_folder("XDG_CONFIG_HOME", "APPDATA", ".config") / "config.toml"
+
+
+def read_profiles() -> dict[str, Any]:
+    """Return the unchecked table of each profile, so that one's mistake spares the others."""
+    path = config_path()
+    try:
+        config = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        if isinstance(error, FileNotFoundError) and not os.environ.get("SANSIO_CONFIG"):
+            return {}
+        raise ProfileError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise ProfileError(f"{path} is not UTF-8, as TOML must be; save it so") from None
+    except ValueError as error:
+        raise ProfileError(f"{path} is not valid TOML: {error}") from None
+    for key, value in config.items():
+        if key != "profiles" or not isinstance(value, dict):
+            raise ProfileError(f"{path}: {key}: expected only tables such as [profiles.NAME]")
+    return config.get("profiles", {})  # type: ignore[no-any-return]
+
+
+def _mistake(key: str, problem: object) -> ProfileError:
+    return ProfileError(f"{config_path()}: {key}: {problem}")
+
+
+def _fits(value: Any, kind: Any) -> bool:
+    if isinstance(kind, dict):
+        return isinstance(value, dict)
+    if isinstance(kind, set):
+        return isinstance(value, str) and value in kind
+    if kind in (int, float):
+        return type(value) in (int, kind) and value >= 0
+    return type(value) is kind
+
+
+def _check(key: str, value: Any, expected: Any) -> None:
+    kinds = expected if isinstance(expected, tuple) else (expected,)
+    kind = next((kind for kind in kinds if _fits(value, kind)), None)
+    if kind is None:
+        raise _mistake(key, f"expected {' or '.join(map(_wanted, kinds))}")
+    if kind is list:
+        for index, item in enumerate(value):
+            _check(f"{key}[{index}]", item, str)
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            if isinstance(kind, dict) and name not in kind:
+                close = difflib.get_close_matches(name.lower(), kind, 1)
+                advice = f"did you mean {close[0]}?" if close else f"the keys are {', '.join(kind)}"
+                raise _mistake(f"{key}.{name}", f"unknown key; {advice}")
+            _check(f"{key}.{name}", item, kind[name] if isinstance(kind, dict) else str)
+
+
+def _wanted(kind: Any) -> str:
+    if isinstance(kind, set):
+        return " or ".join(f'"{choice}"' for choice in sorted(kind))
+    return "a table" if isinstance(kind, dict) else _WANTED[kind]
+
+
+class Profile:
+    """A checked profile. Its secret is looked for only by `credentials`."""
+
+    def __init__(self, name: str, table: Any) -> None:
+        self._key = f"profiles.{name}"
+        _check(self._key, table, _KEYS)
+        if "url" not in table:
+            raise self._mistake("url", "it is missing")
+        self.url: str = table["url"]
+        self._auth: dict[str, Any] = table.get("auth", {})
+        options = {k: v for k, v in table.items() if k in AgentOptions.__annotations__}
+        for key in ("url", "card_url"):
+            with self._reading(key):
+                Request(table.get(key, self.url))
+        with self._reading("trusted_origins"):
+            for origin in table.get("trusted_origins", ()):
+                Request(origin)
+        for header, value in table.get("headers", {}).items():
+            with self._reading(f"headers.{header.partition(':')[0]}"):
+                Headers({header: value})
+        with self._reading("extensions"):
+            Headers({"A2A-Extensions": "".join(table.get("extensions", ()))})
+        if table.get("idle_timeout") == 0:
+            raise self._mistake("idle_timeout", "expected a number above 0")
+        if (reconnect := options.pop("reconnect", True)) is not True:
+            options["reconnect"] = None if reconnect is False else Backoff(**reconnect)
+        if "download" in table:
+            with self._reading("download.hosts"):
+                options["downloads"] = DownloadPolicy(**{"hosts": ()} | table["download"])
+        if "card_ttl" in table:
+            options["cache"] = DiskCardCache(ttl=table["card_ttl"])
+        self.options: Any = options
+        self._source = self._check_auth() if "auth" in table else ""
+
+    def _mistake(self, key: str, problem: object) -> ProfileError:
+        return _mistake(f"{self._key}.{key}", problem)
+
+    @contextmanager
+    def _reading(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except (LocalProtocolError, ValueError) as error:
+            raise self._mistake(key, error) from None
+
+    def _check_auth(self) -> str:
+        auth = self._auth
+        sources = [source for source in ("env", "netrc", "command") if auth.get(source)]
+        if len(sources) != 1:
+            raise self._mistake("auth", "expected exactly one of env, netrc and command")
+        if "type" not in auth:
+            raise self._mistake("auth.type", f"it is missing; use {_wanted(_KEYS['auth']['type'])}")
+        for key, owner in (("username", "basic"), ("name", "api-key"), ("location", "api-key")):
+            if key in auth and auth["type"] != owner:
+                raise self._mistake(f"auth.{key}", f'it goes only with type = "{owner}"')
+        if auth["type"] == "basic" and "username" not in auth and sources != ["netrc"]:
+            raise self._mistake("auth.username", "it is missing")
+        return sources[0]
+
+    def describe_auth(self) -> str:
+        source = f"${self._auth['env']}" if self._source == "env" else self._source
+        return source and f"{self._auth['type']} from {source}"
+
+    def credentials(self) -> Credentials | None:
+        if not self._source:
+            return None
+        auth, username = self._auth, self._auth.get("username", "")
+        secret: Secret
+        if self._source == "netrc":
+            login, secret = self._from_netrc()
+            username = username or login
+        elif self._source == "command":
+            secret = self._from_command()
+        elif not (secret := os.environ.get(auth["env"], "")):
+            raise self._mistake("auth.env", f"the variable {auth['env']} is not set")
+        if auth["type"] == "basic":
+            with self._reading("auth.username"):
+                return Basic(username, secret, cache=True)
+        if auth["type"] == "bearer":
+            return Bearer(secret, cache=True)
+        location = auth.get("location", "header")
+        return APIKey(secret, name=auth.get("name"), location=location, cache=True)
+
+    def _from_netrc(self) -> tuple[str, str]:
+        host = Request(self.url).host
+        try:
+            # Its "default" entry is not used: that would go to any agent at all.
+            entry = netrc.netrc(os.environ.get("NETRC")).hosts.get(host)
+        except OSError as error:
+            problem = f"cannot read {error.filename}: {error.strerror}"
+        except netrc.NetrcParseError as error:
+            where = f" at line {error.lineno}" if error.lineno else ", or others may read it"
+            problem = f"the .netrc file is malformed{where}"
+        else:
+            if entry and entry[2]:
+                return entry[0], entry[2]
+            problem = f"the .netrc file has no password for machine {host}"
+        raise self._mistake("auth.netrc", problem)
+
+    def _from_command(self) -> Callable[[], str]:
+        argv = self._auth["command"]
+        if isinstance(argv, str):
+            with self._reading("auth.command"):
+                argv = shlex.split(argv, posix=sys.platform != "win32") or [argv]
+        program = os.path.expanduser(argv[0])
+
+        def run() -> str:
+            try:
+                done = subprocess.run(
+                    [shutil.which(program) or program, *argv[1:]],
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    timeout=_COMMAND_TIMEOUT,
+                )
+            except OSError as error:
+                problem = f"cannot run {program}: {error.strerror}"
+            except subprocess.TimeoutExpired:
+                problem = f"{program} took over {_COMMAND_TIMEOUT} s"
+            else:
+                lines = done.stdout.strip().splitlines()
+                if lines and not done.returncode:
+                    return os.fsdecode(lines[0])
+                ended = f"exited with status {done.returncode}"
+                problem = f"{program} {ended if done.returncode else 'printed nothing'}"
+            raise self._mistake("auth.command", problem)
+
+        return run

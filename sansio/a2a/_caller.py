@@ -1,0 +1,174 @@
+"""One call to an agent: discovery first, then the dialect that the agent turns out to speak."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import attrs
+
+from .. import _json
+from .._errors import RemoteProtocolError
+from ..http import ConnectError, Request, Response
+from ..http._frames import SSE_TYPE
+from ..http.flows import Flow, Now
+from . import _errors as errors
+from ._cache import CardCache
+from ._card import REST, AgentInterface
+from ._dialect import Dialect
+from ._discovery import Discovery, candidates, discover, join
+from ._link import Link, listed
+from ._operations import CancelTask, GetTask, Operation, SendMessage
+
+_EXTENSION_HEADERS = ("A2A-Extensions", "X-A2A-Extensions")
+# The agent did not understand, so it did nothing, and another dialect may be tried.
+_NOT_UNDERSTOOD = (errors.MethodNotFoundError, errors.VersionNotSupportedError)
+_BY_ID = (GetTask, CancelTask)
+
+
+class Reply(NamedTuple):
+    """An unread event stream, or else `result`: for an operation that streams, its one event."""
+
+    dialect: Dialect
+    response: Response
+    streams: bool
+    result: Any = None
+
+
+def outcome_unknown(cause: object) -> errors.OutcomeUnknownError:
+    return errors.OutcomeUnknownError(
+        f"The outcome is unknown: the agent may or may not have received the message ({cause})"
+    )
+
+
+@attrs.define(kw_only=True, repr=False)
+class Caller:
+    link: Link
+    card_url: str | None
+    use_card: bool
+    binding: str | None
+    version: str | None
+    extensions: tuple[str, ...]
+    cache: CardCache
+    timeout: float | None
+    idle_timeout: float | None
+    max_size: int
+
+    activated: tuple[str, ...] = ()
+    _found: Discovery | None = None
+    _found_at: float = 0.0
+    _offered: list[AgentInterface] = attrs.Factory(list)
+    _proven: AgentInterface | None = None
+
+    def discover(self, *, refresh: bool = False) -> Flow[Discovery]:
+        url, found, now = self.card_url or self.link.url, self._found, (yield Now())
+        if not self.use_card:
+            found = Discovery(None, absence=errors.CardError("No card is used", hint="Allow one."))
+        elif refresh or found is None or not self._holds(found, url, now):
+            if refresh:
+                self.cache.clear(url)
+            exact = self.card_url is not None
+            found = yield from discover(self.link, url, exact, self.cache, self.timeout)
+            self._found_at = now
+        elif found.card is not None:
+            found = found._replace(from_cache=True)
+        self._found, self.link.card = found, found.card
+        return found
+
+    def _holds(self, found: Discovery, url: str, now: float) -> bool:
+        if found.entry is not None:
+            return found.entry.fresh(now) and self.cache.get(url) == found.entry
+        absent = isinstance(found.absence, errors.CardError)  # Rather than refused or failing.
+        return absent and 0 <= now - self._found_at < self.cache.ttl
+
+    def interfaces(self, found: Discovery) -> list[AgentInterface]:
+        offered = candidates(found.card, self.link.url, self.binding, self.version)
+        if offered != self._offered:
+            self._offered, self._proven = offered, None
+        return [self._proven] if self._proven else offered
+
+    def call(self, operation: Operation) -> Flow[Any]:
+        yield from self.discover()
+        return (yield from self.open(operation)).result
+
+    def open(self, operation: Operation, *, last_id: str = "", stay: bool = False) -> Flow[Reply]:
+        """Make the call, after `discover`. Unless told to `stay`, allow for a card gone stale."""
+        found = self._found
+        assert found is not None
+        try:
+            return (yield from self._negotiate(operation, last_id, found))
+        except (ConnectError, *_NOT_UNDERSTOOD):
+            if stay or not found.from_cache:
+                raise
+            fresh = yield from self.discover(refresh=True)
+            if fresh.card == found.card:
+                raise
+        return (yield from self._negotiate(operation, last_id, fresh))
+
+    def _negotiate(self, operation: Operation, last_id: str, found: Discovery) -> Flow[Reply]:
+        refusals: list[errors.A2AError] = []
+        for interface in (interfaces := self.interfaces(found)):
+            try:
+                reply = yield from self._exchange(operation, interface, last_id)
+            except _NOT_UNDERSTOOD as error:
+                refusals.append(error)
+            except errors.InvalidRequestError as error:
+                # Older servers say this of a method that they do not know.
+                if found.card is not None and not refusals:
+                    raise
+                refusals.append(error)
+            else:
+                self._proven = interface
+                return reply
+        first = refusals[0]
+        if found.card is not None:
+            by_id = interfaces[0].protocol_binding == REST and isinstance(operation, _BY_ID)
+            if by_id and first.status == 404:  # A bare 404, from a route that every agent has.
+                first = errors.TaskNotFoundError(first.message)
+                first.status = 404
+        elif self.use_card and self._proven is None and found.absence is not None:
+            if not isinstance(found.absence, errors.CardError):
+                raise found.absence
+            first.hint = f"{found.absence.message}, either; check the URL."
+        raise first
+
+    def _exchange(self, operation: Operation, to: AgentInterface, last_id: str) -> Flow[Reply]:
+        dialect = Dialect(to.protocol_version, to.protocol_binding)
+        sends = isinstance(operation, SendMessage)
+        if to.tenant:
+            operation = attrs.evolve(operation, tenant=to.tenant)
+        method, suffix, body = dialect.encode_request(operation)
+        headers = {"A2A-Version": dialect.version, "Accept": "application/json"}
+        if body is not None:
+            headers["Content-Type"] = "application/json"
+        if operation.STREAMS:
+            headers |= {"Accept": SSE_TYPE, "Cache-Control": "no-store"}
+        if last_id:
+            headers["Last-Event-ID"] = last_id.encode("utf-8", "replace").decode("latin-1")
+        if self.extensions:
+            names = _EXTENSION_HEADERS[: 1 if dialect.version == "1.0" else 2]
+            headers |= dict.fromkeys(names, ", ".join(self.extensions))
+        request = Request(
+            join(to.url, suffix),
+            method=method,
+            headers=headers,
+            body=None if body is None else _json.dumps(body),
+            idle_timeout=self.idle_timeout if sends or operation.STREAMS else self.timeout,
+        )
+        try:
+            response = yield from self.link.open(request)
+            if (activated := listed(response.headers, *_EXTENSION_HEADERS)) or sends:
+                self.activated = activated
+            yield from self.link.check(response)
+            if operation.STREAMS and response.media_type == SSE_TYPE:
+                return Reply(dialect, response, True)
+            body = yield from self.link.json(response, self.max_size)
+        except (OSError, RemoteProtocolError) as error:
+            if sends and not isinstance(error, ConnectError):
+                raise outcome_unknown(error) from error
+            raise
+        try:
+            if operation.STREAMS:
+                return Reply(dialect, response, False, dialect.decode_event(body))
+            return Reply(dialect, response, False, dialect.decode_result(operation, body))
+        except errors.A2AError as error:
+            raise self.link.annotate(error, response) from None

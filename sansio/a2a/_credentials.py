@@ -1,0 +1,127 @@
+"""What a client proves itself with."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import Literal, TypeAlias
+from urllib.parse import quote
+
+import attrs
+
+from .._errors import LocalProtocolError
+from ..http import Request
+from ..http.flows import Emit, Flow
+from ._card import AgentCard
+from ._errors import AuthenticationError
+from ._reading import to_base64
+
+Secret: TypeAlias = str | Callable[[], str | Awaitable[str]]
+
+
+@attrs.define(repr=False)
+class PendingSecret:
+    """Emitted when a credential's callable is async: await `awaitable`, and set `value`."""
+
+    awaitable: Awaitable[str]
+    value: str | None = None
+
+
+class Credentials:
+    """A secret, or a callable that gives it. On asyncio and trio, that may be async.
+
+    The callable is asked before every request, or with `cache` only before the first. After a
+    401 it is asked again, and the request is repeated once if the secret has changed.
+    """
+
+    def __init__(self, secret: Secret, *, cache: bool = False) -> None:
+        if not isinstance(secret, str) and not callable(secret):
+            raise TypeError(f"a secret is a str or a callable, not {type(secret).__name__}")
+        self._source = secret
+        self._cache = cache
+        self._cached: str | None = None
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(***)"
+
+    def _secret(self, refused: str | None = None) -> Flow[str]:
+        if isinstance(self._source, str):
+            return self._source
+        if self._cached not in (None, refused):
+            return self._cached or ""
+        value: object
+        try:
+            value = self._source()
+        except OSError as error:  # It must not pass for a fault of the agent's connection.
+            raise AuthenticationError(
+                f"Getting the credentials failed: {error}", hint="Check where they come from."
+            ) from error
+        if isinstance(value, Awaitable):
+            yield Emit([pending := PendingSecret(value)])
+            value = pending.value
+        if not isinstance(value, str):
+            raise LocalProtocolError(
+                f"a credential's callable gave {type(value).__name__}, not str"
+            )
+        self._cached = value if self._cache else None
+        return value
+
+    def _apply(self, request: Request, secret: str, card: AgentCard | None) -> Request:
+        raise NotImplementedError
+
+
+class Bearer(Credentials):
+    """A token, for `Authorization: Bearer`."""
+
+    def _apply(self, request: Request, secret: str, card: AgentCard | None) -> Request:
+        header = {"Authorization": f"Bearer {secret.strip()}"}
+        return request.replace(headers=request.headers | header)
+
+
+class Basic(Credentials):
+    """A user name and a password, for `Authorization: Basic`."""
+
+    def __init__(self, username: str, password: Secret, *, cache: bool = False) -> None:
+        if ":" in username:
+            raise ValueError("a user name for Basic authentication cannot contain a colon")
+        super().__init__(password, cache=cache)
+        self._username = username
+
+    def _apply(self, request: Request, secret: str, card: AgentCard | None) -> Request:
+        login = to_base64(f"{self._username}:{secret}".encode("utf-8", "surrogateescape"))
+        return request.replace(headers=request.headers | {"Authorization": f"Basic {login}"})
+
+
+class APIKey(Credentials):
+    """A key in a header, query parameter or cookie.
+
+    Without a `name`, it goes where the card's API key scheme says, or else in `X-API-Key`.
+    """
+
+    def __init__(
+        self,
+        key: Secret,
+        *,
+        name: str | None = None,
+        location: Literal["header", "query", "cookie"] = "header",
+        cache: bool = False,
+    ) -> None:
+        if location not in ("header", "query", "cookie"):
+            raise ValueError(f'location is "header", "query" or "cookie", not {location!r}')
+        super().__init__(key, cache=cache)
+        self._name = name
+        self._location: str = location
+
+    def _apply(self, request: Request, secret: str, card: AgentCard | None) -> Request:
+        name, location, secret = self._name or "X-API-Key", self._location, secret.strip()
+        if self._name is None and card is not None:
+            for scheme in card.security_schemes.values():
+                if scheme.type == "apiKey" and scheme.name:
+                    name, location = scheme.name, scheme.location.lower()
+                    break
+        if location == "query":
+            pair = f"{quote(name, safe='')}={quote(secret, safe='')}"
+            return request.replace(f"{request.url}{'&' if '?' in request.url else '?'}{pair}")
+        if location == "cookie":
+            cookies = [*request.headers.get_all("cookie"), f"{name}={secret}"]
+            name, secret = "Cookie", "; ".join(cookies)
+        return request.replace(headers=request.headers | {name: secret})

@@ -1,0 +1,426 @@
+"""Following a task until it settles, through cuts, with every piece of it delivered once.
+
+    first stream --cut--> subscribe again --refused, fruitless or in doubt--> poll
+                          (1.0, or 0.3 with event ids)
+
+A stream is believed as it stands only if it is the first, or if its ids carry on from the last
+one. Any other is held against a snapshot at its start (see `Seam`) and again at its end.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import attrs
+
+from .._errors import ConnectionClosed, RemoteProtocolError
+from ..http import Backoff, ConnectError, HTTPError, Reconnect, Response
+from ..http.flows import Close, Emit, Flow, Now, Read, Retries, Sleep
+from ..sse import Event as Frame
+from ..sse import SSEDecoder
+from . import _errors as errors
+from ._caller import Caller, Reply, outcome_unknown
+from ._card import AgentCard
+from ._errors import A2AError
+from ._frames import decode, follows, unterminated
+from ._ledger import Ledger, Seam, message_of
+from ._models import ArtifactUpdate, Event, Message, StatusUpdate, Task, TaskState, TaskStatus
+from ._operations import GetTask, SendMessage, SendStreamingMessage, SubscribeToTask
+from ._reducer import TaskReducer
+
+_LINGER = 0.5  # How long a server may take to end its stream once the task has settled.
+_STEADY = 30.0  # A stream that lived this long was working, even if it had nothing to say.
+_SUBSCRIPTIONS = 3  # Those in a row that may come to nothing before polling takes over.
+# Polls to wait for a continued task to stir, when the agent has answered and when it has not.
+_PATIENCE = {True: 4, False: 9}
+_TRANSIENT = (OSError, errors.ServerError, errors.RateLimitError)
+_FINAL = (errors.AuthenticationError, errors.PermissionDeniedError)
+_CANNOT_STREAM = (errors.UnsupportedOperationError, errors.MethodNotFoundError)
+
+
+class _Doubt(Exception):
+    """A subscription might be repeating or skipping content."""
+
+
+@attrs.frozen(kw_only=True)
+class Pacing:
+    reconnect: Backoff | None
+    on_reconnect: Callable[[Reconnect], object] | None
+    poll_interval: float
+
+
+class Following:
+    """One send or subscription. Its flows emit events, and return the last Task or the Message."""
+
+    def __init__(self, caller: Caller, pacing: Pacing, reducer: TaskReducer | None) -> None:
+        self._caller = caller
+        self._pacing = pacing
+        self._reducer = reducer or TaskReducer()
+        self._ledger = Ledger(self._reducer)
+        self._retries = Retries(pacing.reconnect or Backoff(), on_reconnect=pacing.on_reconnect)
+        self._card: AgentCard | None = None
+        self._task_id = ""
+        self._until_terminal = False
+        self._quiet = False  # A plain send emits nothing.
+        self._delivered = 0
+        self._message: Message | None = None  # The latest event, if that was a Message.
+        # Of a message that continues a task:
+        self._unacknowledged = ""  # Its id, until the agent shows that it has it.
+        self._before: TaskStatus | None = None  # The status that it answers, until that changes.
+        # Of streams:
+        self._version = ""
+        self._last_id = ""
+        self._retry: float | None = None
+        self._opening = False  # The current one has had no event yet.
+        self._seam: Seam | None = None
+        self._unverified = False  # One of them may have left something out.
+
+    def send(self, operation: SendMessage) -> Flow[Task | Message]:
+        self._quiet = True
+        return (yield from self._finish(self._send(operation)))
+
+    def stream(self, operation: SendStreamingMessage) -> Flow[Task | Message]:
+        return (yield from self._finish(self._stream(operation)))
+
+    def subscribe(self, task_id: str, until_terminal: bool) -> Flow[Task | Message]:
+        self._task_id, self._until_terminal = task_id, until_terminal
+        return (yield from self._finish(self._subscribe()))
+
+    def _finish(self, work: Flow[None]) -> Flow[Task | Message]:
+        try:
+            found = yield from self._caller.discover()
+            self._card = found.card
+            self._version = self._caller.interfaces(found)[0].protocol_version
+            yield from work
+        except A2AError as error:
+            error.task_id = self._id
+            raise
+        settled = self._reducer.status.state.settled and self._before is None
+        result = (None if settled else self._message) or self._reducer.task
+        assert result is not None
+        return result
+
+    @property
+    def _id(self) -> str:
+        return self._reducer.task_id or self._task_id
+
+    @property
+    def _settled(self) -> bool:
+        state = self._reducer.status.state
+        return self._before is None and (state.terminal if self._until_terminal else state.settled)
+
+    def _send(self, operation: SendMessage) -> Flow[None]:
+        yield from self._prepare(operation.message)
+        yield from self._post(operation)
+
+    def _post(self, operation: SendMessage) -> Flow[None]:
+        try:
+            reply = yield from self._open(operation)
+        except errors.OutcomeUnknownError as error:
+            return (yield from self._recover(error))
+        yield from self._answered(reply.result)
+
+    def _answered(self, event: Event) -> Flow[None]:
+        self._unacknowledged = ""
+        yield from self._emit(self._take(event, missed=True))
+        if self._message is None and not self._settled:
+            yield Sleep(self._pacing.poll_interval / 8)
+            yield from self._poll(answered=True)
+
+    def _stream(self, operation: SendStreamingMessage) -> Flow[None]:
+        yield from self._prepare(operation.message)
+        if self._card is None or self._card.capabilities.streaming:
+            try:
+                return (yield from self._first_stream(operation))
+            except _CANNOT_STREAM:
+                if not self._unacknowledged:
+                    raise
+        # The message has been refused or never sent. An early answer gives the task's id.
+        early = attrs.evolve(operation.configuration, return_immediately=True)
+        yield from self._post(
+            SendMessage(message=operation.message, configuration=early, metadata=operation.metadata)
+        )
+
+    def _first_stream(self, operation: SendStreamingMessage) -> Flow[None]:
+        try:
+            reply = yield from self._open(operation)
+        except errors.OutcomeUnknownError as error:
+            return (yield from self._recover(error))
+        if not reply.streams and reply.result is not None:
+            return (yield from self._answered(reply.result))
+        cut = yield from self._read(reply, first=True)
+        if self._settled or (self._message is not None and not (cut and self._reducer.task_id)):
+            return
+        if self._unacknowledged or not self._id:
+            yield from self._recover(outcome_unknown(cut or "the stream ended without an event"))
+        elif self._before is not None:
+            yield from self._poll(answered=cut is None)
+        else:
+            yield from self._resume(cut or _ended(reply.response))
+
+    def _prepare(self, message: Message) -> Flow[None]:
+        """Note what a continued task holds already, to tell this turn from the earlier ones."""
+        self._task_id, self._unacknowledged = message.task_id, message.message_id
+        for _ in range(2 if message.task_id else 0):
+            try:
+                task = yield from self._fetch()
+            except (ConnectError, *_FINAL):
+                raise
+            except (A2AError, OSError):
+                continue  # The message may get through all the same.
+            self._ledger.record(task)
+            self._before = task.status if task.state.settled else None
+            return
+
+    def _recover(self, error: errors.OutcomeUnknownError) -> Flow[None]:
+        """After a cut with no word from the agent, only a known task can show what happened."""
+        if self._reducer.task_id and self._pacing.reconnect is not None:
+            try:
+                yield from self._poll(answered=False)
+            except A2AError:
+                if not self._unacknowledged:
+                    raise
+        if self._unacknowledged or not self._id:
+            raise error
+
+    def _subscribe(self) -> Flow[None]:
+        streams = self._card is None or self._card.capabilities.streaming
+        if self._card is None or not streams or self._version != "1.0":
+            yield from self._emit(self._ledger.catch_up((yield from self._fetch())))
+        if streams:
+            yield from self._resume(None)
+        elif not self._settled:
+            yield from self._poll(answered=True)
+
+    def _resume(self, cut: Exception | None) -> Flow[None]:
+        fruitless = 0
+        while not self._settled:
+            if cut is not None:
+                yield from self._wait(cut)
+            # A subscription in 0.3 has no snapshot, and makes some servers store chunks twice.
+            if fruitless >= _SUBSCRIPTIONS or not (self._version == "1.0" or self._last_id):
+                return (yield from self._poll(answered=True))
+            delivered, began = self._delivered, (yield Now())
+            try:
+                cut = yield from self._subscription()
+            except _Doubt:
+                cut, self._last_id, fruitless = None, "", fruitless + 1
+                continue
+            except (*_FINAL, errors.TaskLostError):
+                raise
+            except (A2AError, OSError) as error:
+                if isinstance(error, ConnectError) and not self._reducer.task_id:
+                    raise
+                if isinstance(error, _TRANSIENT) and getattr(error, "status", None) != 200:
+                    cut, fruitless = error, fruitless + (not isinstance(error, ConnectError))
+                else:  # A task that has ended is refused in many ways. Getting it will tell.
+                    cut, fruitless = None, _SUBSCRIPTIONS
+                continue
+            if self._delivered > delivered or (yield Now()) - began >= _STEADY:
+                self._retries.progress()
+                fruitless = 0
+            else:
+                fruitless += 1
+
+    def _subscription(self) -> Flow[OSError]:
+        reply = yield from self._open(SubscribeToTask(id=self._id))
+        if reply.streams and reply.dialect.version == "0.3":
+            # If the task has settled meanwhile, this stream may never say a word.
+            task = yield from self._witness()
+            if task is not None and task.state.settled:
+                yield Close(reply.response)
+                yield from self._emit(self._take(task, missed=True))
+                return _ended(reply.response)
+        return (yield from self._read(reply, first=False)) or _ended(reply.response)
+
+    def _poll(self, *, answered: bool) -> Flow[None]:
+        """Get the task until it settles, the less often the longer nothing happens."""
+        idle = 0
+        while True:
+            task = yield from self._snapshot()
+            if self._unacknowledged in (message.message_id for message in task.history):
+                self._unacknowledged = ""
+            events = self._take(task, missed=True)
+            yield from self._emit(events)
+            idle = 0 if events else idle + 1
+            if self._settled:
+                return
+            waiting = self._before is not None or task.state is TaskState.UNSPECIFIED
+            if waiting and idle >= _PATIENCE[answered]:
+                self._before = None
+                return
+            yield Sleep(self._pacing.poll_interval * min(1, 2 ** min(idle, 3) / 8))
+
+    def _open(self, operation: SendMessage | SubscribeToTask | GetTask) -> Flow[Reply]:
+        last_id = self._last_id if isinstance(operation, SubscribeToTask) else ""
+        stay = bool(self._reducer.task_id) and not isinstance(operation, SendMessage)
+        reply = yield from self._caller.open(operation, last_id=last_id, stay=stay)
+        self._version = reply.dialect.version
+        return reply
+
+    def _fetch(self) -> Flow[Task]:
+        return (yield from self._open(GetTask(id=self._id))).result  # type: ignore[no-any-return]
+
+    def _snapshot(self) -> Flow[Task]:
+        while True:
+            try:
+                task = yield from self._fetch()
+            except _TRANSIENT as error:
+                if not self._reducer.task_id:
+                    raise
+                yield from self._wait(error)
+            else:
+                self._retries.progress()
+                return task
+
+    def _witness(self) -> Flow[Task | None]:
+        """Return a snapshot to hold a stream against, or None if the agent has none to give."""
+        try:
+            return (yield from self._snapshot())
+        except (*_FINAL, errors.TaskLostError):
+            raise
+        except A2AError:
+            return None
+
+    def _wait(self, cause: Exception) -> Flow[None]:
+        """Wait for the next try, or give the task up."""
+        error = cause
+        if isinstance(cause, A2AError):
+            error = cause._refusal or ConnectionClosed(cause.message)
+        try:
+            if self._pacing.reconnect is None:
+                raise error
+            yield from self._retries.wait(error, retry=self._retry)
+        except (OSError, HTTPError) as last:
+            if last is not error:
+                raise
+            why = cause.message if isinstance(cause, A2AError) else last
+            raise errors.TaskLostError(f"Contact with task {self._id!r} was lost: {why}") from cause
+
+    def _emit(self, events: list[Event]) -> Flow[None]:
+        self._delivered += len(events)
+        if events and not self._quiet:
+            yield Emit(events)
+
+    def _take(self, event: Event, *, missed: bool = False) -> list[Event]:
+        """Return what the event has that is new to the caller."""
+        self._message = event if isinstance(event, Message) else None
+        if not isinstance(event, Task):
+            if isinstance(event, StatusUpdate):
+                self._before = None
+            return [self._ledger.record(event)]
+        if self._task_id and event.id != self._task_id and not missed:
+            # The agent has opened another task in place of the one that was continued.
+            self._task_id, self._before = "", None
+            self._ledger = Ledger(self._reducer)
+            return [self._ledger.record(event)]
+        if self._before is not None and event.status != self._before:
+            self._before, self._unacknowledged = None, ""
+        return self._ledger.catch_up(event, missed=missed)
+
+    def _read(self, reply: Reply, *, first: bool) -> Flow[OSError | None]:
+        """Deliver a stream's events until it ends. Return the error that cut it, if one did."""
+        if not reply.streams:
+            if isinstance(reply.result, Task):
+                yield from self._emit(self._take(reply.result, missed=True))
+            return None
+        decoder = SSEDecoder(max_size=self._caller.max_size)
+        self._opening, self._seam = True, None
+        while True:
+            try:
+                data = yield Read(reply.response, _LINGER if self._settled else None)
+            except (OSError, RemoteProtocolError) as error:
+                return error if isinstance(error, OSError) else ConnectionClosed(str(error))
+            fault: Exception | None = None
+            try:
+                frames = decoder.receive_data(data) if data else unterminated(decoder)
+            except RemoteProtocolError as error:
+                frames, fault = error.completed, error
+            out: list[Event] = []
+            try:
+                yield from self._receive(frames, reply, first, out)
+            except (A2AError, _Doubt) as error:
+                fault = error
+            if frames or (data and decoder.last_event_id):
+                usable = data and not fault and decoder.last_event_id.isprintable()
+                self._last_id = decoder.last_event_id if usable else ""
+            if data and decoder.retry is not None:
+                self._retry = min(decoder.retry, 86_400_000) / 1000
+            yield from self._emit(out)
+            if fault is not None or not data or (self._settled and not out):
+                yield Close(reply.response)
+                if fault is not None and not self._settled:
+                    raise fault
+                return None
+
+    def _receive(
+        self, frames: list[Frame], reply: Reply, first: bool, out: list[Event]
+    ) -> Flow[None]:
+        """Add to `out` what these frames have that is new."""
+        for frame in frames:
+            try:
+                event = decode(frame, reply.dialect)
+            except A2AError as error:
+                raise self._caller.link.annotate(error, reply.response) from None
+            if event is None:
+                continue
+            if self._opening:
+                self._opening = False
+                if first:
+                    self._open_first(event)
+                elif not (yield from self._open_again(event, frame.id, out)):
+                    continue
+            if self._seam is not None and self._reducer.status.state.terminal:
+                return  # The snapshot had it all, and this is a replay.
+            if type(event) is ArtifactUpdate:
+                if self._seam is not None and not self._seam.fits(event):
+                    raise _Doubt
+                self._message = None
+                out.append(self._ledger.record(event))
+            elif first:
+                out += self._take(event)
+            else:
+                yield from self._take_resumed(event, out)
+
+    def _open_first(self, event: Event) -> None:
+        self._unacknowledged = ""
+        unknown = self._task_id and not self._reducer.task_id
+        if unknown and isinstance(event, Task) and event.state.interrupted:
+            self._before = event.status  # Some servers open with the task as it was.
+
+    def _open_again(self, event: Event, event_id: str, out: list[Event]) -> Flow[bool]:
+        """Judge a subscription by its first event. Return whether that is still to be taken."""
+        if isinstance(event, Task):
+            self._unverified, self._seam = True, Seam(self._ledger, event, replaying=False)
+            stale = self._ledger.is_ahead_of(event)
+            out += self._take(event, missed=True)
+            if stale:
+                raise _Doubt
+            return False
+        if not follows(event_id, self._last_id):
+            self._unverified = True
+            if (task := (yield from self._witness())) is not None:
+                blind = not self._last_id or event_id == self._last_id
+                if blind or self._ledger.is_ahead_of(task):
+                    out += self._take(task, missed=True)
+                    raise _Doubt
+                self._seam = Seam(self._ledger, task, replaying=True)
+        return True
+
+    def _take_resumed(self, event: Event, out: list[Event]) -> Flow[None]:
+        message = message_of(event)
+        repeated = self._seam is not None and message is not None and self._seam.repeats(message)
+        if isinstance(event, StatusUpdate):
+            if event.status == self._reducer.status or (repeated and not event.state.settled):
+                return
+            if event.state.settled and self._unverified:
+                task = yield from self._witness()
+                if task is not None and task.state is event.state:
+                    out += self._ledger.catch_up_before(event, task)
+        elif repeated:
+            return
+        out += self._take(event, missed=True)
+
+
+def _ended(response: Response) -> ConnectionClosed:
+    return ConnectionClosed(f"the stream of {response.request} ended before the task did")

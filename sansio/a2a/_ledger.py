@@ -1,0 +1,250 @@
+"""What a caller has been given of a task, and what a snapshot of the task adds to that."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
+
+import attrs
+
+from ._models import (
+    Artifact,
+    ArtifactUpdate,
+    Event,
+    Message,
+    Part,
+    Role,
+    StatusUpdate,
+    Task,
+    TaskState,
+    TaskStatus,
+    text_of,
+)
+from ._reducer import TaskReducer
+
+Parts = tuple[Part, ...]
+
+
+def remainder(start: Sequence[Part], whole: Parts) -> Parts | None:
+    """Return what follows `start` in `whole`, or None if `whole` does not begin so.
+
+    Text counts by its characters, since a server may join or split the parts that it stores.
+    """
+    if whole[: len(start)] == start:
+        return whole[len(start) :]
+    rest = list(reversed(whole))
+    for is_text, run in groupby(start, lambda part: part.text is not None):
+        if not is_text:
+            for part in run:
+                while rest and rest[-1].text == "":
+                    rest.pop()
+                if not rest or _content(rest.pop()) != _content(part):
+                    return None
+            continue
+        text, done = text_of(run), 0
+        while done < len(text):
+            if not rest or (piece := rest[-1].text) is None:
+                return None
+            part, wanted = rest.pop(), len(text) - done
+            if not text.startswith(piece[:wanted], done):
+                return None
+            if len(piece) > wanted:
+                rest.append(attrs.evolve(part, text=piece[wanted:]))
+            done += len(piece)
+    return tuple(reversed(rest))
+
+
+def _content(part: Part) -> tuple[object, ...]:
+    return part.text, part.raw, part.url, part.data
+
+
+def message_of(event: Event) -> Message | None:
+    if isinstance(event, StatusUpdate):
+        return event.status.message
+    return event if isinstance(event, Message) else None
+
+
+def _key(message: Message) -> tuple[str, str]:
+    return message.message_id, message.text
+
+
+def _said(task: Task) -> list[Message]:
+    """The task's messages in order. Some servers put the status's in the history at once."""
+    last = task.status.message
+    if last is None or _key(last) in map(_key, task.history[-2:]):
+        return list(task.history)
+    return [*task.history, last]
+
+
+class Ledger:
+    """Everything for the caller passes through here, which is what makes it come once."""
+
+    def __init__(self, reducer: TaskReducer) -> None:
+        self.reducer = reducer
+        self._heard: Counter[tuple[str, str]] = Counter()
+
+    def parts(self, artifact_id: str) -> Parts:
+        artifact = self.reducer.artifact(artifact_id)
+        return artifact.parts if artifact else ()
+
+    def has_heard(self, message: Message) -> bool:
+        return _key(message) in self._heard
+
+    def record(self, event: Event) -> Event:
+        """Take an event that is new, and return it as the caller should see it."""
+        if type(event) is ArtifactUpdate:
+            if not event.append and event.artifact.artifact_id in self.reducer:
+                event = attrs.evolve(event, replaced=True)
+        elif isinstance(event, Task):
+            self._heard.update(map(_key, _said(event)))
+        elif message := message_of(event):
+            self._heard[_key(message)] += 1
+        self.reducer.apply(event)
+        return event
+
+    def is_ahead_of(self, snapshot: Task) -> bool:
+        """Whether the snapshot lacks content that the caller has: it is old, or its store lags."""
+        mine, theirs = self.reducer.task, TaskReducer(snapshot)
+        for artifact in mine.artifacts if mine else ():
+            other = theirs.artifact(artifact.artifact_id)
+            if remainder(other.parts if other else (), artifact.parts):
+                return True
+        return False
+
+    def catch_up(self, snapshot: Task, *, missed: bool = True) -> list[Event]:
+        """Return the events that lead to the snapshot. `missed` says that some may be lost."""
+        mine = self.reducer.task
+        if mine is None:
+            return [self.record(snapshot)]
+        snapshot = TaskReducer(snapshot).task or snapshot
+        events: list[Event] = []
+        messages = self._unheard(snapshot)
+        status = snapshot.status
+        last = _key(status.message) if status.message else None
+        texts = {artifact.text for artifact in snapshot.artifacts}
+        for message in messages if missed else ():
+            # Some agents copy their result into the history.
+            if _key(message) != last and not (message.text and message.text in texts):
+                working = TaskStatus(state=TaskState.WORKING, message=message)
+                events.append(self._status_update(snapshot, working))
+        artifacts = {artifact.artifact_id: artifact for artifact in mine.artifacts}
+        for artifact in snapshot.artifacts:
+            old = artifacts.get(artifact.artifact_id)
+            rest = artifact.parts if old is None else remainder(old.parts, artifact.parts)
+            behind = old and rest is None and remainder(artifact.parts, old.parts) is not None
+            if behind and not status.state.settled:
+                continue  # The store lags the stream.
+            artifacts[artifact.artifact_id] = artifact
+            if old is None or rest != ():
+                events.append(self._artifact_update(snapshot, artifact, old, rest))
+        if _is_older(status, mine.status):
+            status = mine.status
+        elif last in map(_key, messages):
+            events.append(self._status_update(snapshot, status))
+        elif status.state is not mine.state:
+            events.append(self._status_update(snapshot, attrs.evolve(status, message=None)))
+        self.reducer.apply(
+            attrs.evolve(
+                snapshot,
+                status=status,
+                artifacts=tuple(artifacts.values()),
+                history=snapshot.history or mine.history,
+            )
+        )
+        return events
+
+    def catch_up_before(self, update: StatusUpdate, snapshot: Task) -> list[Event]:
+        """Like `catch_up`, but leave the last word to the update that settled the task."""
+        last = _key(update.status.message) if update.status.message else None
+        history = tuple(message for message in snapshot.history if _key(message) != last)
+        status = attrs.evolve(self.reducer.status, message=None)
+        return self.catch_up(attrs.evolve(snapshot, status=status, history=history))
+
+    def _unheard(self, snapshot: Task) -> list[Message]:
+        """Return the agent's new messages since the user's last, and count them as heard."""
+        counts: Counter[tuple[str, str]] = Counter()
+        new: list[Message] = []
+        for message in _said(snapshot):
+            counts[key := _key(message)] += 1
+            if message.role is Role.USER and message != snapshot.status.message:
+                new.clear()
+            elif counts[key] > self._heard[key]:
+                new.append(message)
+        self._heard |= counts
+        return new
+
+    @staticmethod
+    def _status_update(task: Task, status: TaskStatus) -> StatusUpdate:
+        return StatusUpdate(task_id=task.id, context_id=task.context_id, status=status)
+
+    @staticmethod
+    def _artifact_update(
+        task: Task, artifact: Artifact, old: Artifact | None, rest: Parts | None
+    ) -> ArtifactUpdate:
+        return ArtifactUpdate(
+            task_id=task.id,
+            context_id=task.context_id,
+            artifact=artifact if rest is None else attrs.evolve(artifact, parts=rest),
+            append=old is not None and rest is not None,
+            last_chunk=task.state.terminal,
+            replaced=rest is None,
+        )
+
+
+def _is_older(status: TaskStatus, known: TaskStatus) -> bool:
+    if status.state.settled or known.state.interrupted:
+        return False
+    if known.state.terminal or (status.state, known.state) == _STARTED_OVER:
+        return True
+    return bool(status.timestamp and known.timestamp and status.timestamp < known.timestamp)
+
+
+_STARTED_OVER = TaskState.SUBMITTED, TaskState.WORKING
+
+
+class Seam:
+    """Checks that the chunks of a subscription carry on from what the caller has.
+
+    Servers differ in what they send after a snapshot or a Last-Event-ID: only what is new, what
+    was missed too, or everything. A chunk that might be out of place does not fit, and the
+    caller then goes by snapshots, which are always right.
+    """
+
+    def __init__(self, ledger: Ledger, snapshot: Task, *, replaying: bool) -> None:
+        """Make it before the ledger sees the snapshot. If `replaying`, the ledger never will."""
+        self._ledger = ledger
+        self._replaying = replaying
+        self._echoing = True
+        self._missed: dict[str, Parts | None] = {}
+        resumed = ledger.reducer.task_id != ""
+        for artifact in (TaskReducer(snapshot).task or snapshot).artifacts:
+            rest = remainder(ledger.parts(artifact.artifact_id), artifact.parts)
+            self._missed[artifact.artifact_id] = rest if resumed else ()
+
+    def repeats(self, message: Message) -> bool:
+        """Whether the message is an old one again, as those before the first new one may be."""
+        self._echoing = self._echoing and self._ledger.has_heard(message)
+        return self._echoing
+
+    def fits(self, update: ArtifactUpdate) -> bool:
+        artifact_id, chunk = update.artifact.artifact_id, update.artifact.parts
+        if artifact_id not in self._missed:
+            return not update.append or artifact_id in self._ledger.reducer
+        missed = self._missed.pop(artifact_id)
+        if missed is None or (not update.append and artifact_id in self._ledger.reducer):
+            return False
+        if self._replaying:
+            # The replay must spell out what the snapshot shows to be missing.
+            if rest := remainder(chunk, missed):
+                self._missed[artifact_id] = rest
+            return rest is not None or remainder(missed, chunk) is not None
+        # The snapshot has been delivered, so the first chunk must not be one that it holds.
+        parts, text = self._ledger.parts(artifact_id), text_of(chunk)
+        if text:
+            return text not in text_of(missed) and not text_of(parts).endswith(text)
+        held = [_content(part) for part in (*missed, *parts[-1:])]
+        if not any(part.text is None for part in chunk):
+            self._missed[artifact_id] = missed  # An empty chunk tells nothing.
+            return True
+        return not any(_content(part) in held for part in chunk)

@@ -1,0 +1,8 @@
+"""An A2A client's work, as the flows of `sansio.http.flows`, for any HTTP client to drive."""
+
+from ._artifacts import Chunk, file_name, joined_parts
+from ._cache import CachedCard
+from ._credentials import PendingSecret
+from ._remote import RemoteAgent
+
+__all__ = ["CachedCard", "Chunk", "PendingSecret", "RemoteAgent", "file_name", "joined_parts"]

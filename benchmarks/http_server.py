@@ -5,7 +5,8 @@ Starlette with sse-starlette under uvicorn, which parses with h11 as sansio does
 
 Memory is the growth of the server's resident set, from 100 open event streams to 5,100, divided
 by 5,000. Each stream has had one event, has keep-alives on, and waits. Then one request wakes
-them all, and every stream must deliver its second event and end cleanly.
+them all, and every stream must deliver its second event and end cleanly. To keep the run short,
+the last three servers get 1,000 streams in place of 5,000.
 
 Speed is per second of the server's CPU time, the best of three rounds. "Requests" are JSON POSTs
 that are parsed and echoed, over 16 keep-alive connections. "Events" are one stream that is given
@@ -35,7 +36,7 @@ from sansio.http.server import ServerRequest, ServerResponse, StreamResponse
 from sansio.sse import SSEDecoder
 
 STREAMS, WARM_STREAMS, TARGET_KIB = 5000, 100, 40
-CONNECTIONS, REQUESTS, EVENTS, ROUNDS = 16, 2400, 10_000, 3
+CONNECTIONS, REQUESTS, EVENTS, ROUNDS = 16, 1600, 10_000, 3
 DATA = '{"id":"cmpl-1","choices":[{"index":0,"delta":{"content":"some words"}}]}'
 PEER = "Starlette, uvicorn"
 SERVERS = [PEER, "sansio, asyncio", "sansio, trio", "sansio, blocking", "sansio, uvicorn"]
@@ -182,7 +183,7 @@ def check(got: object, expected: object) -> None:
         sys.exit(f"a server's reply was wrong: {str(got)[:200]}")
 
 
-def measure(process: Any) -> tuple[float, float, float]:
+def measure(process: Any, streams: int) -> tuple[float, float, float]:
     """Return KiB for each idle stream, requests a CPU second, and events a CPU second."""
     port, clients = int(process.stdout.readline()), []
 
@@ -216,7 +217,7 @@ def measure(process: Any) -> tuple[float, float, float]:
         return usage()[0] - before
 
     before = open_streams(WARM_STREAMS)
-    memory = (open_streams(STREAMS) - before) / STREAMS
+    memory = (open_streams(streams) - before) / streams
     with (waker := Client(port)).socket:
         waker.send("/wake", b"1")
         check(b"".join(waker.body()), b"1")
@@ -243,7 +244,7 @@ def main() -> None:
         with subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         ) as p:
-            results[name] = measure(p)
+            results[name] = measure(p, STREAMS if name in SERVERS[:2] else STREAMS // 5)
         cells = [
             f"{ours:,.{digits}f} ({ours / peers:.2f}x)"
             for ours, peers, digits in zip(results[name], results[PEER], (1, 0, 0), strict=True)

@@ -130,7 +130,7 @@ def events(
         given = request.headers.get("last-event-id", "")
         last_event_id = given.encode("latin-1").decode("utf-8", "replace")
     retries = None
-    if reconnect is not None and (resend or request.idempotent):
+    if reconnect and (resend or request.idempotent):
         retries = Retries(reconnect, on_reconnect=on_reconnect)
     request = _resuming(request, last_event_id)
     retry = None

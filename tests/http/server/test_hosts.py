@@ -16,7 +16,7 @@ from sansio import ConnectionClosed, sse
 from sansio.http.server import Limits, RequestRejected, ServerResponse, StreamResponse
 from sansio.runtimes._traffic import TrafficLog
 from tests.harness import PATIENCE
-from tests.http.server.hosts import until
+from tests.http.server.hosts import HOSTS, until
 
 
 @pytest.fixture(scope="module")
@@ -312,9 +312,9 @@ def test_the_connection_limit(host):
     until(lambda: host.request().head()[0] == 200)
 
 
+# WSGI cannot interrupt a read; the host's own timeout does that.
+@pytest.mark.parametrize("host", [name for name in HOSTS if name != "flask"], indirect=True)
 def test_a_slow_body_gets_408(host):
-    if host.name == "flask":
-        pytest.skip("WSGI cannot interrupt a read; the host's own timeout does that")
     host.start(hello, limits=Limits(request_timeout=0.1))
     status, body = host.request("POST", fields="Content-Length: 1\r\n").reply()
     assert status == 408 and b"request_timeout" in body

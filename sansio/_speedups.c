@@ -45,7 +45,7 @@ append(Buffer *buffer, const char *text, Py_ssize_t size, Py_ssize_t expected)
 }
 
 /* Empty the buffer, and return its bytes with `text` added. */
-static PyObject *
+static inline PyObject *
 take(Buffer *buffer, const char *text, Py_ssize_t size)
 {
     if (buffer->bytes == NULL)
@@ -155,12 +155,11 @@ receive(Decoder *self, PyObject *data, Parser parse)
 {
     data = self->open && PyBytes_CheckExact(data) ? Py_NewRef(data)
                                                   : call(self, "_admit", "(O)", data);
-    char *at;
-    Py_ssize_t size;
-    PyObject *out = NULL;
-    if (data && PyBytes_AsStringAndSize(data, &at, &size) == 0 && (out = PyList_New(0))) {
-        self->offset += size;
-        if (parse(self, at, at + size, out) < 0)
+    PyObject *out = data && PyBytes_Check(data) ? PyList_New(0) : NULL;
+    if (out) {
+        const char *at = PyBytes_AS_STRING(data), *end = at + PyBytes_GET_SIZE(data);
+        self->offset += end - at;
+        if (parse(self, at, end, out) < 0)
             Py_CLEAR(out);
     }
     Py_XDECREF(data);
@@ -351,7 +350,7 @@ is_length_header(const char *line, Py_ssize_t size)
 }
 
 /* Take in a whole line, and return whether a body follows. Faults and noise go to Python. */
-static int
+static inline int
 header_line(Decoder *self, const char *line, Py_ssize_t size, long long offset, PyObject *out)
 {
     const char *at = line, *end = line + size;
@@ -400,7 +399,7 @@ content_length_parse(Decoder *self, const char *at, const char *end, PyObject *o
     Buffer *tail = &self->tail;
     while (at < end) {
         if (self->missing == 0) {
-            const char *stop = find(at, end, '\n');
+            const char *stop = end - at > 1 && IS(at, 2, "\r\n") ? at + 1 : find(at, end, '\n');
             Py_ssize_t size = stop - at + (stop < end);
             Py_ssize_t limit = self->head ? self->max_head - self->head : self->max_line;
             long long offset = line_offset(self, at, end);

@@ -18,6 +18,8 @@ _COMMANDS = {
     "artifact": ("_a2a_inspect:add_artifact", "preview or save a task's artifacts"),
     "card": ("_a2a_inspect:add_card", "show an agent's card"),
     "profiles": ("_a2a_inspect:add_profiles", "list the configured agents"),
+    "echo": ("_a2a_serve:add_echo", "serve an agent that sends the text back"),
+    "serve": ("_a2a_serve:add_serve", "serve an agent of your own"),
 }
 
 

@@ -7,13 +7,17 @@ from ..._lazy import lazy_exports
 if TYPE_CHECKING:
     from ..._a2a_cache import DiskCardCache
     from ._client import Client, TaskStream
+    from ._context import TaskContext
+    from ._server import AgentApp, serve
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
             "._client": ["Client", "TaskStream"],
+            "._context": ["TaskContext"],
+            "._server": ["AgentApp", "serve"],
             "..._a2a_cache": ["DiskCardCache"],
         },
     )
 
-__all__ = ["Client", "DiskCardCache", "TaskStream"]
+__all__ = ["AgentApp", "Client", "DiskCardCache", "TaskContext", "TaskStream", "serve"]

@@ -1,0 +1,178 @@
+"""`sansio a2a echo` and `sansio a2a serve`."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import logging
+import os
+import re
+import sys
+import traceback
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from sansio.a2a import AgentCard, AgentSkill
+from sansio.a2a.server import Agent, PushPolicy, TaskLimits
+
+from .._a2a_server import is_async
+from ..stores import open_store
+from ._output import CommandError, UsageError, note
+from ._serving import add_serving_arguments, announce, run_async, run_blocking, sleep_forever
+from ._traffic import add_traffic_arguments, traffic_log
+
+if TYPE_CHECKING:
+    from ..aio.a2a import TaskContext as AsyncContext
+    from ..blocking.a2a import TaskContext
+
+_ECHO_CARD = AgentCard(
+    name="echo",
+    description="Sends the text back.",
+    version="1.0.0",
+    skills=(AgentSkill(id="echo", name="Echo", description="Echoes.", tags=("echo",)),),
+)
+_LOOPBACK = ("127.0.0.0/8", "::1")
+
+
+def _words(text: str) -> Iterator[tuple[str, bool]]:
+    """Give pieces that join up to the text, and whether each is the last."""
+    words = re.findall(r"(?:\A\s*)?\S+\s*", text) or [text]
+    return ((word, number == len(words)) for number, word in enumerate(words, 1))
+
+
+async def _echo_async(ctx: AsyncContext) -> None:
+    text = ctx.text
+    if text.startswith("ask"):
+        await ctx.ask("Echo what?")
+    await ctx.working()
+    for word, last in _words(text):
+        if text.startswith("slow"):
+            await ctx.sleep(0.5)
+        await ctx.write(word, artifact_id="echo", last=last)
+
+
+def _echo(ctx: TaskContext) -> None:
+    text = ctx.text
+    if text.startswith("ask"):
+        ctx.ask("Echo what?")
+    ctx.working()
+    for word, last in _words(text):
+        if text.startswith("slow"):
+            ctx.sleep(0.5)
+        ctx.write(word, artifact_id="echo", last=last)
+
+
+def _add_common(parser: argparse.ArgumentParser) -> None:
+    add_serving_arguments(parser)
+    add = parser.add_argument
+    add("--store", default="memory:", metavar="URL", help="sqlite:///PATH or postgresql://...")
+    add("--max-age", type=float, metavar="SECONDS", help="delete tasks that are older")
+    add("--max-tasks", type=int, metavar="N", help="delete all but the newest tasks")
+    add("--public-url", metavar="URL", help="the address that the card gives")
+    add("--deduplicate", action="store_true", help="answer a repeated message id with its task")
+    add("--grace", type=float, default=0, metavar="SECONDS", help="for running tasks at shutdown")
+    add(
+        "--allow-webhook",
+        action="append",
+        default=[],
+        metavar="HOST",
+        help="also push to this host, address or network; may be repeated",
+    )
+    add("--no-push", action="store_true", help="offer no push notifications")
+    add_traffic_arguments(parser)
+
+
+def add_echo(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        'Each word is a chunk. A text that starts with "slow" takes 0.5 s a word, and one that '
+        'starts with "ask" waits for input. Push notifications go to loopback only.'
+    )
+    _add_common(parser)
+    parser.set_defaults(run=_run_echo)
+
+
+def add_serve(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("agent", metavar="MODULE:AGENT", help="where to find an Agent")
+    _add_common(parser)
+    for action in parser._actions:
+        if action.dest == "runtime":
+            action.help = "runtime to serve on (asyncio, or blocking for a plain handler)"
+    parser.set_defaults(run=_run_serve, runtime=None)
+
+
+def _run_echo(args: argparse.Namespace) -> int:
+    agent = Agent(_ECHO_CARD, _echo if args.runtime == "blocking" else _echo_async)
+    allow = (*_LOOPBACK, *args.allow_webhook)
+    return _serve(agent, args, allow=allow, public=False, accept_refused=True)
+
+
+def _run_serve(args: argparse.Namespace) -> int:
+    agent = _load(args.agent)
+    if args.runtime is None:
+        args.runtime = "asyncio" if is_async(agent.handler) else "blocking"
+    elif args.runtime == "blocking" and is_async(agent.handler):
+        raise UsageError("the handler is async, so its --runtime is asyncio or trio")
+    elif args.runtime != "blocking" and not is_async(agent.handler):
+        raise UsageError("the handler is a plain function, so its --runtime is blocking")
+    return _serve(agent, args, allow=args.allow_webhook)
+
+
+def _load(target: str) -> Agent:
+    name, _, attribute = target.rpartition(":")
+    if not attribute or not all(part.isidentifier() for part in name.split(".")):
+        raise UsageError(f"expected MODULE:AGENT, such as my_agent:agent, not {target!r}")
+    sys.path.insert(0, os.getcwd())
+    try:
+        found: Any = importlib.import_module(name)
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+            raise UsageError(f"there is no module {name!r} here or on the path") from None
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        where = "" if isinstance(error, SyntaxError) else f" ({place.filename}:{place.lineno})"
+        raise CommandError(f"importing {name} failed: {error!r}{where}") from None
+    for part in attribute.split("."):
+        if (found := getattr(found, part, None)) is None:
+            raise UsageError(f"the module {name} has no {attribute!r}")
+    if not isinstance(found, Agent):
+        raise UsageError(f"{target} must be an Agent(card, handler), not {type(found).__name__}")
+    return found
+
+
+class _Stderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(self.format(record))
+
+
+def _serve(agent: Agent, args: argparse.Namespace, **policy: Any) -> int:
+    if not logging.getLogger().handlers:  # A handler's error may quote what a caller sent.
+        logging.getLogger("sansio").addHandler(_Stderr())
+    package = "blocking" if args.runtime == "blocking" else "aio"
+    runtime = importlib.import_module(f"..{package}.a2a", __package__)
+    try:
+        options = {
+            "public_url": args.public_url,
+            "push": None if args.no_push else PushPolicy(**policy),
+            "deduplicate": args.deduplicate,
+            "limits": TaskLimits(grace=args.grace),
+        }
+        runtime.AgentApp(agent, **options)  # No file is made for a command that is wrong.
+        store = open_store(args.store, max_age=args.max_age, max_tasks=args.max_tasks)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    with store, traffic_log(args) as log:
+        app = runtime.AgentApp(agent, store=store, **options)
+        serving = runtime.serve(app, host=args.host, port=args.port, log=log)
+
+        def main() -> None:
+            with serving as server:
+                announce(server.url)
+                sleep_forever()
+
+        async def main_async() -> None:
+            import anyio
+
+            async with serving as server:
+                announce(server.url)
+                await anyio.sleep_forever()
+
+        return run_blocking(main) if package == "blocking" else run_async(main_async, args.runtime)

@@ -1,0 +1,113 @@
+"""Tasks in PostgreSQL, for replicas on any number of machines."""
+
+from __future__ import annotations
+
+import threading
+import uuid
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, ClassVar
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from sansio.a2a.server.storage import OnChange
+
+from ._sql import Connection, SQLStore
+
+_CHANNEL = "sansio_a2a"  # A payload is the sender's mark and then task ids, with spaces between.
+_IDS_IN_NOTICE = 150  # A payload has fewer than 8000 bytes.
+_SCHEMA_LOCK = 0x73616E73696F
+_MAX_IN_USE = 8
+# So that a connection whose other end has vanished fails, and does not hang. The URL's own win.
+_DEFAULTS = {
+    "connect_timeout": "5",
+    "keepalives_idle": "5",
+    "keepalives_interval": "2",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "10000",
+    "fallback_application_name": "sansio",
+    "client_encoding": "UTF8",
+}
+
+
+class _Connection:
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self.raw = psycopg.connect(autocommit=True, **settings)
+        self.close = self.raw.close
+
+    def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Any:
+        return self.raw.execute(sql.replace("?", "%s"), parameters or None, binary=bool(parameters))
+
+    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> None:
+        with self.raw.cursor() as cursor:
+            cursor.executemany(sql.replace("?", "%s"), rows)
+
+
+class PostgresStore(SQLStore):
+    TYPES: ClassVar = {"text": 'TEXT COLLATE "C"', "bytes": "BYTEA"}
+    # A replica that freezes inside a transaction must not hold its tasks' rows for ever.
+    BEGIN = (
+        "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s'"
+    )
+    NOW = "(extract(epoch FROM now()) * 1000000)::bigint"
+    AMONG = "= ANY(?::text[])"
+    LOCK = "FOR UPDATE"
+    LOCK_FREE = "FOR UPDATE SKIP LOCKED"
+    ERROR = psycopg.Error
+
+    def __init__(self, url: str, max_age: float | None, max_tasks: int | None) -> None:
+        try:
+            self._settings: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
+        except psycopg.Error:
+            raise ValueError("the PostgreSQL URL is malformed") from None  # It would be quoted.
+        self._mark = uuid.uuid4().hex
+        self._slots = threading.Semaphore(_MAX_IN_USE)
+        super().__init__(max_age, max_tasks)
+
+    def _connect(self) -> Connection:
+        return _Connection(self._settings)
+
+    def _use(self, work: Callable[[Connection], Any]) -> Any:
+        with self._slots:
+            return super()._use(work)
+
+    def _has_schema(self, db: Connection) -> bool:
+        db.execute(f"SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})")
+        # Unlike to_regclass, this sees a table that was made while the lock was waited for.
+        sql = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = ?"
+        return bool(db.execute(sql, ["a2a_schema"]).fetchall())
+
+    def _array(self, items: Collection[str]) -> Any:
+        return list(items)
+
+    def _add_events(self, db: Connection, rows: list[Any]) -> None:
+        assert isinstance(db, _Connection)
+        with db.raw.cursor() as cursor, cursor.copy("COPY a2a_events FROM STDIN BINARY") as copy:
+            copy.set_types(["text", "int8", "text", "bytea", "bytea"])
+            for row in rows:
+                copy.write_row(row)
+
+    def _announce(self, db: Connection, task_ids: list[str]) -> None:
+        for start in range(0, len(task_ids), _IDS_IN_NOTICE):
+            payload = " ".join([self._mark, *task_ids[start : start + _IDS_IN_NOTICE]])
+            db.execute("SELECT pg_notify(?, ?)", [_CHANNEL, payload])
+
+    def _listen(self, db: Connection, callback: OnChange, stop: threading.Event) -> None:
+        assert isinstance(db, _Connection)
+        db.execute(f"LISTEN {_CHANNEL}")
+        callback(None)
+        while not stop.is_set():
+            for notice in db.raw.notifies(timeout=0.1):
+                mark, *task_ids = notice.payload.split(" ")
+                if mark != self._mark:
+                    callback(task_ids)
+
+    def _is_passing(self, error: Exception) -> bool:
+        return isinstance(error, (psycopg.OperationalError, psycopg.InterfaceError))
+
+    def _describe(self, error: Exception) -> str:
+        # Further lines may quote rows.
+        text = str(error).partition("\n")[0]
+        if password := self._settings.get("password"):
+            text = text.replace(password, "***")
+        return f"PostgreSQL: {text}"

@@ -1,0 +1,81 @@
+"""Tasks in a SQLite file, which the processes of one machine may share."""
+
+from __future__ import annotations
+
+import json
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Collection
+from typing import Any, ClassVar, TypeVar
+
+from sansio.a2a.server.storage import OnChange, StoreError
+
+from ._sql import Connection, SQLStore
+
+_BUSY_TIMEOUT = 5.0
+_POLL = 0.025
+
+_T = TypeVar("_T")
+
+
+class SQLiteStore(SQLStore):
+    TYPES: ClassVar = {"text": "TEXT", "bytes": "BLOB"}
+    BEGIN = "BEGIN IMMEDIATE"
+    NOW = "CAST((julianday('now') - 2440587.5) * 86400e6 AS INTEGER)"
+    AMONG = "IN (SELECT value FROM json_each(?))"
+    ERROR = sqlite3.Error
+
+    def __init__(self, path: str, max_age: float | None, max_tasks: int | None) -> None:
+        if path == ":memory:":
+            raise ValueError('SQLite needs a file; for memory, the URL is "memory:"')
+        self._path = os.path.abspath(os.path.expanduser(path))
+        self._writing = threading.Lock()  # SQLite's own wait for its lock is a series of sleeps.
+        try:
+            # It holds what callers said, and their webhooks' credentials. A file that exists is
+            # not opened: closing it would drop the locks that this process holds on it.
+            os.close(os.open(self._path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        except FileExistsError:
+            pass
+        except OSError as error:
+            raise StoreError(f"cannot create {self._path}: {error.strerror}") from None
+        super().__init__(max_age, max_tasks)
+
+    def _connect(self) -> Connection:
+        db = sqlite3.connect(
+            self._path, timeout=_BUSY_TIMEOUT, isolation_level=None, check_same_thread=False
+        )
+        deadline = time.monotonic() + _BUSY_TIMEOUT
+        while True:
+            try:
+                db.execute("PRAGMA journal_mode = WAL").fetchall()
+                db.execute("PRAGMA synchronous = FULL")
+                return db
+            except sqlite3.Error as error:
+                # When workers start together, the change of mode does not wait for the lock.
+                busy = error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
+                if not busy or time.monotonic() > deadline:
+                    db.close()
+                    raise
+                time.sleep(0.01)
+
+    def _write(self, work: Callable[[Connection], _T]) -> _T:
+        with self._writing:
+            return super()._write(work)
+
+    def _has_schema(self, db: Connection) -> bool:
+        return bool(db.execute("SELECT 1 FROM sqlite_master WHERE name = 'a2a_schema'").fetchall())
+
+    def _array(self, items: Collection[str]) -> Any:
+        return json.dumps(list(items))
+
+    def _listen(self, db: Connection, callback: OnChange, stop: threading.Event) -> None:
+        seen = None
+        while not stop.wait(_POLL):
+            if (version := db.execute("PRAGMA data_version").fetchall()) != seen:
+                seen = version
+                callback(None)
+
+    def _describe(self, error: Exception) -> str:
+        return f"SQLite cannot use {self._path}: {error}"

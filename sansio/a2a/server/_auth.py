@@ -1,0 +1,151 @@
+"""Who is calling."""
+
+from __future__ import annotations
+
+import binascii
+import hashlib
+import hmac
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+import attrs
+
+from ...http import Headers
+from ...http.server import ServerRequest
+from .._card import SecurityScheme
+from ._effects import Call, Work
+from .storage import MAX_NAME_SIZE, is_storable
+
+
+@attrs.frozen
+class Identity:
+    """A caller. Tasks belong to the `name`, which is "" on a server with no authentication.
+
+    `data` is for the handler alone, such as a token for another service. It is never stored.
+    """
+
+    name: str = attrs.field(validator=attrs.validators.instance_of(str))
+    data: Any = attrs.field(default=None, repr=False, eq=False)
+
+
+ANONYMOUS = Identity("")
+
+
+@attrs.frozen
+class Authenticator:
+    """One way to know a caller.
+
+    `hook` is given each request. It returns an `Identity` or just a name, or None if it does not
+    know the caller, which leads to a 401 with `challenge` as its WWW-Authenticate. To answer
+    otherwise it raises `RequestRejected` or an `A2AError`. The card lists `scheme` under `name`.
+    """
+
+    hook: Callable[[ServerRequest], Any] = attrs.field(repr=False)
+    name: str = attrs.field(default="custom", kw_only=True)
+    scheme: SecurityScheme | None = attrs.field(default=None, kw_only=True)
+    challenge: str = attrs.field(default="Bearer", kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        Headers({"WWW-Authenticate": self.challenge})  # Fail now, not at the first 401.
+
+
+def basic_auth(
+    check: Callable[[str, str], Any] | Mapping[str, str], *, realm: str = "a2a"
+) -> Authenticator:
+    """HTTP Basic. `check(user, password)` answers as a hook does; a mapping gives passwords."""
+    if isinstance(check, Mapping):
+        known = _lookup({f"{user}:{password}": user for user, password in check.items()})
+
+    def hook(request: ServerRequest) -> Any:
+        try:
+            login = binascii.a2b_base64(_credentials(request, "basic"), strict_mode=True).decode()
+        except ValueError:
+            return None
+        user, colon, password = login.partition(":")
+        if not colon:
+            return None
+        return known(login) if isinstance(check, Mapping) else check(user, password)
+
+    scheme = SecurityScheme(type="http", scheme="basic")
+    challenge = f'Basic realm={_quoted(realm)}, charset="UTF-8"'
+    return Authenticator(hook, name="basic", scheme=scheme, challenge=challenge)
+
+
+def bearer_auth(
+    check: Callable[[str], Any] | Mapping[str, str | Identity], *, realm: str = "a2a"
+) -> Authenticator:
+    """A bearer token. `check(token)` answers as a hook does; a mapping gives each one's caller."""
+    verify = _lookup(check) if isinstance(check, Mapping) else check
+
+    def hook(request: ServerRequest) -> Any:
+        token = _credentials(request, "bearer")
+        return verify(token) if token else None
+
+    scheme = SecurityScheme(type="http", scheme="bearer")
+    challenge = f"Bearer realm={_quoted(realm)}"
+    return Authenticator(hook, name="bearer", scheme=scheme, challenge=challenge)
+
+
+def api_key_auth(
+    check: Callable[[str], Any] | Mapping[str, str | Identity],
+    *,
+    name: str = "X-API-Key",
+    location: Literal["header", "query", "cookie"] = "header",
+) -> Authenticator:
+    """A key in the header, query parameter or cookie of that name. `check` is as for a token."""
+    if location not in ("header", "query", "cookie"):
+        raise ValueError(f'location is "header", "query" or "cookie", not {location!r}')
+    verify = _lookup(check) if isinstance(check, Mapping) else check
+
+    def hook(request: ServerRequest) -> Any:
+        if location == "cookie":
+            cookies = ";".join(request.headers.get_all("cookie")).split(";")
+            pairs = (cookie.strip().partition("=") for cookie in cookies)
+            key = next((value for found, _, value in pairs if found == name), None)
+        else:
+            key = request.headers.get(name) if location == "header" else request.params.get(name)
+        return verify(key) if key else None
+
+    scheme = SecurityScheme(type="apiKey", name=name, location=location)
+    challenge = f"ApiKey name={_quoted(name)}, in={_quoted(location)}"
+    return Authenticator(hook, name="apiKey", scheme=scheme, challenge=challenge)
+
+
+def _credentials(request: ServerRequest, scheme: str) -> str:
+    given, _, credentials = request.headers.get("authorization", "").partition(" ")
+    return credentials.strip() if given.lower() == scheme else ""
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def _lookup(callers: Mapping[str, str | Identity]) -> Callable[[str], str | Identity | None]:
+    """Compare with every secret, in a time that says nothing of any."""
+
+    def digest(secret: str) -> bytes:
+        return hashlib.sha256(secret.encode("utf-8", "surrogatepass")).digest()
+
+    known = [(digest(secret), caller) for secret, caller in callers.items()]
+
+    def find(secret: str) -> str | Identity | None:
+        given = digest(secret)
+        found = [caller for each, caller in known if hmac.compare_digest(each, given)]
+        return found[0] if found else None
+
+    return find
+
+
+def identify(ways: Sequence[Authenticator], request: ServerRequest) -> Work[Identity | None]:
+    for way in ways:
+        answer = yield Call(way.hook, (request,))
+        if answer is None or answer is False:
+            continue
+        caller = Identity(answer) if isinstance(answer, str) else answer
+        if not isinstance(caller, Identity):
+            kind = type(answer).__name__
+            raise TypeError(f"an authentication hook gives an Identity, a name or None, not {kind}")
+        if not caller.name or not is_storable(caller.name):
+            raise ValueError(f"a caller's name is text of 1 to {MAX_NAME_SIZE} bytes, with no NUL")
+        return caller
+    return None

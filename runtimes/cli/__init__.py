@@ -28,6 +28,7 @@ _COMMANDS = {
     "log": "show a saved traffic log",
     "acp": "drive or serve an Agent Client Protocol agent",
     "a2a": "talk to or serve an A2A agent",
+    "eca": "talk to an Editor Code Assistant server",
     "peer": "let an agent look into a running Python process",
 }
 

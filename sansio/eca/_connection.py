@@ -36,12 +36,12 @@ class _Link:
         self.callbacks: dict[int, Callback] = {}
         self.events: list[Any] = []
 
-    def request(self, request: Any, params: Any, callback: Callback) -> int:
+    def start_call(self, request: Any, params: Any, callback: Callback) -> int:
         call_id = self.connection.send_request(request, params)
         self.callbacks[call_id] = callback
         return call_id
 
-    def notify(self, notification: Notification | str, params: Any = None) -> None:
+    def post(self, notification: Notification | str, params: Any = None) -> None:
         self.connection.send_notification(notification, params)
 
     def emit(self, event: SessionEvent) -> None:
@@ -76,7 +76,7 @@ class ClientConnection:
         return self._call(self._session.call, request, params)
 
     def send_notification(self, notification: Notification | str, params: Any = None) -> None:
-        self._link.notify(notification, params)
+        self._link.post(notification, params)
 
     def prompt(self, prompt: Prompt) -> int:
         """Return the number of a turn, which ends in one `TurnEnded` or `TurnFailed`.

@@ -18,7 +18,7 @@ import attrs
 
 from .._errors import LocalProtocolError
 from ..jsonrpc import ErrorCode, Model, Notification, RPCError
-from ._content import ProgressContent, TextContent, ToolCallContent
+from ._content import ProgressContent, TextContent, ToolCallRun
 from ._requests import (
     Initialize,
     Prompt,
@@ -78,8 +78,8 @@ SessionEvent: TypeAlias = UpdateReceived | TurnEnded | TurnFailed
 class Link(Protocol):
     """The JSON-RPC connection below a session. Callbacks run in wire order."""
 
-    def request(self, request: Any, params: Any, callback: Callback) -> int: ...
-    def notify(self, notification: Notification | str, params: Any = None) -> None: ...
+    def start_call(self, request: Any, params: Any, callback: Callback) -> int: ...
+    def post(self, notification: Notification | str, params: Any = None) -> None: ...
     def emit(self, event: SessionEvent) -> None: ...
 
 
@@ -116,14 +116,14 @@ class Session:
                 result, error = None, RPCError.from_json(members["error"])
             callback(result, error)
 
-        return self._link.request(request, params, checked)
+        return self._link.start_call(request, params, checked)
 
     def initialize(self, request: Initialize, callback: Callback) -> int:
         def answered(result: Any, error: Exception | None) -> None:
             if not error:
                 state = self._state
                 state.welcome_message = result.chat_welcome_message or state.welcome_message
-                self._link.notify("initialized", {})
+                self._link.post("initialized", {})
             callback(result, error)
 
         return self.call(request, None, answered)
@@ -131,7 +131,7 @@ class Session:
     def shutdown(self, callback: Callback) -> int:
         def answered(result: Any, error: Exception | None) -> None:
             if error is None or isinstance(error, RPCError):
-                self._link.notify("exit")
+                self._link.post("exit")
             callback(result, error)
 
         for turn in list(self._turns.values()):
@@ -144,6 +144,10 @@ class Session:
             raise LocalProtocolError(
                 "a prompt needs its message as a str, and a chat_id, such as a new UUID"
             )
+        if isinstance(prompt.contexts, str) or not all(
+            isinstance(context, Model | dict) for context in prompt.contexts
+        ):
+            raise LocalProtocolError("contexts is a list of values such as FileContext(path)")
         self._last_turn += 1
         turn = _Turn(self._last_turn, prompt.chat_id, prompt)
         if current := self._turns.get(turn.chat_id):
@@ -166,11 +170,11 @@ class Session:
         if turn := self._turns.get(chat_id):
             self._stop_chat(turn)
         else:
-            self._link.notify(PromptStop(chat_id))
+            self._link.post(PromptStop(chat_id))
 
     def decide(self, call: ToolCall | ContentReceived, *, allow: bool, always: bool) -> bool:
         """Approve or reject a call. False, with nothing sent, if it is not waiting."""
-        if isinstance(call, ContentReceived) and isinstance(call.content, ToolCallContent):
+        if isinstance(call, ContentReceived) and isinstance(call.content, ToolCallRun):
             call_id = call.content.id
         elif isinstance(call, ToolCall):
             call_id = call.id
@@ -182,12 +186,12 @@ class Session:
         entry = chat.tool_call(call_id) if chat else None
         if not chat or not entry or entry.status != "waiting":
             return False
-        if isinstance(call, ToolCall) and call is not entry:
+        if call is not entry and getattr(call, "content", None) is not entry._question:
             return False  # A later call has its id, and the user has not seen that one.
         if allow:
-            self._link.notify(ToolCallApprove(chat.id, call_id, "session" if always else None))
+            self._link.post(ToolCallApprove(chat.id, call_id, "session" if always else None))
         else:
-            self._link.notify(ToolCallReject(chat.id, call_id))
+            self._link.post(ToolCallReject(chat.id, call_id))
         chat._set_status(entry, "approved" if allow else "rejected")
         return True
 
@@ -197,10 +201,10 @@ class Session:
         if variant is not None and model is None:
             raise LocalProtocolError("a variant belongs to a model; name the model too")
         if model is not None:
-            self._link.notify(SelectedModelChanged(model=model, variant=variant, chat_id=chat_id))
+            self._link.post(SelectedModelChanged(model=model, variant=variant, chat_id=chat_id))
             self._state._select(chat_id, model=model, variant=variant)
         if agent is not None:
-            self._link.notify(SelectedAgentChanged(agent=agent, chat_id=chat_id))
+            self._link.post(SelectedAgentChanged(agent=agent, chat_id=chat_id))
             self._state._select(chat_id, agent=agent)
 
     def receive(self, update: Update) -> None:
@@ -275,7 +279,7 @@ class Session:
         self._settle(turn)
         if turn.stopping and self._turns.get(turn.chat_id) is turn:
             # The server ignores a stop for a chat that it has not yet marked as running.
-            self._link.notify(PromptStop(turn.chat_id))
+            self._link.post(PromptStop(turn.chat_id))
 
     def _move(self, turn: _Turn, chat_id: str) -> None:
         self._state._chat(turn.chat_id)._finish()
@@ -312,7 +316,7 @@ class Session:
     def _stop(self, turn: _Turn) -> None:
         if not (turn.stopping or turn.finished):
             turn.stopping = True
-            self._link.notify(PromptStop(turn.chat_id))
+            self._link.post(PromptStop(turn.chat_id))
             for chat in self._state._family(turn.chat_id):
                 for call in chat._waiting:
                     if chat.id == turn.chat_id:  # The stop itself rejects these.

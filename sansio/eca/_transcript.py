@@ -86,6 +86,7 @@ class ToolCall(_Entry):
     output: str = ""
     reason: str | None = None
     total_time_ms: float | None = None
+    _question: ToolCallRun | None = attrs.field(default=None, init=False, repr=False)
 
     @property
     def arguments_text(self) -> str:
@@ -226,6 +227,7 @@ class Chat:
         status: ToolCallStatus = "running"
         if isinstance(content, ToolCallRun):
             status = "waiting" if content.manual_approval else "approved"
+            call._question = content
         elif isinstance(content, ToolCalled):
             status = "failed" if content.error else "done"
             call.output = "\n".join(o.text for o in content.outputs if isinstance(o, TextContent))

@@ -1,0 +1,375 @@
+"""The bridge that runs an adapter's child and serves it as an agent, for both runtimes."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, TypedDict, TypeVar, Unpack
+
+import attrs
+
+from sansio import ConnectionClosed, LocalProtocolError, RemoteProtocolError, acp
+from sansio._framing import MAX_SIZE
+from sansio.acp._adapter import Environment
+from sansio.jsonrpc import ErrorCode, Request, RPCError
+
+from ._acp_agent import AgentPeer, BaseAgent, BaseAgentContext, ServingOptions
+from ._acp_peer import LOGGER
+from ._command import Text, environment
+from ._steps import Steps, until
+
+P = TypeVar("P", bound="BridgePeer")
+
+# What programs need in order to run at all. No credential is among them.
+_BASELINE = frozenset(
+    {"PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "TEMP", "TMP", "LANG", "LANGUAGE", "TZ"}
+    | {"SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"}
+    | {"SYSTEMROOT", "COMSPEC", "PATHEXT", "USERPROFILE", "APPDATA", "LOCALAPPDATA"}
+)
+_MAX_CALLS = 1024
+
+
+def child_environment(
+    adapter: acp.Adapter | None, env: Environment | None, inherit: bool
+) -> dict[str, str]:
+    """The baseline, the adapter's defaults, its own values, and the caller's. Later ones win."""
+    layers: dict[str, str | None] = {
+        name: value
+        for name, value in os.environ.items()
+        if inherit or name in _BASELINE or name.startswith(("LC_", "XDG_"))
+    }
+    layers["TERM"] = "dumb"
+    for layer in (*((adapter.default_env, adapter.env) if adapter else ()), env or {}):
+        environment(layer, False)  # A bad value is an error even where a later one hides it.
+        layers.update(layer)
+    return environment(layers, False)
+
+
+class BridgeOptions(ServingOptions, total=False):
+    methods: Iterable[type[Request[Any]]]
+    env: Environment | None
+    inherit_env: bool
+    startup_timeout: float
+    cancel_timeout: float
+
+
+class BaseBridge(BaseAgent[P]):
+    def __init__(
+        self,
+        adapter: Callable[[acp.AgentSession], acp.Adapter],
+        /,
+        **options: Unpack[BridgeOptions],
+    ) -> None:
+        rest: dict[str, Any] = dict(options)
+        self._settings = _Settings(
+            adapter,
+            **{name: rest.pop(name) for name in attrs.fields_dict(_Settings) if name in rest},
+        )
+        rest.setdefault("max_sessions", 1024)
+        child_environment(None, self._settings.env, False)
+        passed = [kind.METHOD for kind in rest.pop("methods", ())]
+        if others := set(passed) - {"session/set_mode", "session/set_config_option"}:
+            raise ValueError(f"a bridge cannot pass {min(others)} on to its adapters")
+        # The peer takes these methods on itself, so they only have to be listed.
+        super().__init__(bool, handlers=dict.fromkeys(["session/close", *passed], bool), **rest)
+
+
+@attrs.frozen
+class _Settings:
+    make_adapter: Callable[[acp.AgentSession], acp.Adapter]
+    env: Environment | None = None
+    inherit_env: bool = False
+    startup_timeout: float = 30
+    cancel_timeout: float = 5
+
+
+class BridgePeer(AgentPeer):
+    _spawn: Callable[..., Any]
+
+    def __init__(self, *args: Any, settings: _Settings, **options: Any) -> None:
+        self._settings = settings
+        self._links: dict[acp.AgentSession, _Link] = {}
+        self._unclean: Exception | None = None
+        super().__init__(*args, **options)
+
+    def _take_on(self, context: BaseAgentContext) -> None:
+        method = context.method
+        if method == "initialize" or (method == "session/prompt" and context.cancelled):
+            self._settle(context, None)
+            return
+        if method == "session/new":
+            adapter = self._settings.make_adapter(context.session)
+            self._links[context.session] = _Link(self, adapter, context.session)
+        self._defer(context)
+        if method == "session/close":
+            self._detach(self._closing_session(context))
+        else:
+            self._links[context.session].receive(context)
+
+    def _closing_session(self, context: BaseAgentContext) -> Steps[None]:
+        link = self._links.get(context.session)
+        failure = (yield from link.closing()) if link else None
+        self._settle(context, failure and RPCError(ErrorCode.INTERNAL_ERROR, str(failure)))
+
+    def _cleaning_up(self) -> Steps[None]:
+        """End every child, all at once. Raise if one would not end."""
+        for link in list(self._links.values()):
+            self._detach(link.closing())  # type: ignore[arg-type]
+        yield from until(lambda: not self._links)
+        if self._unclean:
+            raise self._unclean
+
+
+class _Child:
+    def __init__(self) -> None:
+        self.writes: deque[bytes | None] = deque()  # None ends the input.
+        self.unwritten = 0
+        self.doomed = False
+        self.drained = False
+
+
+class _Link:
+    """One session: its adapter, its child, and the requests that are open either way."""
+
+    def __init__(self, peer: BridgePeer, adapter: acp.Adapter, session: acp.AgentSession) -> None:
+        self._peer, self._adapter, self._session = peer, adapter, session
+        self._child: _Child | None = None
+        self._cause = "the adapter has started no child"
+        self._open: dict[int, BaseAgentContext] = {}  # By the identity of the request.
+        self._calls: set[int] = set()
+        self._todo: deque[Callable[[], Iterable[acp.Action]]] = deque()
+        self._closing = False
+        self._unclean: Exception | None = None
+
+    def receive(self, context: BaseAgentContext) -> None:
+        request, adapter = context._job.params, self._adapter
+        self._open[id(request)] = context
+        context._interrupt = partial(self._cancel, request)
+        if context.method == "session/prompt":
+            self._ask(adapter.prompt, request)
+            return
+        self._ask(
+            adapter.open if context.method == "session/new" else adapter.receive_request, request
+        )
+        if id(request) in self._open:
+            self._peer._detach(self._limiting(request, self._peer._settings.startup_timeout))
+
+    def closing(self) -> Steps[Exception | None]:
+        if not self._closing:
+            self._closing = True
+            self._ask(self._adapter.close)
+        if not (yield from until(lambda: not self._child, self._peer._close_timeout / 2)):
+            self._doom()
+            yield from until(lambda: not self._child)
+        self._fail_all("the session was closed")
+        self._peer._links.pop(self._session, None)
+        return self._unclean
+
+    # The adapter
+
+    def _ask(self, method: Callable[..., Iterable[acp.Action]], *args: Any) -> None:
+        """Do what the adapter says. An answer may start the next turn, which waits its turn."""
+        self._todo.append(partial(method, *args))
+        if len(self._todo) > 1:
+            return
+        while self._todo:
+            try:
+                for action in self._todo[0]():
+                    self._act(action)
+            except Exception as error:
+                LOGGER.exception("the adapter failed")
+                self._doom()
+                told = isinstance(error, RemoteProtocolError)
+                self._fail_all(
+                    f"the child broke its protocol: {error}" if told else "the adapter failed"
+                )
+            self._todo.popleft()
+        self._peer._flush()
+        self._peer._changed.notify_all()
+
+    def _act(self, action: acp.Action) -> None:
+        peer, child = self._peer, self._child
+        if isinstance(action, acp.Write | acp.EndInput):
+            if child is None:
+                self._fail_all(self._cause)
+                return
+            if child.unwritten > MAX_SIZE:
+                raise RemoteProtocolError(f"it has left over {MAX_SIZE} bytes of its input unread")
+            child.writes.append(getattr(action, "data", None))
+            child.unwritten += len(child.writes[-1] or b"")
+        elif isinstance(action, acp.Answer):
+            self._answer(action.request, action.outcome)
+        elif isinstance(action, acp.Spawn):
+            if child is not None:
+                raise LocalProtocolError("Spawn must wait for the last child's receive_exit")
+            settings = peer._settings
+            env = child_environment(self._adapter, settings.env, settings.inherit_env)
+            self._child = _Child()
+            peer._detach(self._owning(self._child, action, env))
+        elif isinstance(action, acp.Terminate):
+            self._doom()
+        elif isinstance(action, Request):
+            self._call(action)
+        elif notification := peer._machine.update(self._session, action):
+            peer._connection.send_notification(notification)
+
+    def _call(self, request: Request[Any]) -> None:
+        def settle(call_id: int, result: Any, error: Exception | None) -> None:
+            self._calls.discard(call_id)
+            self._ask(self._adapter.receive_response, request, error or result)
+
+        try:
+            self._peer._machine.send(request)
+            self._calls.add(self._peer._start(request, None, lambda its: partial(settle, its)))
+        except (LocalProtocolError, ConnectionClosed) as error:
+            self._ask(self._adapter.receive_response, request, error)
+
+    def _answer(self, request: Any, outcome: Any) -> None:
+        if context := self._open.pop(id(request), None):
+            context._interrupt = None
+            self._peer._settle(context, outcome)
+            if self._peer._machine.sessions.get(self._session.id) is not self._session:
+                self._peer._detach(self.closing())  # type: ignore[arg-type]
+
+    def _fail_all(self, reason: str, only: Iterable[BaseAgentContext] | None = None) -> None:
+        for context in list(self._open.values() if only is None else only):
+            self._answer(context._job.params, RPCError(ErrorCode.INTERNAL_ERROR, reason))
+
+    def _cancel(self, request: Any) -> None:
+        is_turn = isinstance(request, acp.PromptRequest)
+        if is_turn:
+            self._ask(self._adapter.cancel)
+        if self._peer._stopped or not is_turn:
+            self._answer(request, RPCError(ErrorCode.REQUEST_CANCELLED, "request cancelled"))
+        elif id(request) in self._open:
+            self._peer._detach(self._limiting(request, self._peer._settings.cancel_timeout))
+
+    def _limiting(self, request: Any, seconds: float) -> Steps[None]:
+        if not (yield from until(lambda: id(request) not in self._open, seconds)):
+            reason = (
+                f"the child did not settle {request.METHOD} within {seconds:g} s, and was ended"
+            )
+            LOGGER.warning("%s", reason)
+            child = self._child
+            self._doom(reason)
+            yield from until(lambda: not child or self._child is not child)
+            self._answer(request, RPCError(ErrorCode.INTERNAL_ERROR, reason))
+
+    # The child
+
+    def _doom(self, reason: str = "") -> None:
+        if self._child:
+            self._child.doomed, self._cause = True, reason
+            self._peer._changed.notify_all()
+
+    def _owning(self, child: _Child, spawn: acp.Spawn, env: dict[str, str]) -> Steps[None]:
+        peer = self._peer
+        try:
+            process = yield partial(
+                peer._spawn,
+                spawn.argv,
+                cwd=spawn.cwd or self._session.cwd,
+                env=env,
+                inherit_env=False,
+                stderr="inherit",
+                close_timeout=peer._close_timeout / 5,
+            )
+        except (OSError, ValueError, TypeError) as error:
+            cause = ConnectionClosed(getattr(error, "strerror", None) or str(error))
+        else:
+            peer._detach(self._reading(child, process))
+            peer._detach(self._writing(child, process))
+            yield from until(lambda: child.doomed or child.drained)
+            child.drained = True
+            peer._changed.notify_all()
+            process.terminate()  # Whatever it left running goes with it.
+            try:
+                yield peer._closing_of(process)
+            except OSError as error:
+                self._unclean = peer._unclean = error
+            cause = yield process._cause
+        self._child, self._cause = None, (child.doomed and self._cause) or str(cause)
+        for call_id in self._calls:
+            peer._abandon(call_id)
+        self._calls.clear()
+        waiting = list(self._open.values())
+        self._ask(self._adapter.receive_exit, cause)
+        if self._child is None:
+            self._fail_all(self._cause, waiting)
+
+    def _has_room(self) -> bool:
+        peer = self._peer
+        roomy = peer._connection._unsent + peer._writing <= peer._max_unsent
+        return roomy and len(self._calls) < _MAX_CALLS
+
+    def _reading(self, child: _Child, process: Any) -> Steps[None]:
+        try:
+            while (data := (yield process.receive)) and not child.doomed:
+                self._ask(self._adapter.receive_data, data)
+                yield from until(lambda: child.drained or self._has_room())
+        except OSError:
+            pass  # Its exit says more.
+        yield process.wait
+        child.drained = True
+
+    def _writing(self, child: _Child, process: Any) -> Steps[None]:
+        while (yield from until(lambda: child.writes or child.drained)) and not child.drained:
+            data = child.writes.popleft()
+            child.unwritten -= len(data or b"")
+            try:
+                yield process.send_eof if data is None else partial(process.send, data)
+            except OSError:
+                return  # A child need not read its input, and its exit says the rest.
+
+
+@attrs.frozen
+class Captured:
+    """What a helper command printed. `stderr` is the end of that stream, unless it was merged."""
+
+    output: bytes
+    returncode: int
+    stderr: str = ""
+
+
+class CaptureOptions(TypedDict, total=False):
+    adapter: acp.Adapter | None
+    cwd: Text | None
+    env: Environment | None
+    inherit_env: bool
+    merge_stderr: bool
+
+
+class Capture:
+    """The bounds of one helper command."""
+
+    def __init__(
+        self, argv: Sequence[Text], timeout: float, max_bytes: int, options: CaptureOptions
+    ) -> None:
+        if unknown := options.keys() - CaptureOptions.__optional_keys__:
+            raise TypeError(f"capture() has no option {min(unknown)!r}")
+        if not 0 < timeout < 1e9 or max_bytes < 0:
+            raise ValueError("timeout must be finite and above 0, and max_bytes not negative")
+        inherit = options.get("inherit_env", False)
+        self.spawn_options: dict[str, Any] = {
+            "cwd": options.get("cwd"),
+            "env": child_environment(options.get("adapter"), options.get("env"), inherit),
+            "inherit_env": False,
+            "stderr": "stdout" if options.get("merge_stderr", True) else "keep",
+        }
+        self._argv, self._timeout, self._max_bytes = argv, timeout, max_bytes
+        self.output = bytearray()
+
+    def add(self, data: bytes) -> None:
+        self.output += data
+        if len(self.output) > self._max_bytes:
+            raise RemoteProtocolError(
+                f"{self._argv[0]!r} printed over the limit of {self._max_bytes} bytes (max_bytes)",
+                completed=[bytes(self.output[: self._max_bytes])],
+            )
+
+    def timed_out(self) -> TimeoutError:
+        return TimeoutError(
+            f"{self._argv[0]!r} did not finish within {self._timeout:g} s (timeout)"
+        )

@@ -1,0 +1,41 @@
+"""Agent Client Protocol clients, agents and bridges, on threads."""
+
+from typing import TYPE_CHECKING
+
+from ..._lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from ..._acp_bridge import Captured
+    from ..._acp_local import LocalFiles, LocalTerminals
+    from ._agent import Agent, AgentContext, Turn
+    from ._bridge import Bridge, capture
+    from ._client import Client, PromptStream, Session, Subscription
+    from ._http import load_registry
+else:
+    __getattr__, __dir__ = lazy_exports(
+        __name__,
+        {
+            "..._acp_local": ["LocalFiles", "LocalTerminals"],
+            "._agent": ["Agent", "AgentContext", "Turn"],
+            "._bridge": ["Bridge", "capture"],
+            "..._acp_bridge": ["Captured"],
+            "._client": ["Client", "PromptStream", "Session", "Subscription"],
+            "._http": ["load_registry"],
+        },
+    )
+
+__all__ = [
+    "Agent",
+    "AgentContext",
+    "Bridge",
+    "Captured",
+    "Client",
+    "LocalFiles",
+    "LocalTerminals",
+    "PromptStream",
+    "Session",
+    "Subscription",
+    "Turn",
+    "capture",
+    "load_registry",
+]

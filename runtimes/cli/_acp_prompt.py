@@ -1,0 +1,210 @@
+"""`sansio acp prompt`: one turn, with the agent's text on stdout and all else on stderr."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from sansio import acp
+from sansio.jsonrpc import RPCError
+
+from ..blocking.acp import Client, LocalFiles, LocalTerminals, Session
+from ._output import CommandError, UsageError, note, write_text
+from ._traffic import add_traffic_arguments, traffic_log
+
+_CANCEL_SECONDS = 3  # How long a cancelled turn is waited for.
+
+
+def _seconds(text: str) -> float:
+    if not 0 < float(text) < 1e9:
+        raise argparse.ArgumentTypeError(f"expected a number of seconds above 0, not {text!r}")
+    return float(text)
+
+
+def add_agent_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that `make_client` and `open_session` read."""
+    add = parser.add_argument
+    add("--url", help="reach the agent over HTTP, as `sansio acp emulate` serves it")
+    add("--auth", metavar="METHOD", help="authenticate first, by one of the agent's methods")
+    add("--cwd", default=".", metavar="DIR", help="the session's working directory")
+    add("--session", metavar="ID", help="continue this session")
+    add("--files", choices=("read", "write"), help="let the agent use the files under --cwd")
+    add("--terminals", action="store_true", help="let the agent run commands through us")
+    add_traffic_arguments(parser)
+
+
+def make_client(args: argparse.Namespace, **options: Any) -> Client:
+    """Return a client that is not yet open."""
+    if (args.url is None) == (not args.child):
+        raise UsageError("name the agent by --url URL or by -- CMD..., and only one of them")
+    if args.url is not None and not args.url.lower().startswith(("http://", "https://")):
+        raise UsageError("--url must start with http:// or https://")
+    if args.url is None and not os.path.isdir(args.cwd):
+        raise UsageError(f"--cwd {args.cwd} is not a directory")
+    return Client(
+        args.url or args.child,
+        files=LocalFiles(read_only=args.files == "read") if args.files else None,
+        terminals=LocalTerminals() if args.terminals else None,
+        info=acp.Implementation("sansio", "1.0.0"),
+        **options,
+    )
+
+
+def open_session(args: argparse.Namespace, client: Client) -> Session:
+    """Authenticate if asked to, and create the session or continue it."""
+    if args.auth is not None:
+        client.authenticate(args.auth)
+    if args.session is None:
+        return client.new_session(args.cwd)
+    can_resume = client.agent.agent_capabilities.session_capabilities.resume
+    return (client.resume_session if can_resume else client.load_session)(args.session, args.cwd)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s TEXT [options] (--url URL | -- CMD...)"
+    parser.epilog = "Ctrl-C cancels the turn."
+    parser.add_argument("text", metavar="TEXT", help="the prompt, or - to read it from stdin")
+    parser.add_argument("--allow", action="store_true", help="grant permission requests")
+    add_agent_arguments(parser)
+    parser.add_argument(
+        "--timeout", type=_seconds, metavar="SECONDS", help="the longest wait for any response"
+    )
+    parser.set_defaults(run=_run)
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self._calls: dict[str, acp.ToolCall] = {}
+        self._half = ""  # Of a surrogate pair, which an agent in JavaScript may cut.
+        self._line_open = False
+
+    def note(self, text: str) -> None:
+        if self._line_open and sys.stdout.isatty() and sys.stderr.isatty():
+            text, self._line_open = "\n" + text, False
+        note(text)
+
+    def show(self, updates: Iterable[Any]) -> None:
+        for update in updates:
+            match update:
+                case acp.AgentMessageChunk(acp.TextContent(text)):
+                    self._write(text)
+                case acp.AgentMessageChunk(content):
+                    self.note(f"[content] {content.to_json().get('type')}, not shown")
+                case acp.ToolCall() | acp.ToolCallUpdate(status=str()):
+                    call = self.track(update)
+                    self.note(f"[tool] {call.title}: {call.status}")
+                case acp.ToolCallUpdate():
+                    self.track(update)
+                case acp.Plan(entries):
+                    for entry in entries:
+                        self.note(f"[plan] {entry.content}: {entry.status}")
+
+    def track(self, news: acp.ToolCall | acp.ToolCallPatch) -> acp.ToolCall:
+        name = news.tool_call_id
+        known = self._calls.pop(name, None) or acp.ToolCall(name, name)
+        call = news if isinstance(news, acp.ToolCall) else known.patched(news)
+        if call.status not in ("completed", "failed") and len(self._calls) < 1024:
+            self._calls[name] = call
+        return call
+
+    def _write(self, text: str) -> None:
+        text, self._half = self._half + text, ""
+        if not text.isascii():
+            if "\ud800" <= text[-1] <= "\udbff":
+                text, self._half = text[:-1], text[-1]
+            text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        if text:
+            write_text(text)
+            self._line_open = not text.endswith("\n")
+
+    def finish(self) -> None:
+        if self._line_open and sys.stdout.isatty():  # A pipe gets the text exactly.
+            self._write("\n")
+
+
+@contextlib.contextmanager
+def _cancel_on_interrupt(client: Client, session: Session) -> Iterator[threading.Event]:
+    """The first Ctrl-C cancels the turn, from a thread, so that no update is cut in half."""
+    interrupted, over = threading.Event(), threading.Event()
+
+    def cancel() -> None:
+        with contextlib.suppress(OSError):
+            session.cancel()
+            if not over.wait(_CANCEL_SECONDS):
+                note(f"the agent did not end the turn within {_CANCEL_SECONDS} s")
+                client.close()
+
+    def on_interrupt(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        interrupted.set()
+        threading.Thread(target=cancel, daemon=True).start()
+
+    previous = signal.signal(signal.SIGINT, on_interrupt)
+    try:
+        yield interrupted
+    except (OSError, RPCError):
+        if interrupted.is_set():
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        over.set()
+        signal.signal(signal.SIGINT, previous)
+
+
+def _converse(args: argparse.Namespace, text: str, client: Client, printer: _Printer) -> int:
+    with client:
+        session = open_session(args, client)
+        note(f"[session] {session.id}")
+        earlier = session.take_updates()
+        printer.show(earlier if args.session is None else ())  # A history is not the answer.
+        with (
+            _cancel_on_interrupt(client, session) as interrupted,
+            session.stream(text, permissions=True, timeout=args.timeout) as turn,
+        ):
+            for item in turn:
+                if not isinstance(item, acp.RequestPermissionRequest):
+                    printer.show([item])
+                elif turn.answer(item, response := item.allow() if args.allow else item.reject()):
+                    allowed = response != item.reject()
+                    hint = "" if args.allow else " (--allow grants it)"
+                    title = printer.track(item.tool_call).title
+                    printer.note(
+                        f"[permission] {title}: {'allowed' if allowed else 'rejected'}{hint}"
+                    )
+    printer.show(session.take_updates())  # Some agents go on behind their response.
+    printer.finish()
+    note(f"[stop] {turn.result.stop_reason}")
+    return 130 if interrupted.is_set() else 0
+
+
+def _run(args: argparse.Namespace) -> int:
+    printer = _Printer()
+    limit = args.timeout
+    limits = {} if limit is None else {"startup_timeout": limit, "request_timeout": limit}
+    # The agent has a process group of its own, so only our clean-up would end it.
+    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    try:
+        with traffic_log(args) as log:
+            client = make_client(
+                args, log=log, stderr="inherit" if args.verbose else "keep", **limits
+            )
+            text = (
+                sys.stdin.buffer.read().decode(errors="replace") if args.text == "-" else args.text
+            )
+            return _converse(args, text, client, printer)
+    except acp.AuthenticationRequired as error:
+        raise CommandError(
+            f"{error}" + ". Choose one with --auth METHOD" * bool(error.methods)
+        ) from None
+    except RPCError as error:
+        details = "" if error.data is None else f": {error.data!r:.500}"
+        raise CommandError(f"the agent answered: {error}{details}") from None
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+        printer.finish()

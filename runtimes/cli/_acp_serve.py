@@ -1,0 +1,108 @@
+"""`sansio acp wrap` and `sansio acp emulate`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from functools import partial
+
+from sansio import acp
+
+from ._output import UsageError
+from ._serving import add_serving_arguments, announce, run_blocking, sleep_forever
+from ._traffic import add_traffic_arguments, traffic_log
+
+
+def _setting(text: str) -> tuple[str, str | None]:
+    name, equals, value = text.partition("=")
+    if not name:
+        raise argparse.ArgumentTypeError("a variable needs a name")
+    return name, value if equals else os.environ.get(name)
+
+
+def add_environment_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the flags for a bridge's `env=dict(args.env)` and `inherit_env=args.inherit_env`."""
+    parser.add_argument(
+        "--env",
+        action="append",
+        type=_setting,
+        default=[],
+        metavar="NAME[=VALUE]",
+        help="set a variable for the command, or with no value pass ours on; may be repeated",
+    )
+    parser.add_argument(
+        "--unset",
+        action="append",
+        type=lambda name: (name, None),
+        dest="env",
+        metavar="NAME",
+        help="keep a variable from the command; may be repeated",
+    )
+    parser.add_argument(
+        "--inherit-env",
+        action="store_true",
+        help="pass every variable on, not only PATH, HOME, the locale and the like",
+    )
+
+
+def add_wrap(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] -- CMD..."
+    parser.epilog = "CMD reads the prompt from stdin, and what it prints is the agent's answer."
+    add_environment_arguments(parser)
+    add_traffic_arguments(parser)
+    parser.set_defaults(run=_wrap)
+
+
+def _wrap(args: argparse.Namespace) -> int:
+    from ..blocking.acp import Bridge
+
+    if not args.child:
+        raise UsageError("name the command to wrap after --")
+    prompts = acp.PromptCapabilities(embedded_context=True)
+    with traffic_log(args) as log:
+        try:
+            bridge = Bridge(
+                partial(acp.CommandAdapter, argv=args.child),
+                env=dict(args.env),
+                inherit_env=args.inherit_env,
+                capabilities=acp.AgentCapabilities(prompt_capabilities=prompts),
+                info=acp.Implementation("sansio-wrap", "1.0.0", os.path.basename(args.child[0])),
+                log=log,
+            )
+        except ValueError as error:
+            raise UsageError(str(error)) from None
+        return run_blocking(bridge.serve)
+
+
+def _delay(text: str) -> float:
+    if not 0 <= float(text) <= 86400:
+        raise argparse.ArgumentTypeError(f"a delay is from 0 to 86400 seconds, not {text!r}")
+    return float(text)
+
+
+def add_emulate(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] [-- CMD...]"
+    parser.epilog = "It sends a plan and then echoes, unless CMD names an agent to serve."
+    add_serving_arguments(parser, runtime=None)
+    parser.add_argument(
+        "--update-delay", type=_delay, default=0, metavar="SECONDS", help="pause after each update"
+    )
+    add_traffic_arguments(parser)
+    parser.set_defaults(run=_emulate)
+
+
+def _emulate(args: argparse.Namespace) -> int:
+    from ..testing.acp import Emulator
+
+    def main() -> None:
+        where = {"host": args.host, "port": args.port}
+        with (
+            traffic_log(args) as log,
+            Emulator(
+                args.child or None, update_delay=args.update_delay, log=log, **where
+            ) as server,
+        ):
+            announce(server.url)
+            sleep_forever()
+
+    return run_blocking(main)

@@ -1,0 +1,264 @@
+"""The agent's side of ACP, as a machine that typed messages pass through."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, get_args
+
+import attrs
+
+from .. import acp
+from .._errors import LocalProtocolError
+from ..jsonrpc import ErrorCode, Model, RPCError, ValidationError
+from ..jsonrpc._model import message_reader
+from . import _methods as methods
+from ._errors import AuthenticationRequired, CapabilityError, not_found
+from ._handshake import (
+    PROTOCOL_VERSION,
+    AgentCapabilities,
+    AuthMethod,
+    AuthMethodTerminal,
+    Implementation,
+    InitializeRequest,
+    InitializeResponse,
+)
+
+_BASELINE = ("initialize", "session/new", "session/prompt")
+_IN_LINE = ("session/prompt", "session/close", "session/delete")
+_MAX_HELD = 1024
+
+
+class AgentSession:
+    """One session. `data` is for the agent's own use, and lasts as long as the session."""
+
+    __slots__ = ("_calls", "_held", "_line", "data", "id", "request")
+
+    def __init__(self, session_id: str, request: Any) -> None:
+        self.id = session_id
+        self.request: acp.NewSessionRequest | acp.LoadSessionRequest | acp.ResumeSessionRequest
+        self.request = request
+        self.data: dict[str, Any] = {}
+        self._calls = 0
+        self._held: list[Any] | None = None  # Updates that wait for the session to be named.
+        self._line: list[Exchange] = []  # The running turn, and what must follow it.
+
+    @property
+    def cwd(self) -> str:
+        return self.request.cwd
+
+    def new_tool_call_id(self) -> str:
+        """Return an id that no earlier call of this has returned for the session."""
+        self._calls += 1
+        return f"call-{self._calls}"
+
+
+class Exchange:
+    """A request that is owed an answer. `context` is the caller's to set."""
+
+    __slots__ = ("cancelled", "context", "request", "session")
+
+    def __init__(self, request: Any, session: AgentSession | None) -> None:
+        self.request = request
+        self.session = session
+        self.cancelled = False
+        self.context: Any = None
+
+    @property
+    def ready(self) -> bool:
+        """False while it waits behind a turn of its session."""
+        return self.session is None or self not in self.session._line[1:]
+
+
+class AgentMachine:
+    """Checks what a client asks, and shapes what the agent answers.
+
+    A request goes to `receive_request`, its handler runs once the exchange is `ready`, and
+    `finish` gives the response. What the agent sends by itself goes through `update` or `send`.
+    `handled` has the methods that the agent serves, whose capabilities join `capabilities`.
+    With `require_auth`, sessions are refused until an `authenticate` has succeeded.
+    """
+
+    def __init__(
+        self,
+        handled: Collection[str] = (),
+        *,
+        new_session_id: Callable[[], str],
+        capabilities: AgentCapabilities | None = None,
+        info: Implementation | None = None,
+        auth_methods: Sequence[AuthMethod] = (),
+        require_auth: bool = False,
+        max_sessions: int = 100_000,
+    ) -> None:
+        gates = methods.AGENT_GATES
+        paths = [gates[method] for method in gates if method in handled]
+        self.capabilities = methods.advertise(capabilities or AgentCapabilities(), paths)
+        self.client: InitializeRequest | None = None
+        self.sessions: dict[str, AgentSession] = {}
+        self._handled = {*handled, *_BASELINE}
+        self._new_session_id = new_session_id
+        self._info = info
+        self._auth_methods = tuple(auth_methods)
+        self._require_auth = self._locked = require_auth
+        self._max_sessions = max_sessions
+        self._theirs: frozenset[str] = frozenset()
+
+    def read(self, method: str, params: Any) -> Any:
+        """Return a standard request's typed params, or raise `ValidationError` or `RPCError`."""
+        if method not in self._handled:
+            raise methods.no_such_method(method)
+        request = message_reader(methods.model_of(method))(params)
+        if method in methods.OPENING[:2] and "mcpServers" not in params:
+            raise ValidationError("it is missing", "mcpServers")
+        return request
+
+    def receive_request(self, request: Any) -> Exchange:
+        """Take on a typed request, or raise the `RPCError` that refuses it.
+
+        After closing or deleting a session is taken on, stop the turns that `cancel` returns.
+        """
+        method = request.METHOD
+        if method == "initialize":
+            self.client, self._theirs = request, methods.advertised(request.client_capabilities)
+            return Exchange(request, None)
+        if self.client is None:
+            raise RPCError(ErrorCode.INVALID_REQUEST, f"{method} must follow initialize")
+        if method in ("authenticate", "logout"):
+            ids = [each.id for each in self._auth_methods if type(each) is not AuthMethodTerminal]
+            if method == "authenticate" and self._auth_methods and request.method_id not in ids:
+                raise RPCError(ErrorCode.INVALID_PARAMS, f"methodId must be one of {ids}")
+            return Exchange(request, None)
+        if self._locked:
+            raise AuthenticationRequired
+        if method in methods.OPENING:
+            return Exchange(request, self._open(request))
+        if method == "session/list":
+            return Exchange(request, None)
+        session = self.sessions.get(request.session_id)
+        if session and session._line and session._line[-1].request.METHOD != "session/prompt":
+            session = None  # It is being closed.
+        if session is None and method != "session/delete":
+            raise not_found("session", request.session_id)
+        exchange = Exchange(request, session)
+        if session and method in _IN_LINE:
+            session._line.append(exchange)
+        return exchange
+
+    def cancel(self, session_id: str) -> list[Exchange]:
+        """Mark the session's turns as cancelled, and return them, so that they are stopped."""
+        session = self.sessions.get(session_id)
+        line = session._line if session else []
+        turns = [each for each in line if each.request.METHOD == "session/prompt"]
+        for turn in turns:
+            turn.cancelled = True
+        return turns
+
+    def finish(self, exchange: Exchange, outcome: Any) -> Model | Exception:
+        """Turn a handler's result or exception into the answer. Send that, then call `follow_up`.
+
+        A turn's result may be a stop reason, and None stands for the plainest response.
+        """
+        request, session = exchange.request, exchange.session
+        method = request.METHOD
+        if session and exchange in session._line:
+            session._line.remove(exchange)
+        if method == "session/prompt" and exchange.cancelled:
+            if isinstance(outcome, acp.PromptResponse):
+                return attrs.evolve(outcome, stop_reason="cancelled")
+            return acp.PromptResponse("cancelled")
+        if isinstance(outcome, Exception):
+            return outcome
+        try:
+            response: Model = self._response(exchange, outcome)
+        except (TypeError, ValidationError) as error:
+            return error
+        if method in ("authenticate", "logout"):
+            self._locked = self._require_auth and method == "logout"
+        elif session and method in methods.OPENING:
+            session.id, session.request = getattr(response, "session_id", session.id), request
+            self.sessions[session.id] = session
+        elif session and method in ("session/close", "session/delete"):
+            self.sessions.pop(session.id, None)
+        return self._fitted(response)
+
+    def follow_up(self, exchange: Exchange) -> tuple[list[Any], Exchange | None]:
+        """Return the notifications that were held for the answer, and an exchange to start."""
+        session = exchange.session
+        if session is None:
+            return [], None
+        if session._held is not None:
+            held, session._held = session._held, None
+            named = self.sessions.get(session.id) is session
+            return [acp.SessionNotification(session.id, each) for each in held if named], None
+        was_in_line = exchange.request.METHOD in _IN_LINE
+        return [], session._line[0] if was_in_line and session._line else None
+
+    def update(self, session: AgentSession, update: Any) -> acp.SessionNotification | None:
+        """Return the notification to send, or None if it is held until the session is named."""
+        tag = getattr(update, "TAG", None)
+        if tag != ("sessionUpdate", "agent_message_chunk"):
+            update = self._checked(update, tag)
+        if session._held is None:
+            return acp.SessionNotification(session.id, update)
+        if len(session._held) >= _MAX_HELD:
+            raise LocalProtocolError(f"at most {_MAX_HELD} updates can precede a session's start")
+        session._held.append(update)
+        return None
+
+    def send(self, message: Any) -> None:
+        """Raise `CapabilityError` if the client did not advertise what a typed message needs."""
+        method = message.METHOD
+        if method == "session/update":
+            self._checked(message.update, message.update.TAG)
+        elif method == "elicitation/create":
+            self._need(f"elicitation.{message.mode}", method)
+        elif method in methods.CLIENT_GATES:
+            self._need(methods.CLIENT_GATES[method], method)
+
+    def _need(self, path: str, needed_by: str) -> None:
+        if path not in self._theirs:
+            raise CapabilityError(f"clientCapabilities.{path}", needed_by)
+
+    def _checked(self, update: Any, tag: Any) -> Any:
+        if not isinstance(update, acp.SessionUpdate):
+            raise TypeError(f"expected a session update, not {type(update).__name__}")
+        if tag in methods.TAG_GATES:
+            self._need(methods.TAG_GATES[tag], f"the update {tag[1]}")
+        return self._fitted(update)
+
+    def _fitted(self, model: Model) -> Model:
+        """Leave out the config options of a type that the client cannot show."""
+        options = getattr(model, "config_options", None)
+        if not options or methods.TAG_GATES["type", "boolean"] in self._theirs:
+            return model
+        options = [each for each in options if not isinstance(each, acp.BooleanConfigOption)]
+        return attrs.evolve(model, config_options=options)  # type: ignore[call-arg]
+
+    def _open(self, request: Any) -> AgentSession:
+        is_new = request.METHOD == "session/new"
+        if not is_new and request.session_id in self.sessions:
+            return self.sessions[request.session_id]
+        if len(self.sessions) >= self._max_sessions:
+            reason = f"{self._max_sessions} sessions are open, which is the limit (max_sessions)"
+            raise RPCError(ErrorCode.TOO_MANY_REQUESTS, reason)
+        session = AgentSession(self._new_session_id() if is_new else request.session_id, request)
+        if is_new:
+            session._held = []
+        return session
+
+    def _response(self, exchange: Exchange, result: Any) -> Any:
+        method = exchange.request.METHOD
+        if method == "session/prompt":
+            if result is None or result in get_args(acp.StopReason):
+                return acp.PromptResponse(result or "end_turn")
+        elif method == "initialize":
+            offers = [
+                each
+                for each in self._auth_methods
+                if "auth.terminal" in self._theirs or type(each) is not AuthMethodTerminal
+            ]
+            return InitializeResponse(PROTOCOL_VERSION, self.capabilities, offers, self._info)
+        elif result is None and method == "session/new" and exchange.session:
+            return acp.NewSessionResponse(exchange.session.id)
+        elif result is None and method in ("session/list", "session/set_config_option"):
+            raise TypeError(f"the handler of {method} must return a response")
+        return methods.as_response(exchange.request, result)

@@ -1,0 +1,356 @@
+"""The client's side of ACP, as a machine that typed messages pass through."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from .._errors import LocalProtocolError, RemoteProtocolError
+from ..jsonrpc import ABSENT, ErrorCode, Model, RPCError, Unknown, ValidationError
+from ..jsonrpc._model import message_reader
+from . import _methods as methods
+from ._base import Meta
+from ._errors import AUTH_REQUIRED, AuthenticationRequired, CapabilityError
+from ._handshake import (
+    PROTOCOL_VERSION,
+    AuthMethodTerminal,
+    ClientCapabilities,
+    Implementation,
+    InitializeRequest,
+    InitializeResponse,
+)
+from ._sessions import ConfigOption, PromptResponse, SessionModeState
+from ._tools import RequestPermissionRequest, ToolCall, ToolCallPatch
+from ._updates import (
+    AgentMessageChunk,
+    AvailableCommand,
+    AvailableCommandsUpdate,
+    ConfigOptionUpdate,
+    CurrentModeUpdate,
+    SessionInfoUpdate,
+    SessionNotification,
+    SessionUpdate,
+    SubagentUpdate,
+    UsageUpdate,
+)
+
+_MAX_TRACKED = 1024  # Of unfinished tool calls in a session, and of subagents.
+
+
+@attrs.define(eq=False)
+class SessionState:
+    """What the agent has said about a session so far. The machine keeps it up to date."""
+
+    id: str
+    roots: tuple[str, ...]
+    """The working directory, then the additional ones."""
+    parent: SessionState | None = None
+    """For a subagent, the session that announced it."""
+    modes: SessionModeState | None = None
+    config_options: Sequence[ConfigOption] = ()
+    available_commands: Sequence[AvailableCommand] = ()
+    title: str | None = None
+    usage: UsageUpdate | None = None
+    tool_calls: dict[str, ToolCall] = attrs.Factory(dict)
+    """The current turn's unfinished tool calls, by id, with their updates applied."""
+    prompting: bool = False
+    cancelled: bool = False
+    """Whether the running turn has been cancelled."""
+
+
+class ClientMachine:
+    """Checks what a client sends, and follows what the agent says.
+
+    Pass each outgoing message to `send`, and a request's outcome to `receive_result` or
+    `receive_error`. Pass the agent's messages to `receive_update` and `receive_request`.
+    `handled` has the methods that the host serves, whose capabilities join `capabilities`.
+    """
+
+    def __init__(
+        self,
+        handled: Collection[str] = (),
+        *,
+        capabilities: ClientCapabilities | None = None,
+        info: Implementation | None = None,
+    ) -> None:
+        gates = methods.CLIENT_GATES
+        lacking = {gates[method] for method in gates if method not in handled}
+        paths = set(gates.values()) - lacking - {"elicitation.url"}
+        capabilities = capabilities or ClientCapabilities()
+        if "elicitation/create" in handled and capabilities.elicitation is None:
+            paths |= {"elicitation.form", "elicitation.url"}
+        self.capabilities = methods.advertise(capabilities, paths)
+        self.agent: InitializeResponse | None = None
+        self.sessions: dict[str, SessionState] = {}
+        self._info = info
+        self._ours = methods.advertised(self.capabilities)
+        self._theirs: frozenset[str] = frozenset()
+        self._unconfirmed: set[str] = set()  # Sessions whose load is on its way.
+        self._subagents = 0
+        self._permissions: dict[int, RequestPermissionRequest] = {}
+
+    def initialize_request(self, *, meta: Meta = None) -> InitializeRequest:
+        """Return the request that opens the conversation."""
+        return InitializeRequest(PROTOCOL_VERSION, self.capabilities, self._info, meta=meta)
+
+    def send(self, message: Any) -> list[RequestPermissionRequest]:
+        """Note a typed message, or raise `LocalProtocolError` if it must not be sent.
+
+        Return the permission requests that it cancels. Answer each with its `cancel()`.
+        """
+        method = message.METHOD
+        if method == "initialize":
+            return []
+        if self.agent is None:
+            raise LocalProtocolError(f"{method} must follow initialize")
+        if method == "session/prompt":
+            self._begin_turn(message)
+            return []
+        if method in methods.AGENT_GATES:
+            self._need(methods.AGENT_GATES[method], method)
+        if method in methods.OPENING:
+            self._open(message)
+        elif method == "authenticate":
+            self._check_auth(message.method_id, self.agent)
+        elif method == "session/set_mode" and not self.session(message.session_id).modes:
+            raise CapabilityError("the session's modes", method)
+        elif method == "session/set_config_option":
+            if not self.session(message.session_id).config_options:
+                raise CapabilityError("the session's configOptions", method)
+        elif method in ("session/cancel", "session/close"):
+            return self._cancel(self.session(message.session_id))
+        return []
+
+    def session(self, session_id: str) -> SessionState:
+        """Return an open session, or raise `LocalProtocolError`."""
+        if session_id not in self.sessions:
+            raise LocalProtocolError(
+                f"the session {session_id!r:.200} is not open; create, load or resume it first"
+            )
+        return self.sessions[session_id]
+
+    def receive_result(self, request: Any, result: Any) -> None:
+        """Note a typed request's result. A version that we lack is a `RemoteProtocolError`."""
+        method = request.METHOD
+        if method == "session/prompt":
+            self._end_turn(request.session_id)
+        elif method == "initialize":
+            if result.protocol_version != PROTOCOL_VERSION:
+                raise RemoteProtocolError(
+                    f"the agent speaks ACP version {result.protocol_version!r:.40}, "
+                    f"and this client only version {PROTOCOL_VERSION}"
+                )
+            self.agent, self._theirs = result, methods.advertised(result.agent_capabilities)
+        elif method in methods.OPENING:
+            session_id = (result if method == "session/new" else request).session_id
+            self._unconfirmed.discard(session_id)
+            session = self.sessions.setdefault(session_id, SessionState(session_id, ()))
+            session.roots = (request.cwd, *request.additional_directories)
+            session.modes = result.modes or session.modes
+            session.config_options = result.config_options or session.config_options
+        elif method in ("session/close", "session/delete"):
+            self._forget(request.session_id)
+        elif method == "session/set_mode" and request.session_id in self.sessions:
+            self._apply(self.sessions[request.session_id], CurrentModeUpdate(request.mode_id))
+        elif method == "session/set_config_option" and request.session_id in self.sessions:
+            self.sessions[request.session_id].config_options = result.config_options
+
+    def receive_error(self, request: Any, error: Exception) -> Exception:
+        """Note that a request failed or was given up. Return the error to raise."""
+        method = getattr(request, "METHOD", None)
+        if method == "session/prompt":
+            self._end_turn(request.session_id)
+        elif method in methods.OPENING[1:] and request.session_id in self._unconfirmed:
+            self._unconfirmed.remove(request.session_id)
+            self._forget(request.session_id)
+        if isinstance(error, RPCError) and error.code == AUTH_REQUIRED and self.agent:
+            return AuthenticationRequired(error.message, error.data, self.agent.auth_methods)
+        return error
+
+    def receive_update(self, notification: SessionNotification) -> SessionState | None:
+        """Apply an update, and return its session.
+
+        None means that no response has named the session yet. Keep such an update, and pass it
+        again after the result of `session/new`.
+        """
+        session = self.sessions.get(notification.session_id)
+        if session is not None and type(notification.update) is not AgentMessageChunk:
+            self._apply(session, notification.update)
+        return session
+
+    def receive_request(self, request: Any) -> Model | None:
+        """Return the response if the rules settle it, else None. An `RPCError` is a refusal.
+
+        Call `answered` once the host has answered.
+        """
+        if isinstance(request, RequestPermissionRequest):
+            session = self.sessions.get(request.session_id)
+            if session:
+                self._apply(session, request.tool_call)
+                if any(each.cancelled for each in _lineage(session)):
+                    return request.cancel()  # It crossed our cancel on the wire.
+            self._permissions[id(request)] = request
+        is_elicitation = request.METHOD == "elicitation/create"
+        if is_elicitation and f"elicitation.{request.mode}" not in self._ours:
+            reason = f"the client did not advertise elicitation.{request.mode:.80}"
+            raise RPCError(ErrorCode.INVALID_PARAMS, reason)
+        return None
+
+    def answered(self, request: Any) -> None:
+        """Note that one of the agent's requests is no longer open."""
+        self._permissions.pop(id(request), None)
+
+    def _need(self, path: str, needed_by: str) -> None:
+        if path not in self._theirs:
+            raise CapabilityError(f"agentCapabilities.{path}", needed_by)
+
+    def _need_for(self, items: Sequence[Any], what: str) -> None:
+        for item in items:
+            if (tag := getattr(item, "TAG", None)) in methods.TAG_GATES:
+                self._need(methods.TAG_GATES[tag], f"{what} of type {tag[1]!r}")
+
+    def _check_auth(self, method_id: str, agent: InitializeResponse) -> None:
+        offered = {method.id: method for method in agent.auth_methods}
+        if method_id not in offered:
+            raise LocalProtocolError(
+                f"the agent has no authentication method {method_id!r}; "
+                f"its authMethods are: {', '.join(offered) or 'none'}"
+            )
+        if isinstance(method := offered[method_id], AuthMethodTerminal):
+            raise LocalProtocolError(
+                f"the method {method_id!r} needs a terminal: run the agent's command there with "
+                f"the arguments {list(method.args)} added, then connect again"
+            )
+
+    def _open(self, request: Any) -> None:
+        self._need_for(request.mcp_servers, "an MCP server")
+        if request.additional_directories:
+            self._need("sessionCapabilities.additionalDirectories", "additional_directories")
+        if prompt := request.system_prompt:
+            self._need("sessionCapabilities.systemPrompt", "system_prompt")
+            if prompt.mode != "append":
+                self._need(f"sessionCapabilities.systemPrompt.mode.{prompt.mode}", "system_prompt")
+        if request.METHOD != "session/new" and request.session_id not in self.sessions:
+            roots = (request.cwd, *request.additional_directories)
+            self.sessions[request.session_id] = SessionState(request.session_id, roots)
+            self._unconfirmed.add(request.session_id)
+
+    def _forget(self, session_id: str) -> None:
+        for session in list(self.sessions.values()):
+            if any(each.id == session_id for each in _lineage(session)):
+                self._subagents -= self.sessions.pop(session.id).parent is not None
+
+    def _begin_turn(self, request: Any) -> None:
+        session = self.session(request.session_id)
+        if session.prompting:
+            raise LocalProtocolError(
+                f"the session {session.id!r:.200} is in a turn; wait for its end, or cancel it"
+            )
+        self._need_for(request.prompt, "a content block")
+        session.prompting = True
+
+    def _end_turn(self, session_id: str) -> None:
+        if session := self.sessions.get(session_id):
+            session.prompting = session.cancelled = False
+            session.tool_calls = {}
+
+    def _cancel(self, session: SessionState) -> list[RequestPermissionRequest]:
+        session.cancelled = session.prompting
+        return [
+            self._permissions.pop(key)
+            for key, request in list(self._permissions.items())
+            if session in _lineage(self.sessions.get(request.session_id))
+        ]
+
+    def _apply(self, session: SessionState, update: Any) -> None:
+        calls = session.tool_calls
+        match update:
+            case ToolCall():
+                _track(calls, update)
+            case ToolCallPatch():
+                known = calls.get(update.tool_call_id) or ToolCall(update.tool_call_id, "")
+                _track(calls, known.patched(update))
+            case AvailableCommandsUpdate():
+                session.available_commands = update.available_commands
+            case ConfigOptionUpdate():
+                session.config_options = update.config_options
+            case CurrentModeUpdate(mode) if session.modes:
+                session.modes = attrs.evolve(session.modes, current_mode_id=mode)
+            case SessionInfoUpdate(title) if title is not ABSENT:
+                session.title = title
+            case UsageUpdate():
+                session.usage = update
+            case SubagentUpdate(child) if child not in self.sessions:
+                if self._subagents < _MAX_TRACKED:
+                    self._subagents += 1
+                    # The parent's roots: an agent cannot widen its reach by naming a directory.
+                    self.sessions[child] = SessionState(child, session.roots, session)
+
+
+def _lineage(session: SessionState | None) -> list[SessionState]:
+    sessions = []
+    while session:
+        sessions.append(session)
+        session = session.parent
+    return sessions
+
+
+def _track(calls: dict[str, ToolCall], call: ToolCall) -> None:
+    calls[call.tool_call_id] = call
+    if call.status in ("completed", "failed"):
+        del calls[call.tool_call_id]
+    elif len(calls) > _MAX_TRACKED:
+        del calls[next(iter(calls))]
+
+
+def salvage_update(params: Any, error: ValidationError) -> SessionNotification:
+    """Keep an update that is off the schema, as `Unknown`. Raise `error` if it is not one."""
+    if isinstance(params, Mapping) and isinstance(update := params.get("update"), dict):
+        if update.get("sessionUpdate") == "current_mode_update" and "modeId" in update:
+            # The protocol's own prose spells it so.
+            update = {"currentModeId": update["modeId"], **update}
+            return message_reader(SessionNotification)({**params, "update": update})  # type: ignore[no-any-return]
+        if isinstance(session_id := params.get("sessionId"), str):
+            return SessionNotification(session_id, Unknown(extra=update))
+    raise error
+
+
+@attrs.frozen
+class PromptText:
+    """The agent's message, without its thoughts. If `truncated`, `text` is a prefix of it."""
+
+    text: str
+    truncated: bool
+    response: PromptResponse
+
+
+class TextCollector:
+    """Gathers whole characters of the agent's message, up to `max_bytes` of UTF-8."""
+
+    def __init__(self, max_bytes: int) -> None:
+        if max_bytes < 0:
+            raise ValueError("max_bytes cannot be negative")
+        self._max_bytes = max_bytes
+        self._data = bytearray()
+        self.truncated = False
+
+    def add(self, updates: Sequence[SessionUpdate]) -> None:
+        if self.truncated:
+            return
+        text = "".join([each.text for each in updates if type(each) is AgentMessageChunk])
+        data = self._data
+        data += text.encode("utf-8", "surrogatepass")
+        if len(data) > self._max_bytes:
+            cut = self._max_bytes
+            while data[cut] & 0xC0 == 0x80:
+                cut -= 1
+            del data[cut:]
+            self.truncated = True
+
+    @property
+    def text(self) -> str:
+        # An agent in JavaScript may cut a chunk between the halves of a surrogate pair.
+        halves = self._data.decode("utf-8", "surrogatepass").encode("utf-16", "surrogatepass")
+        return halves.decode("utf-16", "replace")

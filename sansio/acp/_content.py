@@ -1,0 +1,99 @@
+"""Content blocks, which prompts, messages and tool calls are made of."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Literal, TypeAlias
+
+import attrs
+
+from ..jsonrpc import Model, Unknown
+from ._base import Base, Maybe, MaybeItems
+
+Role: TypeAlias = Literal["user", "assistant"]
+
+
+@attrs.frozen(kw_only=True)
+class Annotations(Base):
+    audience: MaybeItems[Role | str] = None
+    last_modified: Maybe[str] = None
+    priority: Maybe[float] = None
+
+
+@attrs.frozen
+class TextContent(Base):
+    TAG = ("type", "text")
+    text: str
+    annotations: Maybe[Annotations] = None
+
+
+@attrs.frozen
+class ImageContent(Base):
+    """`data` is in base64."""
+
+    TAG = ("type", "image")
+    data: str = attrs.field(repr=False)
+    mime_type: str
+    uri: Maybe[str] = None
+    annotations: Maybe[Annotations] = None
+
+
+@attrs.frozen
+class AudioContent(Base):
+    """`data` is in base64."""
+
+    TAG = ("type", "audio")
+    data: str = attrs.field(repr=False)
+    mime_type: str
+    annotations: Maybe[Annotations] = None
+
+
+@attrs.frozen
+class ResourceLink(Base):
+    TAG = ("type", "resource_link")
+    uri: str
+    name: str
+    title: Maybe[str] = None
+    description: Maybe[str] = None
+    mime_type: Maybe[str] = None
+    size: Maybe[int] = None
+    annotations: Maybe[Annotations] = None
+
+
+@attrs.frozen
+class TextResourceContents(Base):
+    uri: str
+    text: str
+    mime_type: Maybe[str] = None
+
+
+@attrs.frozen
+class BlobResourceContents(Base):
+    """`blob` is in base64."""
+
+    uri: str
+    blob: str = attrs.field(repr=False)
+    mime_type: Maybe[str] = None
+
+
+@attrs.frozen
+class EmbeddedResource(Base):
+    TAG = ("type", "resource")
+    resource: TextResourceContents | BlobResourceContents
+    annotations: Maybe[Annotations] = None
+
+
+ContentBlock: TypeAlias = (
+    TextContent | ImageContent | AudioContent | ResourceLink | EmbeddedResource | Unknown
+)
+Prompt: TypeAlias = str | ContentBlock | Iterable[str | ContentBlock]
+
+
+def blocks(prompt: Prompt) -> tuple[ContentBlock, ...]:
+    if isinstance(prompt, str):
+        return (TextContent(prompt),)
+    items = [prompt] if isinstance(prompt, Model) else list(prompt)
+    for item in items:
+        if not isinstance(item, ContentBlock | str):
+            raise TypeError(f"a prompt is text and content blocks, not {type(item).__name__}")
+    return tuple(TextContent(item) if isinstance(item, str) else item for item in items)

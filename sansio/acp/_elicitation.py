@@ -1,0 +1,135 @@
+"""Asking the user for input, by a form or by a URL."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, TypeAlias
+
+import attrs
+
+from ..jsonrpc import ABSENT, Absent, Notification, Request, Unknown
+from ._base import Base, Lenient, Maybe, MaybeItems
+
+
+@attrs.frozen
+class EnumOption(Base):
+    const: str
+    title: str
+    description: Maybe[str] = None
+
+
+@attrs.frozen(kw_only=True)
+class _Property(Base):
+    title: Maybe[str] = None
+    description: Maybe[str] = None
+
+
+@attrs.frozen(kw_only=True)
+class StringProperty(_Property):
+    TAG = ("type", "string")
+    min_length: int | None = None
+    max_length: int | None = None
+    pattern: str | None = None
+    format: Literal["email", "uri", "date", "date-time"] | str | None = None
+    enum: Sequence[str] | None = None
+    one_of: Sequence[EnumOption] | None = None
+    default: Maybe[str] = None
+
+
+@attrs.frozen(kw_only=True)
+class NumberProperty(_Property):
+    TAG = ("type", "number")
+    minimum: float | None = None
+    maximum: float | None = None
+    default: Maybe[float] = None
+
+
+@attrs.frozen(kw_only=True)
+class IntegerProperty(_Property):
+    TAG = ("type", "integer")
+    minimum: int | None = None
+    maximum: int | None = None
+    default: Maybe[int] = None
+
+
+@attrs.frozen(kw_only=True)
+class BooleanProperty(_Property):
+    TAG = ("type", "boolean")
+    default: Maybe[bool] = None
+
+
+@attrs.frozen
+class StringItems(Base):
+    TAG = ("type", "string")
+    enum: Sequence[str]
+
+
+@attrs.frozen
+class TitledItems(Base):
+    any_of: Sequence[EnumOption]
+
+
+@attrs.frozen(kw_only=True)
+class MultiSelectProperty(_Property):
+    TAG = ("type", "array")
+    items: StringItems | TitledItems | Unknown
+    min_items: int | None = None
+    max_items: int | None = None
+    default: MaybeItems[str] = None
+
+
+ElicitationProperty: TypeAlias = (
+    StringProperty
+    | NumberProperty
+    | IntegerProperty
+    | BooleanProperty
+    | MultiSelectProperty
+    | Unknown
+)
+
+
+@attrs.frozen
+class ElicitationSchema(Base):
+    properties: Mapping[str, ElicitationProperty] = attrs.field(factory=dict)
+    required: Sequence[str] | None = None
+    title: Maybe[str] = None
+    description: Maybe[str] = None
+    type: Lenient[Literal["object"]] = "object"
+
+
+@attrs.frozen
+class CreateElicitationResponse(Base):
+    action: Literal["accept", "decline", "cancel"] | str
+    content: Mapping[str, str | int | float | bool | Sequence[str]] | None = None
+
+
+@attrs.frozen
+class CreateElicitationRequest(Base, Request[CreateElicitationResponse]):
+    """A form has `requested_schema`; the mode "url" has `elicitation_id` and `url`.
+
+    It belongs to `session_id`, or outside any session to the client's request `request_id`.
+    """
+
+    METHOD = "elicitation/create"
+    message: str
+    mode: Literal["form", "url"] | str
+    session_id: str | None = None
+    tool_call_id: Maybe[str] = None
+    request_id: int | str | Absent | None = ABSENT
+    requested_schema: ElicitationSchema | None = None
+    elicitation_id: str | None = None
+    url: str | None = None
+
+    def __attrs_post_init__(self) -> None:
+        if self.session_id is None and self.request_id is ABSENT:
+            raise ValueError("an elicitation needs a sessionId or a requestId")
+        if self.mode == "form" and self.requested_schema is None:
+            raise ValueError("a form needs a requestedSchema")
+        if self.mode == "url" and (self.url is None or self.elicitation_id is None):
+            raise ValueError("the mode 'url' needs a url and an elicitationId")
+
+
+@attrs.frozen
+class CompleteElicitationNotification(Base, Notification):
+    METHOD = "elicitation/complete"
+    elicitation_id: str

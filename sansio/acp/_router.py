@@ -1,0 +1,210 @@
+"""ACP over HTTP, from the server's end: many POSTs share one connection to an agent."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any
+
+from .._json import JSONError, dumps, loads
+from ..http.server import ServerResponse
+from ..jsonrpc import ErrorCode
+from ._inbox import Inbox
+from ._methods import OPENING
+
+JSON = {"Content-Type": "application/json; charset=utf-8"}
+NDJSON = {"Content-Type": "application/x-ndjson; charset=utf-8"}
+_NO_CONTENT = ServerResponse(status=204)
+_PROMPT = "session/prompt"
+_STREAMING = (_PROMPT, "session/load")
+_HIGH_WATER = 1024 * 1024
+
+Message = dict[str, Any]
+
+
+def line(message: Message) -> bytes:
+    return dumps({"jsonrpc": "2.0", **message}) + b"\n"
+
+
+def _error(its_id: Any, code: int, reason: str) -> Message:
+    return {"id": its_id, "error": {"code": int(code), "message": reason}}
+
+
+def _member(value: Any, *keys: str) -> Any:
+    """What the keys lead to, if that is a string or a number."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if type(value) in (str, int, float) else None
+
+
+def stage_of(message: Message) -> str | None:
+    """What a hook is told: "chunk", another update's kind, or a stop reason."""
+    kind = _member(message, "params", "update", "sessionUpdate")
+    stage: str | None = kind or _member(message, "result", "stopReason")
+    return "chunk" if kind == "agent_message_chunk" else stage
+
+
+class Reply:
+    """What is to be written in answer to one request."""
+
+    def __init__(self, request: Message, number: int) -> None:
+        self.method: str = request["method"]
+        self.its_id, self.number = request["id"], number
+        self.session_id = _member(request, "params", "sessionId")
+        self.messages: deque[tuple[Message, int]] = deque()
+        self.size = 0
+        self.answered = self.cancelled = False
+
+    @property
+    def is_single(self) -> bool:
+        """Whether it is one JSON text, and no stream."""
+        whole = self.answered and len(self.messages) == 1
+        return whole and (self.method != _PROMPT or "error" in self.messages[0][0])
+
+    def add(self, message: Message, size: int) -> None:
+        self.messages.append((message, size))
+        self.size += size
+
+    def pop(self) -> Message:
+        """Return the next message. The agent may run ahead of the stream, and of a cancel."""
+        message, size = self.messages.popleft()
+        self.size -= size
+        if self.cancelled and isinstance(message.get("result"), dict):
+            message["result"]["stopReason"] = "cancelled"
+        return message
+
+
+class Router:
+    """Gives each request an id of its own, and each of the agent's messages a reply to go in.
+
+    A message for a session that has no open stream waits for that session's next one.
+    """
+
+    def __init__(self) -> None:
+        self.ended = ""
+        self._replies: dict[int, Reply] = {}
+        self._last_id = 0
+        self._sessions: set[str] = set()
+        self._waiting: Inbox[tuple[Message, int]] = Inbox(16 * _HIGH_WATER)
+
+    @property
+    def wants_input(self) -> bool:
+        return all(reply.size <= _HIGH_WATER or reply.answered for reply in self._replies.values())
+
+    def receive_post(self, body: bytes) -> tuple[bytes, ServerResponse | Reply]:
+        """Return what to write to the agent, and how to answer the POST."""
+        try:
+            message = loads(body)
+        except JSONError as error:
+            return b"", _refusal(None, ErrorCode.PARSE_ERROR, f"parse error: {error}")
+        if reason := _fault(message):
+            return b"", _refusal(_member(message, "id"), ErrorCode.INVALID_REQUEST, reason)
+        method = message.get("method")
+        if method == "session/cancel":
+            return self._cancel(_member(message, "params", "sessionId"), message)
+        if method == "$/cancel_request":
+            named = _member(message, "params", "requestId")
+            found = [each for each in self._replies.values() if each.its_id == named]
+            if not found:
+                return b"", _NO_CONTENT
+            message["params"] = {"requestId": found[-1].number}
+        if method is None or "id" not in message:
+            return line(message), _NO_CONTENT
+        if self.ended:
+            return b"", _refusal(message["id"], ErrorCode.INTERNAL_ERROR, self.ended)
+        self._last_id += 1
+        reply = self._replies[self._last_id] = Reply(message, self._last_id)
+        return line({**message, "id": reply.number}), reply
+
+    def receive_line(self, data: bytes) -> bool:
+        """Take a message of the agent's. Return True if older ones have begun to be dropped."""
+        try:
+            message = loads(data)
+        except JSONError:
+            return False
+        if _fault(message):
+            return False
+        if "method" in message:
+            return self._place(message, len(data))
+        if (reply := self._replies.get(message.get("id"))) and not reply.answered:
+            self._release(reply, "result" in message)
+            reply.add({**message, "id": reply.its_id}, len(data))
+            reply.answered = True
+            if "result" in message and reply.method in OPENING:
+                self._sessions.add(reply.session_id or _member(message, "result", "sessionId"))
+            elif "result" in message and reply.method in ("session/close", "session/delete"):
+                self._sessions.discard(reply.session_id)
+        return False
+
+    def receive_eof(self, reason: str) -> None:
+        """The agent is gone: fail every request, now and later."""
+        self.ended = reason
+        for reply in self._replies.values():
+            if not reply.answered:
+                reply.add(_error(reply.its_id, ErrorCode.INTERNAL_ERROR, reason), 0)
+                reply.answered = True
+
+    def close(self, reply: Reply) -> bytes:
+        """Forget a reply. Return what stops the agent's work, if its client left early."""
+        self._replies.pop(reply.number, None)
+        if reply.answered:
+            return b""
+        reply.answered = True
+        if reply.method == _PROMPT:
+            return line({"method": "session/cancel", "params": {"sessionId": reply.session_id}})
+        return line({"method": "$/cancel_request", "params": {"requestId": reply.number}})
+
+    def _cancel(self, session_id: Any, message: Message) -> tuple[bytes, ServerResponse]:
+        if session_id not in self._sessions:
+            return b"", ServerResponse.text("bad request: no such session\n", status=400)
+        for reply in self._replies.values():
+            if reply.method == _PROMPT and reply.session_id == session_id:
+                reply.cancelled = True
+        message.pop("id", None)
+        return line(message), _NO_CONTENT
+
+    def _place(self, message: Message, size: int) -> bool:
+        params = message.get("params")
+        session_id = _member(params, "sessionId")
+        replies = [each for each in self._replies.values() if not each.answered]
+        if (asking := self._replies.get(_member(params, "requestId"))) and "id" in message:
+            params["requestId"], replies = asking.its_id, [asking]  # type: ignore[index]
+        streams = [each for each in replies if each.method in _STREAMING]
+        fitting = [each for each in streams if each.session_id == session_id]
+        if session_id not in self._sessions:
+            fitting = fitting or streams[::-1]
+            if any(each.method == "session/new" for each in replies):
+                fitting = [each for each in fitting if each.session_id == session_id]
+        if "id" in message:  # It cannot wait, since the agent does.
+            fitting += [each for each in replies[::-1] if each.session_id in (session_id, None)]
+        if not fitting:
+            return self._waiting.put((message, size), size)
+        self._release(fitting[0], True)
+        fitting[0].add(message, size)
+        return False
+
+    def _release(self, reply: Reply, accepted: bool) -> None:
+        """Put the session's waiting messages in a stream that is beginning."""
+        if accepted and reply.method == _PROMPT and self._waiting.items:
+            self._waiting.dropped = 0
+            for message, size in self._waiting.take():
+                if _member(message, "params", "sessionId") in (reply.session_id, None):
+                    reply.add(message, size)
+                else:
+                    self._waiting.put((message, size), size)
+
+
+def _fault(message: Any) -> str:
+    if not isinstance(message, dict):
+        return "a message must be one JSON object"
+    if message.get("jsonrpc") != "2.0":
+        return 'jsonrpc must be "2.0"'
+    if message.get("id") is not None and _member(message, "id") is None:
+        return "id must be a string, a number or null"
+    is_response = "method" not in message and ("result" in message or "error" in message)
+    return (
+        "" if is_response or isinstance(message.get("method"), str) else "method must be a string"
+    )
+
+
+def _refusal(its_id: Any, code: int, reason: str) -> ServerResponse:
+    return ServerResponse(line(_error(its_id, code, reason)), headers=JSON)

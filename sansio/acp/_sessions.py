@@ -1,0 +1,269 @@
+"""The methods that a client calls, after `initialize`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+import attrs
+
+from ..jsonrpc import Notification, Request, Unknown
+from ._base import Base, Few, FewItems, Items, Maybe, MaybeItems
+from ._content import ContentBlock, TextContent
+
+StopReason: TypeAlias = Literal[
+    "end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"
+]
+ConfigCategory: TypeAlias = Literal["mode", "model", "model_config", "thought_level"]
+
+
+@attrs.frozen
+class EnvVariable(Base):
+    name: str
+    value: str = attrs.field(repr=False)
+
+
+@attrs.frozen
+class HttpHeader(Base):
+    name: str
+    value: str = attrs.field(repr=False)
+
+
+@attrs.frozen
+class McpServerStdio(Base):
+    name: str
+    command: str
+    args: Sequence[str] = attrs.field(default=(), repr=False)
+    env: Sequence[EnvVariable] = ()
+
+
+@attrs.frozen
+class McpServerHttp(Base):
+    TAG = ("type", "http")
+    name: str
+    url: str = attrs.field(repr=False)
+    headers: Sequence[HttpHeader] = ()
+
+
+@attrs.frozen
+class McpServerSse(Base):
+    TAG = ("type", "sse")
+    name: str
+    url: str = attrs.field(repr=False)
+    headers: Sequence[HttpHeader] = ()
+
+
+McpServer: TypeAlias = McpServerStdio | McpServerHttp | McpServerSse | Unknown
+
+
+@attrs.frozen
+class SystemPrompt(Base):
+    mode: Literal["append", "override"] | str
+    content: Sequence[ContentBlock]
+
+
+@attrs.frozen
+class SessionMode(Base):
+    id: str
+    name: str
+    description: Maybe[str] = None
+
+
+@attrs.frozen
+class SessionModeState(Base):
+    current_mode_id: str
+    available_modes: Items[SessionMode] = ()
+
+
+@attrs.frozen
+class ConfigChoice(Base):
+    value: str
+    name: str
+    description: Maybe[str] = None
+
+
+@attrs.frozen
+class ConfigChoiceGroup(Base):
+    group: str
+    name: str
+    options: Items[ConfigChoice] = ()
+
+
+@attrs.frozen
+class SelectConfigOption(Base):
+    TAG = ("type", "select")
+    id: str
+    name: str
+    current_value: str
+    options: Sequence[ConfigChoice] | Sequence[ConfigChoiceGroup]
+    description: Maybe[str] = None
+    category: Maybe[ConfigCategory | str] = None
+
+    @property
+    def choices(self) -> list[ConfigChoice]:
+        """The options, without their groups."""
+        choices: list[ConfigChoice] = []
+        for option in self.options:
+            choices += option.options if isinstance(option, ConfigChoiceGroup) else [option]
+        return choices
+
+
+@attrs.frozen
+class BooleanConfigOption(Base):
+    TAG = ("type", "boolean")
+    id: str
+    name: str
+    current_value: bool
+    description: Maybe[str] = None
+    category: Maybe[ConfigCategory | str] = None
+
+
+ConfigOption: TypeAlias = SelectConfigOption | BooleanConfigOption | Unknown
+
+
+class EmptyResponse(Base):
+    """The result of every method that has nothing to return but `meta`."""
+
+    __slots__ = ()
+
+
+@attrs.frozen
+class AuthenticateRequest(Base, Request[EmptyResponse]):
+    METHOD = "authenticate"
+    method_id: str
+
+
+class LogoutRequest(Base, Request[EmptyResponse]):
+    __slots__ = ()
+    METHOD = "logout"
+
+
+@attrs.frozen
+class NewSessionResponse(Base):
+    session_id: str
+    modes: Maybe[SessionModeState] = None
+    config_options: MaybeItems[ConfigOption] = None
+
+
+@attrs.frozen
+class NewSessionRequest(Base, Request[NewSessionResponse]):
+    METHOD = "session/new"
+    cwd: str
+    mcp_servers: Sequence[McpServer] = ()
+    additional_directories: Few[str] = ()
+    system_prompt: SystemPrompt | None = None
+
+
+@attrs.frozen
+class LoadSessionResponse(Base):
+    """The result of `session/load` and of `session/resume`."""
+
+    modes: Maybe[SessionModeState] = None
+    config_options: MaybeItems[ConfigOption] = None
+
+
+@attrs.frozen
+class _Reopening(Base):
+    session_id: str
+    cwd: str
+    mcp_servers: Sequence[McpServer] = ()
+    additional_directories: Few[str] = ()
+    system_prompt: SystemPrompt | None = None
+
+
+class LoadSessionRequest(_Reopening, Request[LoadSessionResponse]):
+    """The agent replays the session's history, as updates, before it answers."""
+
+    __slots__ = ()
+    METHOD = "session/load"
+
+
+class ResumeSessionRequest(_Reopening, Request[LoadSessionResponse]):
+    """As a load, with no replay."""
+
+    __slots__ = ()
+    METHOD = "session/resume"
+
+
+@attrs.frozen
+class SessionInfo(Base):
+    session_id: str
+    cwd: str
+    additional_directories: FewItems[str] = ()
+    title: Maybe[str] = None
+    updated_at: Maybe[str] = None
+
+
+@attrs.frozen
+class ListSessionsResponse(Base):
+    sessions: Items[SessionInfo] = ()
+    next_cursor: Maybe[str] = None
+
+
+@attrs.frozen
+class ListSessionsRequest(Base, Request[ListSessionsResponse]):
+    METHOD = "session/list"
+    cwd: str | None = None
+    cursor: str | None = None
+
+
+@attrs.frozen
+class CloseSessionRequest(Base, Request[EmptyResponse]):
+    METHOD = "session/close"
+    session_id: str
+
+
+@attrs.frozen
+class DeleteSessionRequest(Base, Request[EmptyResponse]):
+    METHOD = "session/delete"
+    session_id: str
+
+
+@attrs.frozen
+class SetSessionModeRequest(Base, Request[EmptyResponse]):
+    METHOD = "session/set_mode"
+    session_id: str
+    mode_id: str
+
+
+@attrs.frozen
+class SetSessionConfigOptionResponse(Base):
+    config_options: Items[ConfigOption] = ()
+
+
+@attrs.frozen
+class SetSessionConfigOptionRequest(Base, Request[SetSessionConfigOptionResponse]):
+    """`type` is filled in for a boolean `value`."""
+
+    METHOD = "session/set_config_option"
+    session_id: str
+    config_id: str
+    value: str | bool
+    type: str | None = None
+
+    def __attrs_post_init__(self) -> None:
+        if isinstance(self.value, bool):
+            object.__setattr__(self, "type", "boolean")
+
+
+@attrs.frozen
+class PromptResponse(Base):
+    stop_reason: StopReason | str
+
+
+@attrs.frozen
+class PromptRequest(Base, Request[PromptResponse]):
+    METHOD = "session/prompt"
+    session_id: str
+    prompt: Sequence[ContentBlock]
+
+    @property
+    def text(self) -> str:
+        """The text blocks, joined."""
+        return "".join([block.text for block in self.prompt if isinstance(block, TextContent)])
+
+
+@attrs.frozen
+class CancelNotification(Base, Notification):
+    METHOD = "session/cancel"
+    session_id: str

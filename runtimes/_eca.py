@@ -7,19 +7,22 @@ import errno
 import os
 import typing
 import uuid
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
-from sansio import LocalProtocolError, RemoteProtocolError, eca
+from sansio import LocalProtocolError, ProtocolError, eca
 from sansio._framing import MAX_SIZE
 from sansio.eca._session import Session, SessionEvent
+from sansio.jsonrpc import RPCError
 from sansio.jsonrpc._dispatch import Handlers, Problem
 
 from ._child import Stderr
 from ._command import Text, arguments
-from ._peer import BasePeer, Callback, Inline, Later
+from ._peer import Callback, Inline, Later, timeout_error
+from ._steps import Steps, until
+from ._turns import BaseTurnPeer, BaseTurnStream, TurnQueue
 
 if TYPE_CHECKING:
     from ._traffic import TrafficLog
@@ -28,137 +31,63 @@ _HOW_TO_GET_IT = (
     "Download ECA from https://github.com/editor-code-assistant/eca/releases/latest and put it "
     "on PATH, or set SANSIO_ECA to its path"
 )
-_HIGH_WATER = 1024 * 1024  # Unread characters in a turn, past which reading pauses.
 
 
-class BaseTurn:
-    def __init__(self, link: Link, number: int) -> None:
-        self._link, self._number = link, number
-        self._updates: deque[tuple[eca.ContentReceived, int]] = deque()
-        self._size = 0
-        self._wanted = True
-        self._outcome: eca.TurnResult | Exception | None = None
-
-    @property
-    def result(self) -> eca.TurnResult:
-        """How the turn ended. Iterate to its end first."""
-        if self._outcome is None:
-            raise LocalProtocolError("the turn has not ended; iterate over it first")
-        if isinstance(self._outcome, Exception):
-            raise self._outcome
-        return self._outcome
-
-    def _ready(self) -> bool:
-        return bool(self._updates) or self._outcome is not None
-
-    def _take(self) -> eca.ContentReceived | None:
-        """The next update, None at the end, or the turn's error. Call it when `_ready`."""
-        if not self._updates:
-            if isinstance(self._outcome, Exception):
-                raise self._outcome
-            return None
-        update, size = self._updates.popleft()
-        self._size -= size
-        if self._size <= _HIGH_WATER < self._size + size:
-            self._link._resume()
-        return update
-
-    def _stop(self) -> None:
-        with self._link._lock:
-            self._link.session.stop(self._number)
-
-    def _leave(self) -> None:
-        with self._link._lock:
-            self._stop()
-            self._wanted, self._size = False, 0
-            self._updates.clear()
-            self._link._resume()
-
-
-class Link(BasePeer):
-    """Joins a session to a runtime's `Peer`, and queues each turn's updates for its reader.
-
-    Reading pauses while a turn is far behind, but not while someone waits for a call or for
-    another turn, which may be that turn's own reader. The turn then has a hard limit.
-    """
-
-    _lock: Any = contextlib.nullcontext()  # The blocking peer has a real one.
+class Link(BaseTurnPeer):
+    """Joins a session to a runtime's peer, and queues each turn's updates for its reader."""
 
     def __init__(self, transport: Any, client: BaseClient[Any]) -> None:
         self.session = Session(self, client.state)
-        self.turns: dict[int, BaseTurn] = {}
+        self.readers: dict[int, TurnQueue] = {}
         self._on_update = client._on_update
-        self._max_unread = 2 * max(client._peer_options["max_size"], _HIGH_WATER)
         self._aside: eca.Update | None = None
-        self._waiters = 0
         updates = dict.fromkeys(typing.get_args(eca.Update), Inline(self._receive))
         handlers: dict[Any, Any] = {**client._handlers, **updates}
         super().__init__(transport, handlers=handlers, **client._peer_options)
-        self._hold = self._is_behind
 
     def start_call(self, request: Any, params: Any, callback: Callback) -> int:
         return self._start(request, params, lambda _: callback)
-
-    def begin(
-        self, start: Callable[..., int], args: Any, expect: Callable[[int], Callback]
-    ) -> None:
-        """Start one of the session's calls, for the peer's `_exchange`."""
-        callback: Callback
-        call_id = start(*args, lambda result, error: callback(result, error))
-        callback = expect(call_id)
 
     def post(self, notification: Any, params: Any = None) -> None:
         self._post(notification, params)
 
     def emit(self, event: SessionEvent) -> None:
-        if not isinstance(event, eca.UpdateReceived):
-            turn = self.turns.pop(event.turn)
-            outcome = event.result if isinstance(event, eca.TurnEnded) else event.error
-            turn._outcome = turn._outcome or outcome
-            self._resume()
-        elif event.turn is None:
-            self._aside = event.update
-        elif isinstance(event.update, eca.ContentReceived):
-            self._queue(self.turns[event.turn], event.update)
+        size = self._charge()
+        if isinstance(event, eca.UpdateReceived):
+            if event.turn is None:
+                self._aside = event.update
+            elif queue := self.readers.get(event.turn):
+                queue.put(event.update, size)
+        elif queue := self.readers.pop(event.turn, None):
+            if isinstance(event, eca.TurnEnded):
+                queue.end(event.result, None)
+            else:
+                queue.end(None, event.error)
+            self._changed.notify_all()
 
-    @contextlib.contextmanager
-    def waiting(self) -> Iterator[None]:
-        with self._lock:
-            self._waiters += 1
-            self._resume()
+    def asking(
+        self, start: Callable[..., int], timeout: float | None, late: Callable[[], Exception]
+    ) -> Steps[Any]:
+        """Make one of the session's calls, given the function that takes its callback."""
+        call, call_id = TurnQueue(), None
         try:
-            yield
+            if (yield from until(lambda: self._has_room(calling=True), timeout)):
+                call_id = start(call.end)
+                yield from self._expect(lambda: call.ended, timeout)
         finally:
-            with self._lock:
-                self._waiters -= 1
-
-    def _is_behind(self) -> bool:
-        return not self._waiters and any(t._size > _HIGH_WATER for t in self.turns.values())
-
-    def _queue(self, turn: BaseTurn, update: eca.ContentReceived) -> None:
-        if not turn._wanted:
-            return
-        if turn._size > self._max_unread:
-            turn._wanted = False
-            turn._outcome = RemoteProtocolError(
-                f"the turn was stopped, since over {self._max_unread} characters of it (twice "
-                "max_size) piled up unread while the client waited for something else"
-            )
-            turn._stop()
-            return
-        content = update.content
-        size = 256 + len(getattr(content, "text", None) or str(content.to_json()))
-        turn._updates.append((update, size))
-        turn._size += size
+            if call_id is not None and not call.ended:
+                self._abandon(call_id)
+        if call.error or not call.ended:
+            raise call.error or late()
+        return call.result
 
     def _receive(self, update: eca.Update, _: object) -> Later | None:
         self.session.receive(update)
         aside, self._aside = self._aside, None
-        return Later(self._report_update, aside) if aside and self._on_update else None
+        return self._later(self._on_update, aside) if aside and self._on_update else None
 
-    def _report_update(self, update: eca.Update) -> Any:
-        assert self._on_update
-        return self._on_update(update)
+    def _later(self, handler: Callable[..., Any], *args: Any) -> Later:
+        return Later(handler, *args)
 
     def _stop(self) -> None:
         if not self._stopped:
@@ -166,11 +95,29 @@ class Link(BasePeer):
             self.session.close(self._connection._closed_error)
 
 
-T = TypeVar("T", bound=BaseTurn)
+class BasePromptStream(BaseTurnStream[eca.ContentReceived, eca.TurnResult]):
+    _peer: Link
+
+    def __init__(self, link: Link, prompt: eca.Prompt) -> None:
+        super().__init__(link)
+        self._prompt = prompt
+
+    def _starting(self) -> Steps[None]:
+        link = self._peer
+        yield from link._expect(lambda: link._has_room(calling=True))
+        self._number = link.session.prompt(self._prompt)
+        link.readers[self._number] = self._queue
+
+    def _leave(self, unread: list[eca.ContentReceived]) -> None:
+        self._peer.readers.pop(self._number, None)  # What it has not read is in the transcript.
+        self._peer.session.cancel(self._number)
+
+
+T = TypeVar("T", bound=BasePromptStream)
 
 
 class BaseClient(Generic[T]):
-    _turn_class: ClassVar[Any]
+    _stream_class: ClassVar[Any]
 
     def __init__(
         self,
@@ -190,7 +137,8 @@ class BaseClient(Generic[T]):
         state: eca.State | None = None,
         log: TrafficLog | None = None,
         max_size: int = MAX_SIZE,
-        start_timeout: float = 30,
+        max_buffered_bytes: int = MAX_SIZE,
+        startup_timeout: float = 30,
         close_timeout: float = 5,
     ) -> None:
         if command is None:
@@ -201,11 +149,22 @@ class BaseClient(Generic[T]):
         self.state = state or eca.State()
         self.chat_id = str(uuid.uuid4())
         self._argv = [*arguments(command), *args]
-        self._spawn_options: dict[str, Any] = {"cwd": cwd, "env": env, "stderr": stderr}
-        self._spawn_options["close_timeout"] = close_timeout / 2
-        self._peer_options: dict[str, Any] = {"framing": "content-length", "lenient": True}
-        self._peer_options |= {"on_problem": on_problem, "log": log, "max_size": max_size}
-        self._peer_options["close_timeout"] = close_timeout / 2
+        half = close_timeout / 2  # One for `shutdown`, and one for the process.
+        self._spawn_options: dict[str, Any] = {
+            "cwd": cwd,
+            "env": env,
+            "stderr": stderr,
+            "close_timeout": half,
+        }
+        self._peer_options: dict[str, Any] = {
+            "framing": "content-length",
+            "lenient": True,
+            "on_problem": on_problem,
+            "log": log,
+            "max_size": max_size,
+            "max_buffered_bytes": max_buffered_bytes,
+            "close_timeout": half,
+        }
         self._initialize = eca.Initialize(
             workspace_folders=_folders(workspace),
             capabilities={"codeAssistant": {"chat": True, **(capabilities or {})}},
@@ -214,13 +173,13 @@ class BaseClient(Generic[T]):
         )
         self._handlers = handlers or {}
         self._on_update = on_update
-        self._start_timeout, self._shutdown_timeout = start_timeout, close_timeout / 2
+        self._startup_timeout, self._shutdown_timeout = startup_timeout, half
         self._child: Any = None
         self._link: Any = None
 
     @property
     def closed(self) -> bool:
-        """Whether no server runs: before `start`, after closing, or after the server's death."""
+        """Whether no server runs: before `open`, after closing, or after the server's death."""
         return self._link is None or self._link.closed
 
     @property
@@ -244,7 +203,7 @@ class BaseClient(Generic[T]):
         self.chat_id = str(uuid.uuid4())
         return self.chat_id
 
-    def prompt(
+    def stream(
         self,
         message: str,
         *,
@@ -255,7 +214,7 @@ class BaseClient(Generic[T]):
         variant: str | None = None,
         trust: bool | None = None,
     ) -> T:
-        """Send a prompt, and return its turn. A turn that runs in the chat is stopped first.
+        """Iterate over a turn. A turn that runs in the chat is cancelled first.
 
         With `trust`, the server runs tools without asking, from now on in this chat.
         """
@@ -268,16 +227,13 @@ class BaseClient(Generic[T]):
             variant=variant,
             trust=trust,
         )
-        with self._session() as session:
-            number = session.prompt(prompt)
-            turn: T = self._turn_class(self._link, number)
-            self._link.turns[number] = turn
-        return turn
+        stream: T = self._stream_class(self._started, prompt)
+        return stream
 
     @property
     def _started(self) -> Any:
         if self._link is None:
-            raise LocalProtocolError("the client has not started; enter it, or call start()")
+            raise LocalProtocolError("the client has not started; enter it, or call open()")
         return self._link
 
     @contextlib.contextmanager
@@ -295,11 +251,29 @@ class BaseClient(Generic[T]):
         except FileNotFoundError as error:
             raise FileNotFoundError(error.errno, f"{error.strerror}. {_HOW_TO_GET_IT}") from None
 
+    def _initializing(self) -> Steps[Any]:
+        start = partial(self._link.session.initialize, self._initialize)
+        return Link.asking(self._link, start, self._startup_timeout, self._slow_start)
+
+    def _asking(self, request: Any, params: Any, timeout: float | None) -> Steps[Any]:
+        link: Link = self._started
+        start = partial(link.session.call, request, params)
+        return link.asking(start, timeout, partial(timeout_error, request, timeout))
+
+    def _notifying(self, notification: Any, params: Any) -> Steps[None]:
+        yield from self._link._expect(self._link._has_room)
+        self._link.post(notification, params)
+
+    def _parting(self, link: Link) -> Steps[None]:
+        # A server that is dead, slow or unwilling is ended all the same.
+        with contextlib.suppress(OSError, RPCError, ProtocolError):
+            yield from link.asking(link.session.shutdown, self._shutdown_timeout, TimeoutError)
+
     def _slow_start(self) -> TimeoutError:
         tail = self.stderr.strip()[-2000:]
         return TimeoutError(
-            f"{self._argv[0]!r} did not answer 'initialize' within {self._start_timeout} s "
-            "(start_timeout)" + (f"; its stderr ends:\n{tail}" if tail else "")
+            f"{self._argv[0]!r} did not answer 'initialize' within {self._startup_timeout} s "
+            "(startup_timeout)" + (f"; its stderr ends:\n{tail}" if tail else "")
         )
 
 

@@ -102,7 +102,7 @@ def _prompt(args: argparse.Namespace) -> int:
     printer = _Printer()
     with (
         open_client(args, on_update=printer.show_aside) as client,
-        client.prompt(text, contexts=contexts, model=args.model, agent=args.agent) as turn,
+        client.stream(text, contexts=contexts, model=args.model, agent=args.agent) as turn,
         contextlib.closing(printer),
     ):
         for update in turn:

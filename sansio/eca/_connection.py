@@ -68,7 +68,7 @@ class ClientConnection:
         return self._call(self._session.initialize, request)
 
     def shutdown(self) -> int:
-        """Stop the turns and ask the server to end. `exit` follows the answer by itself."""
+        """Cancel the turns and ask the server to end. `exit` follows the answer by itself."""
         return self._call(self._session.shutdown)
 
     def send_request(self, request: Request[Any] | str, params: Any = None) -> int:
@@ -81,13 +81,13 @@ class ClientConnection:
     def prompt(self, prompt: Prompt) -> int:
         """Return the number of a turn, which ends in one `TurnEnded` or `TurnFailed`.
 
-        `prompt.chat_id` is required. A turn that runs in that chat is stopped first.
+        `prompt.chat_id` is required. A turn that runs in that chat is cancelled first.
         """
         return self._session.prompt(prompt)
 
-    def stop(self, turn: int) -> None:
+    def cancel(self, turn: int) -> None:
         """Ask for a turn to end, and reject its waiting calls. See also `take_events`."""
-        self._session.stop(turn)
+        self._session.cancel(turn)
 
     def approve(self, call: ToolCall | ContentReceived, *, always: bool = False) -> bool:
         """Let a call run; with `always`, its like too. False if it was no longer waiting."""
@@ -127,7 +127,7 @@ class ClientConnection:
     def take_events(self) -> list[Event]:
         """Return the events that needed no input, which would otherwise come with the next.
 
-        There is one kind: the end of a turn that was stopped while it waited behind another.
+        There is one kind: the end of a turn that was cancelled while it waited behind another.
         """
         events, self._link.events = self._link.events, []
         return events

@@ -39,7 +39,7 @@ _MAX_STRAYS = 1024
 
 @attrs.frozen(kw_only=True)
 class TurnResult:
-    """`status` is "finished", "stopped", or "login" when the next prompt answers a login step."""
+    """`status` is "finished", "cancelled", or "login" when the next prompt answers a login step."""
 
     chat_id: str
     status: str
@@ -157,7 +157,7 @@ class Session:
             self._send(turn)
         return turn.number
 
-    def stop(self, number: int) -> None:
+    def cancel(self, number: int) -> None:
         """Ask for a turn to end. It still ends by an event. Nothing happens if it is over."""
         for turn in list(self._turns.values()):
             if turn.number == number:
@@ -165,7 +165,7 @@ class Session:
             elif turn.successor and turn.successor.number == number:
                 self._drop_successor(turn)
 
-    def stop_chat(self, chat_id: str) -> None:
+    def cancel_chat(self, chat_id: str) -> None:
         """Stop whatever a chat does, even if it is a hook's follow-up and so no turn of ours."""
         if turn := self._turns.get(chat_id):
             self._stop_chat(turn)
@@ -295,7 +295,7 @@ class Session:
         answer = turn.answer
         if answer and (turn.finished or answer.status != "prompting"):
             status = "login" if answer.status == "login" else "finished"
-            status = "stopped" if turn.stopping else status
+            status = "cancelled" if turn.stopping else status
             result = TurnResult(chat_id=turn.chat_id, status=status, model=answer.model)
             self._end(turn, TurnEnded(turn.number, result))
 
@@ -331,5 +331,5 @@ class Session:
     def _drop_successor(self, turn: _Turn) -> None:
         successor, turn.successor = turn.successor, None
         if successor:
-            result = TurnResult(chat_id=turn.chat_id, status="stopped")
+            result = TurnResult(chat_id=turn.chat_id, status="cancelled")
             self._link.emit(TurnEnded(successor.number, result))

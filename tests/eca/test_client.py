@@ -10,7 +10,7 @@ from pathlib import Path
 import anyio
 import pytest
 
-from sansio import ConnectionClosed, LocalProtocolError, RemoteProtocolError, eca
+from sansio import ConnectionClosed, LocalProtocolError, eca
 from sansio.jsonrpc import RPCError, Unknown
 from tests.harness import only
 
@@ -50,7 +50,7 @@ async def test_a_whole_life(rt, tmp_path):
     record, folder = tmp_path / "record", tmp_path / "my é project"
     folder.mkdir()
     async with start(rt, "--record", record, workspace=[folder, tmp_path]) as client:
-        turn = client.prompt("Grüße 😀\r\n  twice\n", contexts=[eca.WebContext("http://a/")])
+        turn = client.stream("Grüße 😀\r\n  twice\n", contexts=[eca.WebContext("http://a/")])
         assert await text_of(rt, turn) == "Grüße 😀\r\n  twice\n"
         assert (turn.result.status, turn.result.model) == ("finished", "acme/large")
     assert client.closed and is_gone(client.pid)
@@ -66,7 +66,7 @@ async def test_a_whole_life(rt, tmp_path):
 async def test_the_state_after_every_type_of_content(rt):
     aside = []
     async with start(rt, on_update=aside.append) as client:
-        updates = await rt.collect(client.prompt("everything"))
+        updates = await rt.collect(client.stream("everything"))
     assert {type(update.content) for update in updates} == set(eca.Content.__args__)
     state, chat = client.state, client.chat
     user, thought, answer, link, image, flag, hook, *calls, unknown, last = chat.transcript
@@ -94,8 +94,8 @@ async def test_the_state_after_every_type_of_content(rt):
 
 async def test_approval(rt):
     async with start(rt) as client:
-        assert await text_of(rt, client.prompt("tool"), client.reject) == "rejected"
-        assert await text_of(rt, client.prompt("subagent"), client.approve) == "parent done"
+        assert await text_of(rt, client.stream("tool"), client.reject) == "rejected"
+        assert await text_of(rt, client.stream("subagent"), client.approve) == "parent done"
         subagent = client.state.chats["subagent-1"]
         call = subagent.tool_call("call_0")
         assert (call.output, subagent.parent_id) == ("Edited hello.py", client.chat_id)
@@ -105,8 +105,8 @@ async def test_approval(rt):
             (call,) = client.state.waiting
             return client.approve(call, always=True)
 
-        assert await text_of(rt, client.prompt("tool"), always) == "approved"
-        assert await text_of(rt, client.prompt("tool")) == "approved"
+        assert await text_of(rt, client.stream("tool"), always) == "approved"
+        assert await text_of(rt, client.stream("tool")) == "approved"
         calls = [entry for entry in client.chat.transcript if isinstance(entry, eca.ToolCall)]
         assert [call.status for call in calls] == ["rejected", "done", "done"]
 
@@ -114,19 +114,19 @@ async def test_approval(rt):
 async def test_stopping(rt):
     async with start(rt) as client:
         for prompt in ("wait", "late", "tool", "subagent"):
-            turn = client.prompt(prompt)
+            turn = client.stream(prompt)
             update = await read_until(rt, turn, lambda each: each.text or each.needs_approval)
             with pytest.raises(LocalProtocolError, match="has not ended"):
                 _ = turn.result
-            await rt(turn.stop() if prompt == "wait" else client.stop())
+            await rt(client.cancel())
             assert not (update.needs_approval and await rt(client.approve(update)))
             await rt.collect(turn)
-            assert (turn.result.status, client.state.waiting) == ("stopped", [])
+            assert (turn.result.status, client.state.waiting) == ("cancelled", [])
 
-        async with rt.enter(client.prompt("wait")) as left:
+        async with rt.enter(client.stream("wait")):
             pass
-        assert await text_of(rt, client.prompt("the next one")) == "the next one"
-        assert left.result.status == "stopped"
+        assert await text_of(rt, client.stream("the next one")) == "the next one"
+        assert "Prompt stopped" in client.chat.transcript[-4].text
 
 
 async def test_the_ways_a_turn_ends(rt):
@@ -138,12 +138,12 @@ async def test_the_ways_a_turn_ends(rt):
             ("hello", "subagent-7", "refused"),
         ]:
             with pytest.raises(RPCError, match=reason):
-                await text_of(rt, client.prompt(prompt, chat_id=chat_id))
-        await text_of(rt, turn := client.prompt("login"))
+                await text_of(rt, client.stream(prompt, chat_id=chat_id))
+        await text_of(rt, turn := client.stream("login"))
         assert (turn.result.status, turn.result.model) == ("login", None)
-        await text_of(rt, client.prompt("/clear"))
+        await text_of(rt, client.stream("/clear"))
         assert [entry.text for entry in client.chat.transcript] == ["Cleared"]
-        assert await text_of(rt, client.prompt("followup")) == "done"
+        assert await text_of(rt, client.stream("followup")) == "done"
         await rt.until(lambda: any(getattr(u, "text", "") == "one more thing" for u in aside))
 
 
@@ -156,7 +156,7 @@ async def test_queries_choices_and_other_methods(rt):
         (command,) = await rt(client.query_commands("rev"))
         assert (command.name, command.arguments[0].required) == ("review", True)
         await rt(client.select(model="acme/small"))
-        await rt.collect(turn := client.prompt("hello"))
+        await rt.collect(turn := client.stream("hello"))
         assert turn.result.model == "acme/small"
         with pytest.raises(RPCError, match="No such chat"):
             await rt(client.call("chat/history", {"chatId": "x"}))
@@ -169,11 +169,11 @@ async def test_handlers_may_call_the_server(rt):
     async def on_update(update):
         if isinstance(update, eca.ShowMessage):
             found.extend(await rt(client.query_commands("clear")))
-            found.append(await text_of(rt, client.prompt("inner", chat_id="other")))
+            found.append(await text_of(rt, client.stream("inner", chat_id="other")))
 
     handlers = {"chat/askQuestion": lambda params, _: {"answer": params["question"] + " Yes"}}
     async with start(rt, on_update=rt.handler(on_update), handlers=handlers) as client:
-        assert await text_of(rt, client.prompt("everything")) == "everything Tea? Yes"
+        assert await text_of(rt, client.stream("everything")) == "everything Tea? Yes"
         await rt.until(lambda: len(found) == 2)
         assert (found[0].name, found[1]) == ("clear", "inner")
 
@@ -181,49 +181,45 @@ async def test_handlers_may_call_the_server(rt):
 async def test_death_and_restart(rt):
     async with start(rt) as client:
         for prompt, reason in [("die", "(?s)status 3.*out of memory"), ("garbage", "framing")]:
-            pid, turn = client.pid, client.prompt(prompt)
+            pid, turn = client.pid, client.stream(prompt)
             await read_until(rt, turn, lambda update: update.text == "last words")
             with pytest.raises(ConnectionClosed, match=reason):
                 await rt.collect(turn)
             assert client.closed and not client.chat.running
             with pytest.raises(ConnectionClosed):
-                client.prompt("anyone?")
+                await rt.collect(client.stream("anyone?"))
             await rt(client.restart())
             assert is_gone(pid)
-        running = client.prompt("wait", chat_id="other")
-        await rt(client.restart())
-        assert running._outcome is not None
-        assert await text_of(rt, client.prompt("back")) == "back"
+        async with rt.enter(client.stream("wait", chat_id="other")):
+            await rt(client.restart())
+        assert not client.state.chats["other"].running
+        assert await text_of(rt, client.stream("back")) == "back"
         texts = [entry.text for entry in client.chat.transcript]
         assert texts[:4] == ["die", "last words", "garbage", "last words"]
 
 
 async def test_a_slow_reader_holds_the_server_back_but_not_its_own_calls(rt):
-    async with start(rt) as client:
-        turn = client.prompt("flood 3000")
-        await rt.until(client._link._hold)
-        await rt.sleep(0.1)
+    async with start(rt) as client, rt.enter(client.stream("flood 3000")) as turn:
+        await rt.until(lambda: client._link._held)
         assert "flooded" not in client.stderr
         assert len(await rt(client.query_commands())) == 2
-        assert await text_of(rt, client.prompt("meanwhile", chat_id="other")) == "meanwhile"
+        assert await text_of(rt, client.stream("meanwhile", chat_id="other")) == "meanwhile"
         assert list(map(int, (await text_of(rt, turn)).split())) == list(range(3000))
 
 
-async def test_a_turn_that_nobody_reads_has_a_limit(rt):
-    async with start(rt, "--mute", "chat/list", max_size=100_000) as client:
-        turn = client.prompt("flood 100000")
-        call = rt.spawn(client.call, "chat/list")
-        await rt.until(lambda: not client.chat.running)
-        with pytest.raises(RemoteProtocolError, match="piled up"):
-            await rt.collect(turn)
-    with pytest.raises(ConnectionClosed):
-        await call
+async def test_closing_wakes_whoever_waits(rt):
+    async with start(rt, "--mute", "chat/list", "--mute", "chat/prompt") as client:
+        waits = [rt.spawn(client.call, "chat/list"), rt.spawn(rt.collect, client.stream("hello"))]
+        await rt.until(lambda: len(client._link._callbacks) == 2)
+    for wait in waits:
+        with pytest.raises(ConnectionClosed):
+            await wait
 
 
 async def test_a_server_that_does_not_answer(rt):
-    client = rt.module("eca").Client(SERVER, args=["--mute", "initialize"], start_timeout=0.2)
-    with pytest.raises(TimeoutError, match="start_timeout"):
-        await rt(client.start())
+    client = rt.module("eca").Client(SERVER, args=["--mute", "initialize"], startup_timeout=0.2)
+    with pytest.raises(TimeoutError, match="startup_timeout"):
+        await rt(client.open())
     assert is_gone(client.pid)
     async with start(rt, "--mute", "shutdown", "--mute", "chat/list", close_timeout=0.5) as client:
         with pytest.raises(TimeoutError, match="chat/list"):
@@ -234,7 +230,7 @@ async def test_a_server_that_does_not_answer(rt):
 @only("asyncio", "trio")
 async def test_cancelling_still_shuts_down(rt):
     with anyio.CancelScope() as scope:
-        async with start(rt) as client, client.prompt("wait") as turn:
+        async with start(rt) as client, client.stream("wait") as turn:
             async for update in turn:
                 if update.text:
                     scope.cancel()
@@ -246,20 +242,20 @@ async def test_finding_the_server(rt, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("SANSIO_ECA", raising=False)
     with pytest.raises(FileNotFoundError, match=r"'eca'.*releases.*SANSIO_ECA"):
-        await rt(Client().start())
+        await rt(Client().open())
     with pytest.raises(LocalProtocolError, match="not started"):
-        Client().prompt("hello")
+        Client().stream("hello")
     with pytest.raises(NotADirectoryError, match="workspace"):
         Client(workspace=tmp_path / "none")
     (tmp_path / "eca").write_text(f'#!/bin/sh\nexec {shlex.join(SERVER)} "$@"\n')
     (tmp_path / "eca").chmod(0o755)
     async with rt.enter(Client(args=["--log-level", "debug"])) as client:
         with pytest.raises(LocalProtocolError, match="already"):
-            await rt(client.start())
+            await rt(client.open())
     assert "['server', '--log-level', 'debug']" in client.stderr
     monkeypatch.setenv("SANSIO_ECA", str((tmp_path / "eca").rename(tmp_path / "elsewhere")))
     async with rt.enter(Client(args=["--own-ids"])) as client:
-        assert await text_of(rt, turn := client.prompt("hello")) == "hello"
+        assert await text_of(rt, turn := client.stream("hello")) == "hello"
         assert turn.result.chat_id != client.chat_id
 
 
@@ -275,6 +271,6 @@ async def test_the_real_server(rt, tmp_path):
         assert "doctor" in [command.name for command in await rt(client.query_commands())]
         found = await rt(client.query_context("hello"))
         assert any(getattr(context, "path", "").endswith("hello.py") for context in found)
-        await rt.collect(client.prompt("/doctor"))
+        await rt.collect(client.stream("/doctor"))
         assert client.chat.transcript
     assert is_gone(client.pid)

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -116,3 +118,17 @@ def test_ctrl_c_stops_the_turn_and_the_server(tmp_path):
     assert process.returncode == 130
     methods = [json.loads(line)["method"] for line in record.read_text().splitlines()]
     assert methods[-3:] == ["chat/promptStop", "shutdown", "exit"]
+
+
+def test_the_examples_that_need_a_server(tmp_path):
+    program = tmp_path / "eca"
+    program.write_text(f'#!/bin/sh\nexec {shlex.join(SERVER)} "$@"\n')
+    program.chmod(0o755)
+    page = (Path(__file__).parents[2] / "docs" / "eca.md").read_text("utf-8")
+    outputs = [
+        subprocess.check_output(
+            [sys.executable, "-c", source], cwd=tmp_path, env={**os.environ, "SANSIO_ECA": program}
+        )
+        for source in re.findall(r"^```py\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+    ]
+    assert outputs == [b"What does this do?\nfinished, 1234 tokens\n", b"What does this do?"]

@@ -121,13 +121,13 @@ def test_a_stale_approval_does_not_reach_a_later_call_with_its_id(client):
 
 
 def test_a_stop_is_repeated_after_the_answer_and_rejects_what_crosses_it(client):
-    client.stop(1)
-    client.stop(1)
+    client.cancel(1)
+    client.cancel(1)
     client.receive_data(answer() + asks())
     methods = [method for method, _ in sent(client)]
     assert methods == ["chat/promptStop", "chat/promptStop", "chat/toolCallReject"]
-    assert endings(client.receive_data(FINISHED)) == [(1, "stopped")]
-    client.stop(1)
+    assert endings(client.receive_data(FINISHED)) == [(1, "cancelled")]
+    client.cancel(1)
     assert sent(client) == []
 
 
@@ -135,9 +135,9 @@ def test_a_new_prompt_waits_for_the_end_of_the_turn_that_it_replaces(client):
     client.receive_data(answer())
     for text in ("second", "third"):
         client.prompt(eca.Prompt(text, chat_id="c"))
-    assert endings(client.take_events()) == [(2, "stopped")]
+    assert endings(client.take_events()) == [(2, "cancelled")]
     assert sent(client) == [("chat/promptStop", {"chatId": "c"})]
-    assert endings(client.receive_data(FINISHED)) == [(1, "stopped")]
+    assert endings(client.receive_data(FINISHED)) == [(1, "cancelled")]
     assert [params["message"] for _, params in sent(client)] == ["third"]
     assert endings(client.receive_data(answer(2) + FINISHED)) == [(3, "finished")]
 
@@ -221,7 +221,7 @@ def test_clearing_deleting_and_removing(client):
     for method in ("tool/serverUpdated", "tool/serverRemoved"):
         client.receive_data(frame(method=method, params={"name": "docs"}))
     events = client.receive_data(answer() + frame(method="chat/deleted", params={"chatId": "c"}))
-    assert (state.servers, state.chats, endings(events)) == ({}, {}, [(1, "stopped")])
+    assert (state.servers, state.chats, endings(events)) == ({}, {}, [(1, "cancelled")])
 
 
 def test_the_state_has_bounds():
@@ -266,7 +266,7 @@ def test_every_turn_ends_once_in_any_order_of_messages(steps):
         if step == "prompt":
             turns.append(client.prompt(eca.Prompt("hi", chat_id="c")))
         elif step == "stop":
-            client.stop(len(turns))
+            client.cancel(len(turns))
         else:
             events += client.receive_data(answer(next(ids)) if step == "answer" else step)
     events += client.receive_eof()

@@ -1,5 +1,5 @@
 """The client of ECA (Editor Code Assistant), on asyncio and trio."""
 
-from ._client import Client, Turn
+from ._client import Client, PromptStream
 
-__all__ = ["Client", "Turn"]
+__all__ = ["Client", "PromptStream"]

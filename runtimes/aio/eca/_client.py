@@ -2,79 +2,45 @@
 
 from __future__ import annotations
 
-import contextlib
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar, overload
 
 import anyio
 
-from sansio import ProtocolError, eca
-from sansio.jsonrpc import Notification, Request, RPCError
+from sansio import eca
+from sansio.jsonrpc import Notification, Request
 
-from ..._eca import BaseClient, BaseTurn, Link
-from ..._peer import timeout_error
-from .._peer import Peer
+from ..._eca import BaseClient, BasePromptStream, Link
+from ..._peer import Later
 from .._process import spawn
+from .._turns import TurnPeer, TurnStream
 
 R = TypeVar("R")
 
 
-class _Link(Link, Peer):
-    async def _report_update(self, update: eca.Update) -> None:
-        if inspect.isawaitable(result := super()._report_update(update)):
-            await result
-
-    async def wait_until(self, condition: Callable[[], object]) -> None:
-        if self._step_aside():
-            self._dispatch()
-        with self.waiting():
-            await self._changed.wait_for(condition)
-
-    async def exchange(self, start: Callable[..., int], *args: Any) -> Any:
-        with self.waiting():
-            outcomes = await self._exchange(self.begin, start, args)
-        return outcomes.single()
+class _Link(Link, TurnPeer):
+    def _later(self, handler: Callable[..., Any], *args: Any) -> Later:
+        return Later(self._work, handler, *args)
 
 
-class Turn(BaseTurn):
-    """One prompt's content. Iterate over it; leaving its `async with` block early stops it.
+class PromptStream(BasePromptStream, TurnStream[eca.ContentReceived, eca.TurnResult]):
+    """A turn's content, in order; then `result` says how it ended. It starts when entered or read.
 
-    The iteration ends by raising if the prompt failed or the server died.
+    Leaving its `async with` block early cancels the turn, as does dropping it.
     """
 
-    _link: _Link
-
-    async def stop(self) -> None:
-        """Ask the server to stop. The iteration goes on until it has."""
-        self._stop()
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> eca.ContentReceived:
-        if not self._ready():
-            await self._link.wait_until(self._ready)
-        if (update := self._take()) is None:
-            raise StopAsyncIteration
-        return update
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        self._leave()
+    _peer: _Link
 
 
-class Client(BaseClient[Turn]):
+class Client(BaseClient[PromptStream]):
     """Runs `command`, by default `eca server`, for the length of an `async with` block.
 
     `on_update` and `handlers` are `async def`, or plain functions that never block.
     """
 
-    _turn_class = Turn
+    _stream_class = PromptStream
 
-    async def start(self) -> None:
+    async def open(self) -> Self:
         """Start the server, and initialize it. Entering the client calls this."""
         if self._link and self.closed:
             await self._link.aclose()
@@ -82,35 +48,29 @@ class Client(BaseClient[Turn]):
             self._child = await spawn(self._argv, **self._spawn_options)
         link = self._link = _Link(self._child, self)
         try:
-            with anyio.move_on_after(self._start_timeout):
-                await link.exchange(link.session.initialize, self._initialize)
-                return
-            raise self._slow_start()
+            await link._drive(self._initializing())
         except BaseException as error:
             await link.__aexit__(None, error, None)
             raise
+        return self
 
     async def restart(self) -> None:
         """Replace the server, dead or alive. `state` and `chat_id` stay."""
         await self.aclose()
-        await self.start()
+        await self.open()
 
     async def aclose(self) -> None:
-        """Stop the turns, send `shutdown` and `exit`, and end the process, even if cancelled."""
+        """Cancel the turns, send `shutdown` and `exit`, and end the process, even if cancelled."""
         await self.__aexit__(None, None, None)
 
     async def __aenter__(self) -> Self:
-        await self.start()
-        return self
+        return await self.open()
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         if link := self._link:
             try:
-                with (
-                    anyio.move_on_after(self._shutdown_timeout, shield=True),
-                    contextlib.suppress(OSError, RPCError, ProtocolError),
-                ):
-                    await link.exchange(link.session.shutdown)
+                with anyio.CancelScope(shield=True):
+                    await link._drive(self._parting(link))
             finally:
                 await link.__aexit__(None, error, None)
 
@@ -126,10 +86,10 @@ class Client(BaseClient[Turn]):
         with self._session() as session:
             return session.decide(call, allow=False, always=False)
 
-    async def stop(self, *, chat_id: str | None = None) -> None:
-        """Stop whatever the chat is doing."""
+    async def cancel(self, *, chat_id: str | None = None) -> None:
+        """Ask the server to stop what the chat is doing. Its stream goes on until it has."""
         with self._session() as session:
-            session.stop_chat(chat_id or self.chat_id)
+            session.cancel_chat(chat_id or self.chat_id)
 
     async def select(
         self, *, model: str | None = None, agent: str | None = None, variant: str | None = None
@@ -159,12 +119,8 @@ class Client(BaseClient[Turn]):
         self, request: Any, /, params: Any = None, *, timeout: float | None = None
     ) -> Any:
         """Call any method. An `error` inside the result raises `RPCError` too."""
-        link = self._started
-        with anyio.move_on_after(timeout):
-            return await link.exchange(link.session.call, request, params)
-        raise timeout_error(request, timeout)
+        return await self._started._drive(self._asking(request, params, timeout))
 
     async def notify(self, notification: Notification | str, /, params: Any = None) -> None:
         """Send any notification."""
-        with self._started.waiting():
-            await self._link.notify(notification, params)
+        await self._started._drive(self._notifying(notification, params))

@@ -1,0 +1,87 @@
+"""The gateway as an A2A agent: a card, a password check and a handler."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+
+from sansio.a2a import AgentCard, AgentSkill
+from sansio.a2a.server import Agent, Identity, basic_auth
+from sansio.http.server import RequestRejected
+
+from ...aio import TrafficLog
+from ...aio.a2a import AgentApp, TaskContext, serve
+from ...aio.http import Client, Server
+from ._compass import COMMANDS, SKILLS
+from ._contract import Contract
+from ._settings import Settings
+from ._skills import ContractError, Skill, build_request, describe_arguments
+from ._upstream import REALM, Upstream, UpstreamError
+
+
+def _card(skills: Mapping[str, Skill]) -> AgentCard:
+    return AgentCard(
+        name="Compass gateway",
+        description="Compass over A2A. Sign in with your Compass account; plain text gets help.",
+        version="1.0.0",
+        skills=tuple(
+            AgentSkill(
+                id=name,
+                name=name.replace("_", " ").capitalize(),
+                description="\n".join([skill.description, *describe_arguments(skill)]),
+                tags=("compass", "read"),
+            )
+            for name, skill in skills.items()
+        ),
+    )
+
+
+def _agent(upstream: Upstream, contract: Contract, card: AgentCard) -> Agent:
+    async def check(user: str, password: str) -> Identity | None:
+        if not user or not password:
+            return None
+        try:
+            return Identity(user, await upstream.open(user, password))
+        except UpstreamError as error:
+            if error.status == 401:
+                return None
+            raise RequestRejected(error.status, f"Cannot check the password: {error}") from None
+
+    async def answer(ctx: TaskContext) -> str:
+        call = contract.read(ctx.metadata, ctx.text)
+        if call is None:
+            return contract.help()
+        request = build_request(call.skill, call.arguments, upstream.base_url)
+        content = await upstream.call(request, ctx.caller.data)
+        return f"{call.kind.capitalize()}: {call.name}\nCaller: {ctx.caller.name}\n\n{content}"
+
+    async def handle(ctx: TaskContext) -> None:
+        await ctx.working()
+        try:
+            end, text = ctx.complete, await answer(ctx)
+        except ContractError as error:
+            end, text = ctx.fail, f"Invalid call: {error}\n\n{contract.help()}"
+        except UpstreamError as error:
+            end, text = ctx.fail, str(error)
+        await ctx.artifact(text, name="response")
+        await end(text)
+
+    return Agent(card, handle, authenticate=basic_auth(check, realm=REALM), extended_card=card)
+
+
+@asynccontextmanager
+async def serve_gateway(
+    settings: Settings,
+    *,
+    skills: Mapping[str, Skill] = SKILLS,
+    commands: Mapping[str, Skill] = COMMANDS,
+    store: str = "memory:",
+    log: TrafficLog | None = None,
+) -> AsyncIterator[Server]:
+    """Serve the gateway, on asyncio or trio, for the length of an `async with` block."""
+    async with Client(log=log) as calls, Client() as logins:
+        upstream = Upstream(settings, calls=calls, logins=logins)
+        agent = _agent(upstream, Contract(skills, commands), _card(skills))
+        app = AgentApp(agent, store=store, public_url=settings.public_url, push=None)
+        async with serve(app, host=settings.host, port=settings.port, log=log) as server:
+            yield server

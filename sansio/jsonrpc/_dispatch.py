@@ -161,6 +161,22 @@ class Dispatcher:
                 return self._head
         return self._urgent.popleft()
 
+    def run_jobs(self) -> list[CallSucceeded | CallFailed | Problem]:
+        """Call the handler of each job in turn, as `handler(params)`, and return the other actions.
+
+        This takes the place of `next_action` where handlers are plain functions that never wait.
+        """
+        others: list[CallSucceeded | CallFailed | Problem] = []
+        while action := self.next_action():
+            if isinstance(action, Job):
+                try:
+                    self.finish(action, action.handler(action.params))
+                except Exception as error:
+                    self.fail(action, error)
+            elif not isinstance(action, JobCancelled):
+                others.append(action)
+        return others
+
     def release(self, job: Job) -> None:
         """Let later messages pass: a request has started, or a notification calls the peer."""
         if self._head is job:

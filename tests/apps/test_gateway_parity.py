@@ -121,12 +121,14 @@ CALLS = {
 }
 
 
-def test_calls(pair):
-    for kind, calls in CALLS.items():
-        for text, metadata in calls:
-            state, made = pair.agree(lambda: pair.state(text or "hello", metadata))  # noqa: B023
-            assert state == ("failed" if kind == "failed" else "completed"), (text, metadata)
-            assert len(made) == (2 if kind == "completed" else 1), (text, metadata)
+@pytest.mark.parametrize("kind", CALLS)
+def test_calls(pair, kind):
+    def scene():
+        return [(call, pair.state(call[0] or "hello", call[1])) for call in CALLS[kind]]
+
+    states, made = pair.agree(scene)
+    assert states == [(call, "failed" if kind == "failed" else "completed") for call in CALLS[kind]]
+    assert len(made) == 1 + (len(states) if kind == "completed" else 0)
 
 
 def test_upstream_failures(pair):

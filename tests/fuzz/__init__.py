@@ -13,6 +13,8 @@ MODULES = {
     "http_client": "http",
     "acp": "acp",
     "a2a": "a2a",
+    "a2a_server": "a2a_machines",
+    "a2a_client": "a2a_machines",
     "eca": "eca",
 }
 

@@ -30,14 +30,14 @@ from .mutate import JSONMutator
 from .samples import lines_of, samples
 from .support import Target, check_model, json_lines, same
 
-ACTS = ["prompt", "stop", "approve", "reject", "shutdown"]
+ACTS = ["prompt", "cancel", "approve", "reject", "shutdown"]
 
 
 def act(client, what, chat_id, begun):
     if what == "prompt":
         begun["turn", client.prompt(Prompt("hello", chat_id=chat_id))] += 1
-    elif what == "stop":
-        client.stop(len(chat_id))
+    elif what == "cancel":
+        client.cancel(len(chat_id))
     elif what == "shutdown":
         begun["call", client.shutdown()] += 1
     else:

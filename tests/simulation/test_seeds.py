@@ -1,0 +1,32 @@
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from . import PROTOCOLS, simulate
+
+# A simulation in which these never happen would pass and show little.
+EXPECTED = {
+    "jsonrpc": ["results", "TimeoutError", "ConnectionClosed", "cancelled handlers", "pauses"],
+    "sse": ["resumptions", "streams completed", "streams given up", "calls failed"],
+    "acp": ["turns: end_turn", "turns: cancelled", "questions that crossed a cancel"],
+    "a2a": ["tasks: input-required", "tasks: canceled", "subscriptions", "store faults"],
+    "eca": ["turns: finished", "turns: cancelled", "turns: ConnectionClosed", "approvals"],
+}
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_no_seed_breaks_a_rule(protocol):
+    tally = sum((simulate(protocol, seed).tally for seed in range(300)), Counter())
+    missing = {"fragments", "stalls", "cuts", *EXPECTED[protocol]} - set(tally)
+    assert not missing
+
+
+def test_a_seed_gives_the_same_run_in_another_process():
+    command = [sys.executable, "-m", "tests.simulation", "--first", "1000", "--seeds", "10"]
+    output = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
+    for protocol, line in zip(PROTOCOLS, output.splitlines()[1::2], strict=True):
+        tally = sum((simulate(protocol, seed).tally for seed in range(1000, 1010)), Counter())
+        assert line.strip() == ", ".join(f"{what} {n}" for what, n in sorted(tally.items()))

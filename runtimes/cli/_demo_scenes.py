@@ -7,8 +7,9 @@ from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
 
-from sansio import sse
-from sansio.http import Reconnect
+from sansio import a2a, acp, sse
+from sansio.a2a.server import Agent
+from sansio.http import Backoff, Reconnect
 from sansio.http.server import ServerRequest, ServerResponse, StreamResponse
 
 from ._demo_runtime import Runtime
@@ -73,6 +74,77 @@ async def _sse_over_http(rt: Runtime) -> str:
     return f"cut {len(cuts)} times, and resumed: {text}"
 
 
+async def _acp_turn(rt: Runtime) -> str:
+    command = [*_SANSIO, "acp", "echo", "--runtime", rt.name]
+    async with rt.enter(rt.module(".acp").Client(command)) as client:
+        session = await rt(client.new_session())
+        async with rt.enter(session.stream(_TEXT)) as turn:
+            updates = await rt.collect(turn)
+    chunks = [update.content for update in updates if isinstance(update, acp.AgentMessageChunk)]
+    text = "".join(chunk.text for chunk in chunks if isinstance(chunk, acp.TextContent))
+    return f"{len(updates)} updates, {turn.result.stop_reason}: {_checked(text, _TEXT)}"
+
+
+class _Cutter:
+    """Stands before a response stream, and cuts it in the middle of the third word's event."""
+
+    def __init__(self, rt: Runtime, stream: Any) -> None:
+        self._stream = stream
+
+        async def send(data: bytes) -> None:
+            before, word, _ = data.partition(_WORDS[2].encode())
+            await rt(stream.send(before))
+            if word:
+                await rt(stream.abort())
+
+        self.send = rt.handler(send)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+async def _a2a_task(rt: Runtime) -> str:
+    async def speak(context: Any) -> None:
+        for number, word in enumerate(_WORDS):
+            await rt(context.write(f" {word}" if number else word))
+            await rt(context.sleep(0.02))
+
+    async def unreliable(request: ServerRequest) -> Any:
+        response = await rt(app(request))
+        if cuts or not isinstance(response, StreamResponse):
+            return response
+
+        async def produce(stream: Any) -> None:
+            await rt(response.producer(_Cutter(rt, stream)))
+
+        return StreamResponse(rt.handler(produce), headers=response.headers)
+
+    api, http, cuts = rt.module(".a2a"), rt.module(".http"), list[Reconnect]()
+    app = api.AgentApp(Agent(a2a.AgentCard(name="demo"), rt.handler(speak)))
+    options = {"reconnect": Backoff(initial=0.01), "on_reconnect": cuts.append}
+    async with (
+        rt.enter(http.serve(rt.handler(unreliable))) as server,
+        rt.enter(app),
+        rt.enter(http.Client(proxies={})) as direct,
+        rt.enter(api.Client(server.url, http=direct, **options)) as client,
+        rt.enter(client.stream("Speak")) as stream,
+    ):
+        text = "".join(event.text for event in await rt.collect(stream))
+    _checked(len(cuts), 1)
+    return f"cut, resumed, {stream.state.label}: {_checked(text, _TEXT)}"
+
+
+async def _eca_turn(rt: Runtime) -> str:
+    command = [*_PYTHON, "-m", "sansio.runtimes.cli._demo_eca"]
+    async with (
+        rt.enter(rt.module(".eca").Client(command)) as client,
+        rt.enter(client.stream(_TEXT)) as turn,
+    ):
+        updates = await rt.collect(turn)
+    text = "".join(update.text for update in updates)
+    return f"{len(updates)} updates, {turn.result.status}: {_checked(text, _TEXT)}"
+
+
 SCENES: dict[str, Callable[[Runtime], Coroutine[Any, Any, str]]] = {
     "NDJSON, child process": partial(_rpc_with_child, "ndjson"),
     "NDJSON, TCP": partial(_rpc_over_tcp, "ndjson"),
@@ -80,4 +152,7 @@ SCENES: dict[str, Callable[[Runtime], Coroutine[Any, Any, str]]] = {
     "Content-Length, TCP": partial(_rpc_over_tcp, "content-length"),
     "SSE, child process": _sse_from_child,
     "SSE, HTTP": _sse_over_http,
+    "ACP turn, child process": _acp_turn,
+    "A2A task, HTTP": _a2a_task,
+    "ECA turn, stand-in server": _eca_turn,
 }

@@ -114,7 +114,8 @@ def connect(
     except A2AError as error:
         coded = -32768 <= error.code < -32000 or type(error) is A2AError
         code = f" (error {error.code})" if coded and error.status == 200 else ""
-        raise CommandError(f"{error.message.rstrip('.')}{code}\nhint: {error.hint}") from error
+        hint = error.hint.replace("trusted origins", "trusted origins (--trust-origin)")
+        raise CommandError(f"{error.message.rstrip('.')}{code}\nhint: {hint}") from error
     except ProfileError as error:
         raise CommandError(str(error)) from None
     if client.activated_extensions:

@@ -50,7 +50,7 @@ class Printer:
         else:
             for artifact in event.artifacts if isinstance(event, Task) else ():
                 self._artifact(artifact, False, False)
-            self._message(event.status.message)
+            self._message(event.status.message, last=event.state.settled)
 
     def announce(self, task_id: str, context_id: str) -> None:
         if not self._announced:
@@ -75,10 +75,11 @@ class Printer:
         self._write(("artifact", key), text)
         self._others(artifact.parts, f"artifact {one_line(key)}")
 
-    def _message(self, message: Message | None) -> None:
+    def _message(self, message: Message | None, *, last: bool = True) -> None:
         if message is None or message.role is Role.USER:
             return
-        if not any("".join(pieces) == message.text for pieces in self._texts.values()):
+        # Some agents end by saying their artifact again.
+        if not (last and any("".join(pieces) == message.text for pieces in self._texts.values())):
             self._write(("message", message.message_id), message.text)
         self._others(message.parts, "message")
 

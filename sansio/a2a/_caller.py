@@ -12,12 +12,13 @@ from ..http import ConnectError, Request, Response
 from ..http._frames import SSE_TYPE
 from ..http.flows import Flow, Now
 from . import _errors as errors
+from . import _legacy
 from ._cache import CardCache
 from ._card import REST, AgentInterface
 from ._dialect import Dialect
 from ._discovery import Discovery, candidates, discover, join
 from ._link import Link, listed
-from ._operations import CancelTask, GetTask, Operation, SendMessage
+from ._operations import CancelTask, GetTask, Operation, SendMessage, SetPushConfig
 
 _EXTENSION_HEADERS = ("A2A-Extensions", "X-A2A-Extensions")
 # The agent did not understand, so it did nothing, and another dialect may be tried.
@@ -131,12 +132,34 @@ class Caller:
             first.hint = f"{found.absence.message}, either; check the URL."
         raise first
 
+    def _encodes_once(self, to: AgentInterface) -> Flow[bool]:
+        """Nothing declares how a 0.3 server wants bytes, and the wrong guess garbles a file.
+
+        But those that encode once also have an error body of their own: a bare JSON-RPC error.
+        """
+        request = Request(join(to.url, "/v1/tasks/0"), idle_timeout=self.timeout)
+        response = yield from self.link.open(request)
+        try:
+            body = yield from self.link.json(response, self.max_size)
+        except errors.A2AError:
+            return False
+        return isinstance(body, dict) and "code" in body and "details" not in body
+
     def _exchange(self, operation: Operation, to: AgentInterface, last_id: str) -> Flow[Reply]:
         dialect = Dialect(to.protocol_version, to.protocol_binding)
         sends = isinstance(operation, SendMessage)
         if to.tenant:
             operation = attrs.evolve(operation, tenant=to.tenant)
+        if isinstance(operation, SetPushConfig):
+            self.link.hide(operation.config.token)
+        elif isinstance(operation, SendMessage):
+            webhook = operation.configuration.task_push_notification_config
+            self.link.hide(webhook.token if webhook else "")
         method, suffix, body = dialect.encode_request(operation)
+        if body and isinstance(operation, SendMessage) and dialect == Dialect("0.3", REST):
+            has_file = any(part.raw for part in operation.message.parts)
+            if has_file and (yield from self._encodes_once(to)):
+                _legacy.encode_files_once(body)
         headers = {"A2A-Version": dialect.version, "Accept": "application/json"}
         if body is not None:
             headers["Content-Type"] = "application/json"

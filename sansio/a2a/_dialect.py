@@ -64,8 +64,9 @@ class Dialect:
             path = f"/{_segment('tenant', tenant)}{path}"
         if verb == "POST":
             return verb, path, params
-        query = {key: str(v).lower() if isinstance(v, bool) else v for key, v in params.items()}
-        return verb, f"{path}?{urlencode(query, quote_via=quote)}" if query else path, None
+        pairs = {key: str(v).lower() if isinstance(v, bool) else v for key, v in params.items()}
+        query = urlencode(pairs, errors="backslashreplace", quote_via=quote)
+        return verb, f"{path}?{query}" if query else path, None
 
     def _params(self, operation: Operation) -> JSON:
         params, rest = operation.to_json(), self.binding == REST

@@ -30,6 +30,12 @@ _GUESSES: tuple[tuple[int, str, type[A2AError]], ...] = (
     (501, "push", errors.PushNotSupportedError),
     (501, "", errors.UnsupportedOperationError),
 )
+# What the 0.3 SDKs say under a general code.
+_MISCODED: tuple[tuple[str, type[A2AError]], ...] = (
+    (r"Task \S+ is in (a )?terminal state", errors.UnsupportedOperationError),
+    ("Task not found: ", errors.TaskNotFoundError),
+    ("Task not cancelable: ", errors.TaskNotCancelableError),
+)
 
 
 def _details(error: A2AError) -> list[Any]:
@@ -56,7 +62,8 @@ def write(error: A2AError, *, legacy: bool, rest: bool) -> tuple[int, dict[str, 
             member["data"] = data
         return status if status in _BY_HTTP else 200, member
     if legacy:
-        return _STATUS_0_3.get(error.code, status), {"code": error.code, "message": error.message}
+        member = {"code": error.code, "message": error.message, "details": _details(error)}
+        return _STATUS_0_3.get(error.code, status), member
     member = {"code": status, "status": name, "message": error.message, "details": _details(error)}
     return status, {"error": member}
 
@@ -81,10 +88,11 @@ def read(body: Any, status: int) -> A2AError:
     if cls is None and code is None:
         fits = (c for s, words, c in _GUESSES if s == status and re.search(words, message, re.I))
         cls = next(fits, None)
-    if cls in (errors.InvalidParamsError, errors.InvalidRequestError):
-        if "terminal state" in message:  # 0.3 had no code of its own for it.
-            cls, code = errors.UnsupportedOperationError, None
+    if cls in (errors.InvalidParamsError, errors.InvalidRequestError, errors.InternalError):
         message += _violations(details)
+        for words, meant in _MISCODED:
+            if re.match(words, message):
+                cls, code = meant, None
     cls = cls or (errors.ServerError if status >= 500 else A2AError)
     return cls(message, code=code, data=data)
 

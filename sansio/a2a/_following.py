@@ -3,8 +3,10 @@
     first stream --cut--> subscribe again --refused, fruitless or in doubt--> poll
                           (1.0, or 0.3 with event ids)
 
-A stream is believed as it stands only if it is the first, or if its ids carry on from the last
-one. Any other is held against a snapshot at its start (see `Seam`) and again at its end.
+Servers differ in what a subscription sends: what was missed, what is new, or everything, after
+a snapshot or not. So a stream is believed as it stands only if it is the first, or if its ids
+count on from the last. One that opens with a snapshot is checked against it (see `Seam`), and
+against another at its end. In any doubt the client goes by snapshots, which are always right.
 """
 
 from __future__ import annotations
@@ -274,7 +276,7 @@ class Following:
                 return task
 
     def _witness(self) -> Flow[Task | None]:
-        """Return a snapshot to hold a stream against, or None if the agent has none to give."""
+        """Return a snapshot to check a stream against, or None if the agent has none to give."""
         try:
             return (yield from self._snapshot())
         except (*_FINAL, errors.TaskLostError):
@@ -342,8 +344,9 @@ class Following:
             except (A2AError, _Doubt) as error:
                 fault = error
             if frames or (data and decoder.last_event_id):
-                usable = data and not fault and decoder.last_event_id.isprintable()
-                self._last_id = decoder.last_event_id if usable else ""
+                mark = decoder.last_event_id if data and not fault else ""
+                usable = mark.isprintable() and (self._seam is None or self._seam.precedes(mark))
+                self._last_id = mark if usable else ""
             if data and decoder.retry is not None:
                 self._retry = min(decoder.retry, 86_400_000) / 1000
             yield from self._emit(out)
@@ -391,20 +394,16 @@ class Following:
     def _open_again(self, event: Event, event_id: str, out: list[Event]) -> Flow[bool]:
         """Judge a subscription by its first event. Return whether that is still to be taken."""
         if isinstance(event, Task):
-            self._unverified, self._seam = True, Seam(self._ledger, event, replaying=False)
+            self._unverified, self._seam = True, Seam(self._ledger, event, event_id)
             stale = self._ledger.is_ahead_of(event)
             out += self._take(event, missed=True)
             if stale:
                 raise _Doubt
             return False
-        if not follows(event_id, self._last_id):
-            self._unverified = True
-            if (task := (yield from self._witness())) is not None:
-                blind = not self._last_id or event_id == self._last_id
-                if blind or self._ledger.is_ahead_of(task):
-                    out += self._take(task, missed=True)
-                    raise _Doubt
-                self._seam = Seam(self._ledger, task, replaying=True)
+        # There is no telling a replay from a stream that has skipped what was missed.
+        if not follows(event_id, self._last_id) and (task := (yield from self._witness())):
+            out += self._take(task, missed=True)
+            raise _Doubt
         return True
 
     def _take_resumed(self, event: Event, out: list[Event]) -> Flow[None]:
@@ -413,10 +412,16 @@ class Following:
         if isinstance(event, StatusUpdate):
             if event.status == self._reducer.status or (repeated and not event.state.settled):
                 return
-            if event.state.settled and self._unverified:
-                task = yield from self._witness()
-                if task is not None and task.state is event.state:
-                    out += self._ledger.catch_up_before(event, task)
+            if event.state.settled and self._unverified and (task := (yield from self._witness())):
+                # The stream may have left something out, and its last word must come last.
+                if task.status == event.status or (
+                    task.state.terminal and task.state is event.state
+                ):
+                    out += self._ledger.catch_up_before(event, task) + self._take(event)
+                    raise _Doubt  # Whatever else it sends is in that snapshot.
+                if event.state.interrupted:  # Someone has answered, or the store lags.
+                    out += self._take(task, missed=True)
+                    raise _Doubt
         elif repeated:
             return
         out += self._take(event, missed=True)

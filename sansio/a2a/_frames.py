@@ -38,7 +38,7 @@ def decode(frame: Frame, dialect: Dialect) -> Event | None:
 
 
 def follows(event_id: str, last_id: str) -> bool:
-    numbers = all(
-        text.isascii() and text.isdigit() and len(text) < 30 for text in (event_id, last_id)
-    )
-    return numbers and int(event_id) == int(last_id) + 1
+    """Whether one id counts on from the other, as 8 does from 7 and "e-8" from "e-7"."""
+    stem = last_id.rstrip("0123456789")
+    digits = last_id[len(stem) :]
+    return 0 < len(digits) < 20 and event_id == f"{stem}{int(digits) + 1:0{len(digits)}}"

@@ -83,6 +83,7 @@ class Ledger:
     def __init__(self, reducer: TaskReducer) -> None:
         self.reducer = reducer
         self._heard: Counter[tuple[str, str]] = Counter()
+        self._knows_history = False
 
     def parts(self, artifact_id: str) -> Parts:
         artifact = self.reducer.artifact(artifact_id)
@@ -98,6 +99,7 @@ class Ledger:
                 event = attrs.evolve(event, replaced=True)
         elif isinstance(event, Task):
             self._heard.update(map(_key, _said(event)))
+            self._knows_history = bool(event.history)
         elif message := message_of(event):
             self._heard[_key(message)] += 1
         self.reducer.apply(event)
@@ -140,7 +142,7 @@ class Ledger:
                 events.append(self._artifact_update(snapshot, artifact, old, rest))
         if _is_older(status, mine.status):
             status = mine.status
-        elif last in map(_key, messages):
+        elif last and last in map(_key, messages):
             events.append(self._status_update(snapshot, status))
         elif status.state is not mine.state:
             events.append(self._status_update(snapshot, attrs.evolve(status, message=None)))
@@ -162,16 +164,18 @@ class Ledger:
         return self.catch_up(attrs.evolve(snapshot, status=status, history=history))
 
     def _unheard(self, snapshot: Task) -> list[Message]:
-        """Return the agent's new messages since the user's last, and count them as heard."""
+        """Return the agent's new messages, and count them as heard."""
         counts: Counter[tuple[str, str]] = Counter()
         new: list[Message] = []
         for message in _said(snapshot):
             counts[key := _key(message)] += 1
             if message.role is Role.USER and message != snapshot.status.message:
-                new.clear()
+                if not self._knows_history:
+                    new.clear()  # They belong to an earlier turn.
             elif counts[key] > self._heard[key]:
                 new.append(message)
         self._heard |= counts
+        self._knows_history |= bool(snapshot.history)
         return new
 
     @staticmethod
@@ -204,23 +208,26 @@ _STARTED_OVER = TaskState.SUBMITTED, TaskState.WORKING
 
 
 class Seam:
-    """Checks that the chunks of a subscription carry on from what the caller has.
+    """Checks that what follows a subscription's snapshot is not in that snapshot too.
 
-    Servers differ in what they send after a snapshot or a Last-Event-ID: only what is new, what
-    was missed too, or everything. A chunk that might be out of place does not fit, and the
-    caller then goes by snapshots, which are always right.
+    Some servers go on to replay what was missed, and some repeat the chunk at the snapshot's
+    end. A chunk that merely might be such a one does not fit either.
     """
 
-    def __init__(self, ledger: Ledger, snapshot: Task, *, replaying: bool) -> None:
-        """Make it before the ledger sees the snapshot. If `replaying`, the ledger never will."""
+    def __init__(self, ledger: Ledger, snapshot: Task, event_id: str) -> None:
+        """Make it before the ledger catches up with the snapshot."""
         self._ledger = ledger
-        self._replaying = replaying
+        self._event_id = event_id
         self._echoing = True
-        self._missed: dict[str, Parts | None] = {}
+        self._missed: dict[str, Parts] = {}  # Of each artifact that has had no chunk since.
         resumed = ledger.reducer.task_id != ""
         for artifact in (TaskReducer(snapshot).task or snapshot).artifacts:
-            rest = remainder(ledger.parts(artifact.artifact_id), artifact.parts)
-            self._missed[artifact.artifact_id] = rest if resumed else ()
+            rest = remainder(ledger.parts(artifact.artifact_id), artifact.parts) if resumed else ()
+            self._missed[artifact.artifact_id] = artifact.parts if rest is None else rest
+
+    def precedes(self, event_id: str) -> bool:
+        """Whether that event is surely not from before the snapshot, and so a place to resume."""
+        return event_id == self._event_id or not any(self._missed.values())
 
     def repeats(self, message: Message) -> bool:
         """Whether the message is an old one again, as those before the first new one may be."""
@@ -231,20 +238,12 @@ class Seam:
         artifact_id, chunk = update.artifact.artifact_id, update.artifact.parts
         if artifact_id not in self._missed:
             return not update.append or artifact_id in self._ledger.reducer
-        missed = self._missed.pop(artifact_id)
-        if missed is None or (not update.append and artifact_id in self._ledger.reducer):
+        if not update.append:
             return False
-        if self._replaying:
-            # The replay must spell out what the snapshot shows to be missing.
-            if rest := remainder(chunk, missed):
-                self._missed[artifact_id] = rest
-            return rest is not None or remainder(missed, chunk) is not None
-        # The snapshot has been delivered, so the first chunk must not be one that it holds.
-        parts, text = self._ledger.parts(artifact_id), text_of(chunk)
-        if text:
+        if all(part.text == "" for part in chunk):
+            return True  # It tells nothing, so the next one is checked.
+        missed, parts = self._missed.pop(artifact_id), self._ledger.parts(artifact_id)
+        if text := text_of(chunk):
             return text not in text_of(missed) and not text_of(parts).endswith(text)
-        held = [_content(part) for part in (*missed, *parts[-1:])]
-        if not any(part.text is None for part in chunk):
-            self._missed[artifact_id] = missed  # An empty chunk tells nothing.
-            return True
+        held = [_content(part) for part in (*missed, *parts[-len(chunk) :])]
         return not any(_content(part) in held for part in chunk)

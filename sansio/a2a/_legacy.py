@@ -9,7 +9,7 @@ from typing import Any
 
 from ._card import JSONRPC, REST
 from ._models import TaskState
-from ._reading import JSON, SCHEME_KEYS, WRAPPED, rename, to_base64
+from ._reading import JSON, SCHEME_KEYS, WRAPPED, from_base64, rename, to_base64
 
 
 def state(name: str, rest: bool) -> str:
@@ -23,7 +23,7 @@ def part(data: JSON, rest: bool) -> None:
             key: data.pop(key) for key in ("raw", "url", "filename", "mediaType") if key in data
         }
         if rest and "raw" in file:
-            file["raw"] = to_base64(file["raw"].encode())  # The SDKs take nothing else.
+            file["raw"] = to_base64(file["raw"].encode())  # See `encode_files_once`.
         rename(file, "raw", "fileWithBytes" if rest else "bytes")
         rename(file, "url", "fileWithUri" if rest else "uri")
         rename(file, "filename", "name")
@@ -43,6 +43,13 @@ def part(data: JSON, rest: bool) -> None:
         data.pop("mediaType", None)
     else:
         data.setdefault("kind", kind)
+
+
+def encode_files_once(request: JSON) -> None:
+    """The Python SDKs want HTTP+JSON's bytes in base64 twice, and the proto and other SDKs once."""
+    for file in (item.get("file", {}) for item in request["message"]["content"]):
+        if "fileWithBytes" in file:
+            file["fileWithBytes"] = from_base64(file["fileWithBytes"]).decode()
 
 
 def message(data: JSON, rest: bool) -> None:

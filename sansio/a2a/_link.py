@@ -88,9 +88,12 @@ class Link:
     def _signed(self, request: Request, credentials: Credentials, secret: str) -> Request:
         if secret != self._secret and len(secret) > 3:  # Less would blank out common text.
             self._secret = secret
-            if self._on_secret is not None:
-                self._on_secret(secret.strip())
+            self.hide(secret.strip())
         return credentials._apply(request, secret, self.card)
+
+    def hide(self, secret: str) -> None:
+        if self._on_secret is not None and len(secret) > 3:
+            self._on_secret(secret)
 
     def check(self, response: Response) -> Flow[None]:
         """Raise the A2AError that a status other than 2xx stands for."""
@@ -101,9 +104,8 @@ class Link:
             try:
                 body = _json.loads(refusal.body)
             except ValueError:
-                body = (
-                    "" if "html" in response.media_type else refusal.body.decode(errors="replace")
-                )
+                plain = response.media_type in ("", "text/plain")  # Not HTML, or half of JSON.
+                body = refusal.body.decode(errors="replace") if plain else ""
             error = _error_codec.read(body, response.status)
             error.message = f"{error.message.rstrip('.')} (HTTP {response.status})"
             error.retry_after, error._refusal = refusal.retry_after, refusal

@@ -9,12 +9,14 @@ JSON-RPC at POST /, HTTP+JSON at /v1/message:send and its siblings.
 The agent returns the text as one artifact, one word per chunk; the chunks joined equal
 the text. A text starting with "slow" waits 0.5 s per word. A text starting with "ask"
 stops in input-required, and the next message to that task is treated like a first one.
-Push notifications are delivered to loopback webhooks only.
+Push notifications are delivered to loopback webhooks only. A text starting with "drip"
+waits 5 ms per word, and GET /runs counts how often the agent ran for each text.
 """
 
 import asyncio
 import re
 import sys
+from collections import Counter
 
 import httpx
 import uvicorn
@@ -38,6 +40,11 @@ from a2a.types import (
 )
 from a2a.utils import new_task
 from starlette.applications import Starlette
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+
+RUNS: Counter[str] = Counter()
+COUNTER = Route("/runs", lambda request: JSONResponse(RUNS))
 
 
 def parts(text: str) -> list[Part]:
@@ -53,6 +60,7 @@ class Echo(AgentExecutor):
             await event_queue.enqueue_event(task)
         out = TaskUpdater(event_queue, task.id, task.context_id)
         text = context.get_user_input(delimiter="")
+        RUNS[text] += 1
         if text.startswith("ask"):
             await out.requires_input(out.new_agent_message(parts("Echo what?")), final=True)
             return
@@ -61,6 +69,8 @@ class Echo(AgentExecutor):
         for n, word in enumerate(words, 1):
             if text.startswith("slow"):
                 await asyncio.sleep(0.5)
+            elif text.startswith("drip"):
+                await asyncio.sleep(0.005)
             await out.add_artifact(parts(word), "echo", append=n > 1, last_chunk=n == len(words))
         await out.complete()
 
@@ -86,10 +96,12 @@ def build(port: int) -> Starlette:
             AgentInterface(url=url, transport=binding) for binding in ("JSONRPC", "HTTP+JSON")
         ],
         capabilities=AgentCapabilities(streaming=True, push_notifications=True),
+        supports_authenticated_extended_card=True,
         default_input_modes=["text/plain"],
         default_output_modes=["text/plain"],
         skills=[AgentSkill(id="echo", name="Echo", description="Echoes.", tags=["echo"])],
     )
+    extended = card.model_copy(update={"name": "echo, extended"})
     webhooks = InMemoryPushNotificationConfigStore()
     http = httpx.AsyncClient(trust_env=False, event_hooks={"request": [loopback_only]})
     handler = DefaultRequestHandler(
@@ -98,8 +110,8 @@ def build(port: int) -> Starlette:
         push_config_store=webhooks,
         push_sender=BasePushNotificationSender(http, webhooks),
     )
-    app = A2AStarletteApplication(card, handler).build()
-    app.mount("", A2ARESTFastAPIApplication(card, handler).build())
+    app = A2AStarletteApplication(card, handler, extended).build(routes=[COUNTER])
+    app.mount("", A2ARESTFastAPIApplication(card, handler, extended).build())
     return app
 
 

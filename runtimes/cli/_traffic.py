@@ -25,10 +25,10 @@ def add_traffic_arguments(parser: argparse.ArgumentParser) -> None:
 
 @contextmanager
 def traffic_log(
-    args: argparse.Namespace, *, secrets: Iterable[str] = ()
+    args: argparse.Namespace, *, secrets: Iterable[str] = (), always: bool = False
 ) -> Iterator[TrafficLog | None]:
-    """Give the log that the flags ask for, or None if they ask for none."""
-    if not args.verbose and args.log is None:
+    """Give the log that the flags ask for, or None if they ask for none and it is not `always`."""
+    if not (always or args.verbose) and args.log is None:
         yield None
         return
     from .._traffic import TrafficLog  # Commands start faster without it.

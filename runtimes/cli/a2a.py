@@ -10,6 +10,7 @@ from typing import Any
 _COMMANDS = {
     "send": ("_a2a_tasks:add_send", "send a message and print the answer"),
     "stream": ("_a2a_tasks:add_stream", "send a message and print the answer as it comes"),
+    "chat": ("_chat:add_a2a", "chat with an agent in the terminal"),
     "get": ("_a2a_tasks:add_get", "show a task"),
     "cancel": ("_a2a_tasks:add_cancel", "cancel a task"),
     "subscribe": ("_a2a_tasks:add_subscribe", "follow a task that is under way"),

@@ -15,6 +15,7 @@ TAKES_CHILD = True
 
 _COMMANDS = {
     "prompt": ("_acp_prompt.add_arguments", "send one prompt, and stream the agent's answer"),
+    "chat": ("_chat.add_acp", "chat with an agent in the terminal"),
     "echo": ("_acp_echo.add_arguments", "be an agent that echoes, on stdin and stdout"),
     "wrap": ("_acp_serve.add_wrap", "be an agent that runs a command for each prompt"),
     "emulate": ("_acp_serve.add_emulate", "serve an agent over HTTP, for integration tests"),

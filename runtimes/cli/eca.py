@@ -14,6 +14,7 @@ from sansio import eca
 from sansio.jsonrpc import RPCError
 
 from ..blocking.eca import Client
+from ._chat import add_eca
 from ._output import CommandError, UsageError, note, write_text
 from ._traffic import add_traffic_arguments, traffic_log
 
@@ -35,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a file, some of its lines (the first is 1), or a directory; may be repeated",
     )
     prompt.set_defaults(run=_prompt)
+    add_eca(add_command(commands, "chat", "chat in the terminal"))
 
 
 def add_command(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:

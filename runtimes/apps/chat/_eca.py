@@ -1,0 +1,262 @@
+"""The chat's backend for an ECA server."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import attrs
+
+from sansio import eca
+
+from ...blocking.eca import Client
+from ._backend import Backend, ChatError, Selector, spelled, tokens
+from ._files import existing, matching_paths
+from ._view import Level, Option, Question, Tool, ToolState, View, approval
+
+_QUERY_SECONDS = 3
+_MAX_REMEMBERED = 1024
+_LINES = re.compile(r"(.+):([1-9]\d{0,8})(?:-([1-9]\d{0,8}))?")
+_LEVELS: dict[str, Level] = {"error": "error", "warning": "warning"}
+
+
+class ECABackend(Backend):
+    """`make_client` takes `on_update`. Mentions are relative to `root`."""
+
+    def __init__(
+        self,
+        view: View,
+        make_client: Callable[..., Client],
+        *,
+        root: str,
+        model: str | None,
+        agent: str | None,
+    ) -> None:
+        super().__init__(view)
+        self.name = "ECA"
+        self._client = make_client(on_update=self._on_update)
+        self._root = os.path.abspath(root)
+        self._chosen = {"model": model, "agent": agent}
+        self._offered: dict[str, eca.ChatContext] = {}
+        self._tools: dict[str, Tool] = {}
+        self._lock = threading.Lock()
+        self._later: deque[eca.ContentReceived] | None = None  # What follows the running turn.
+        self._is_command = self._echo_due = False
+        self._answered = self._complained = False
+
+    def start(self) -> None:
+        again = self._client.pid is not None
+        self._client.open()
+        self.waiting = self.wants_secret = False
+        if again:
+            self.view.note("The server has restarted.", "good")
+        else:
+            self.view.note((self._client.state.welcome_message or "Connected to ECA").strip())
+
+    def close(self) -> None:
+        self._client.close()
+
+    @property
+    def alive(self) -> bool:
+        return not self._client.closed
+
+    def prompt(self, text: str, contexts: Sequence[Any]) -> bool:
+        self.poll()
+        self._is_command, self._echo_due = text.startswith("/"), True
+        self._answered = self._complained = False
+        model, agent = self._chosen["model"], self._chosen["agent"]
+        with self._lock:
+            self._later = deque(maxlen=64 * _MAX_REMEMBERED)
+        try:
+            with self._client.stream(text, contexts=contexts, model=model, agent=agent) as turn:
+                if self.stopping.is_set():
+                    self.stop()
+                for update in turn:
+                    self._show(update)
+        finally:
+            self.view.end_turn()
+            self._tools.clear()
+            self._is_command = False
+        self.wants_secret = turn.result.status == "login"
+        if turn.result.status == "stopped":
+            self.view.note("■ Stopped", "warning")
+        # A provider's failure comes as system text alone.
+        return turn.result.status != "finished" or self._answered or not self._complained
+
+    def poll(self) -> None:
+        with self._lock:
+            later, self._later = self._later or (), None
+            for update in later:
+                self._show(update)
+
+    def stop(self) -> None:
+        self._client.cancel()
+        self.view.withdraw()
+
+    def renew(self) -> None:
+        self._client.new_chat()
+        self.wants_secret = False
+
+    def status(self) -> list[str]:
+        fields = [self._current("model") or "", self._current("agent") or ""]
+        chat = self._client.state.chats.get(self._client.chat_id)
+        if usage := chat and chat.usage:
+            fields.append(tokens(usage.session_tokens, usage.limit.context if usage.limit else 0))
+            fields.append(f"${usage.session_cost}" if usage.session_cost else "")
+        return fields
+
+    def _current(self, what: str) -> str | None:
+        state = self._client.state
+        chat = state.chats.get(self._client.chat_id)
+        return self._chosen[what] or getattr((chat or state).selection, what)
+
+    def selectors(self) -> dict[str, Selector]:
+        state = self._client.state
+        kinds = {"model": ("model", state.models), "mode": ("agent", state.agents)}
+        return {name: self._selector(*kind) for name, kind in kinds.items() if kind[1]}
+
+    def _selector(self, what: str, names: Sequence[str]) -> Selector:
+        def choose(index: int) -> None:
+            self._client.select(**{what: names[index]})
+            self._chosen[what] = names[index]
+
+        current = next((n for n, name in enumerate(names) if name == self._current(what)), None)
+        return Selector([Option(name) for name in names], current, choose)
+
+    def commands(self) -> list[tuple[str, str]]:
+        request = eca.QueryCommands(chat_id=self._client.chat_id)
+        return [
+            (each.name, " ".join([*(f"<{a.name}>" for a in each.arguments), each.description]))
+            for each in self._client.call(request, timeout=_QUERY_SECONDS).commands
+        ]
+
+    def contexts(self, query: str) -> list[tuple[str, str]]:
+        if not self.alive:
+            return matching_paths(self._root, query)
+        request = eca.QueryContext(query, chat_id=self._client.chat_id)
+        found = self._client.call(request, timeout=_QUERY_SECONDS).contexts[:_MAX_REMEMBERED]
+        named = {name: context for context in found if (name := self._name(context))}
+        self._offered = dict([*self._offered.items(), *named.items()][-4 * _MAX_REMEMBERED :])
+        return [(name, str(context.to_json().get("type"))) for name, context in named.items()]
+
+    def _name(self, context: eca.ChatContext) -> str:
+        match context:
+            case eca.FileContext(path) | eca.DirectoryContext(path):
+                name = path.removeprefix(os.path.join(self._root, ""))
+                return name + "/" * isinstance(context, eca.DirectoryContext)
+            case eca.WebContext(url) | eca.MCPResourceContext(uri=url):
+                return url
+            case eca.RepoMapContext():
+                return "repoMap"
+        return ""  # Such as the cursor, which only an editor has.
+
+    def context(self, mention: str) -> eca.ChatContext | None:
+        if offered := self._offered.get(mention):
+            return offered
+        if path := existing(self._root, mention):
+            return (eca.DirectoryContext if path.is_dir() else eca.FileContext)(str(path))
+        if (match := _LINES.fullmatch(mention)) and (path := existing(self._root, match[1])):
+            start, end = sorted((int(match[2]), int(match[3] or match[2])))
+            return eca.FileContext(str(path), eca.LinesRange(start, end))
+        if mention.startswith(("http://", "https://")):
+            return eca.WebContext(mention)
+        return eca.RepoMapContext() if mention == "repoMap" else None
+
+    def show_servers(self) -> None:
+        rows = [
+            (each.name, each.type, each.status, ", ".join(tool.name for tool in each.tools))
+            for each in self._client.state.servers.values()
+        ]
+        if not rows:
+            raise ChatError("the server has told of no MCP servers")
+        self.view.table([("Server", "Type", "Status", "Tools"), *rows])
+
+    def log(self) -> str:
+        return self._client.stderr
+
+    def _on_update(self, update: eca.Update) -> None:
+        match update:
+            case eca.ShowMessage(message, kind):
+                self.view.aside(message, _LEVELS.get(kind, "info"))
+            case eca.ToolServerUpdated(status="failed" | "requires-auth"):
+                self.view.aside(f"MCP server {update.name}: {update.status}", "warning")
+            case eca.ContentReceived():
+                with self._lock:
+                    if self._later is not None:
+                        self._later.append(update)
+                    else:
+                        self._show(update)
+
+    def _show(self, update: eca.ContentReceived) -> None:
+        view = self.view
+        match content := update.content:
+            case eca.ToolCallContent():
+                self._tool(update, content)
+            case _ if update.parent_chat_id:
+                view.activity = "A subagent is working"
+            case eca.TextContent(text) if update.role == "assistant":
+                self._answered = True
+                view.text(text)
+            case eca.TextContent(text) if update.role == "user":
+                if not self._echo_due:  # The server replays a chat that it resumes.
+                    view.note(f"> {text.strip()}")
+                self._echo_due = False
+            case eca.TextContent(text) if self._is_command:
+                view.page(text)
+            case eca.TextContent(text) if text.strip() and not self.stopping.is_set():
+                self._complained = True
+                view.note(text.strip(), "warning")
+            case eca.ReasonStarted():
+                view.thought("")
+            case eca.ReasonText(text=text):
+                view.thought(text)
+            case eca.ReasonFinished() | eca.ProgressContent("finished"):
+                view.end_text()
+            case eca.ProgressContent(text=text):
+                view.activity = text or ""
+            case eca.HookActionFinished():
+                state: ToolState = "failed" if content.status else "done"
+                output = "\n".join(filter(None, (content.output, content.error)))
+                view.tool(Tool(f"hook {content.id}", f"Hook {content.name}", state, output=output))
+            case eca.URLContent(title, url):
+                view.note(f"{title}: {url}" if title else url)
+            case eca.ImageContent(media_type):
+                view.note(f"[an image, {media_type}]")
+            case eca.FlagContent(text):
+                view.note(f"⚑ {text}")
+
+    def _tool(self, update: eca.ContentReceived, content: eca.ToolCallContent) -> None:
+        if not content.id:
+            return
+        self._answered = True
+        key = f"{update.chat_id} {content.id}"
+        tool = self._tools.pop(key, None) or Tool(key, content.name or "tool", "running")
+        tool = attrs.evolve(tool, title=content.summary or tool.title, state="running")
+        if isinstance(details := content.details, eca.FileChangeDetails):
+            tool = attrs.evolve(tool, diffs=((details.path, details.diff),))
+        if isinstance(content, eca.ToolCalled):
+            texts = [each.text for each in content.outputs if isinstance(each, eca.TextContent)]
+            state: ToolState = "failed" if content.error else "done"
+            tool = attrs.evolve(tool, state=state, output="\n".join(texts))
+        elif isinstance(content, eca.ToolCallRejected):
+            tool = attrs.evolve(tool, state="rejected")
+        if not tool.over and len(self._tools) < _MAX_REMEMBERED:
+            self._tools[key] = tool
+        self.view.tool(tool)
+        if isinstance(content, eca.ToolCallRun) and content.manual_approval:
+            arguments = "" if tool.diffs else spelled(content.arguments)
+            tool = attrs.evolve(tool, state="waiting", arguments=arguments)
+            options = [approval(kind) for kind in ("allow_once", "allow_always", "reject_once")]
+            title = f"Allow {content.name or 'this call'}?"
+            self.view.ask(Question(title, options, partial(self._decide, update), tool))
+
+    def _decide(self, update: eca.ContentReceived, index: int | None) -> None:
+        if index in (0, 1):
+            self._client.approve(update, always=index == 1)
+        elif index is not None:
+            self._client.reject(update)

@@ -1,0 +1,123 @@
+"""The chat without a terminal: a prompt a line, answers on stdout, and all else on stderr."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Sequence
+from typing import TextIO
+
+from ._chat import Chat, parse_command
+from ._view import Level, Question, Tool, View, harmless, one_line
+
+
+class PlainView(View):
+    def __init__(self) -> None:
+        super().__init__()
+        self._lock = threading.RLock()
+        self._reading = threading.Lock()
+        self._input = bytearray()
+        self._unread: str | None = None
+        self._in_line = self._ended = False
+        self._half = ""  # Of a surrogate pair, which an agent in JavaScript may cut in two.
+
+    def read_line(self) -> str | None:
+        """Return the next line of stdin, or None at its end."""
+        with self._reading:
+            if (line := self._unread) is not None:
+                self._unread = None
+                return line
+            # Not through sys.stdin, whose lock a waiting thread would hold at exit.
+            while not self._ended and b"\n" not in self._input:
+                data = os.read(0, 65536) if sys.stdin else b""
+                self._input += data
+                self._ended = not data
+            if not self._input:
+                return None
+            end = self._input.find(b"\n") + 1 or len(self._input)
+            line = self._input[:end].decode("utf-8-sig", "replace")
+            del self._input[:end]
+            return line.removesuffix("\n").removesuffix("\r")
+
+    def text(self, text: str) -> None:
+        with self._lock:
+            text, self._half = self._half + text, ""
+            if "\ud800" <= text[-1:] <= "\udbff":
+                text, self._half = text[:-1], text[-1]
+            if text:
+                _write(sys.stdout, text)
+                self._in_line = not text.endswith("\n")
+
+    def end_text(self) -> None:
+        if self._in_line or self._half:
+            self.text("\n")
+
+    def end_turn(self) -> None:
+        self.end_text()
+
+    def note(self, text: str, level: Level = "info") -> None:
+        self.end_text()
+        self.aside(text)
+
+    def aside(self, text: str, level: Level = "info") -> None:
+        with self._lock:
+            _write(sys.stderr, harmless(text) + "\n")
+
+    def page(self, text: str, language: str = "") -> None:
+        self.end_text()
+        self.text(text)
+        self.end_text()
+
+    def table(self, rows: Sequence[Sequence[str]]) -> None:
+        self.page("\n".join("\t".join(map(one_line, row)).rstrip() for row in rows))
+
+    def tool(self, tool: Tool) -> None:
+        super().tool(tool)
+        if tool.over:
+            self.note(f"tool: {one_line(tool.title)} ({tool.state})")
+
+    def ask(self, question: Question) -> None:
+        if tool := question.tool:
+            diffs = [f"{path}\n{diff}".rstrip() for path, diff in tool.diffs]
+            self.note("\n".join(filter(None, [tool.title, tool.arguments, tool.output, *diffs])))
+        keys = zip(question.keys(), question.options, strict=True)
+        self.note(f"{question.title} " + ", ".join(f"[{key}] {each.label}" for key, each in keys))
+        line = self.read_line()
+        index = question.match(line or "")
+        if index is None:
+            self._unread = line  # It is no answer, so it is the script's next prompt.
+            refusals = (n for n, option in enumerate(question.options) if "n" in option.words)
+            index = next(refusals, None)
+        question.answer(index)
+
+    def withdraw(self, key: str | None = None) -> None:
+        """No question stays open."""
+
+
+def _write(file: TextIO, text: str) -> None:
+    text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    file.buffer.write((harmless(text) if file.isatty() else text).encode())
+    file.buffer.flush()
+
+
+def run_plain(chat: Chat, view: PlainView) -> int:
+    """Return 1 if a script's prompt or command failed. A person has seen it, and gone on."""
+    by_hand = os.isatty(0)
+    while True:
+        if by_hand:
+            _write(sys.stderr, "> ")
+        line = view.read_line()
+        if line is None or parse_command(line)[0] == "quit":
+            return int(chat.failed and not by_hand)
+        if line.strip():
+            usual = signal.getsignal(signal.SIGINT)
+            if by_hand:
+                signal.signal(signal.SIGINT, lambda *_: chat.interrupt())
+            try:
+                chat.backend.stopping.clear()
+                chat.handle(line)
+                chat.poll()
+            finally:
+                signal.signal(signal.SIGINT, usual)

@@ -1,0 +1,363 @@
+"""The chat on a terminal.
+
+It takes no full screen. What is finished is printed once, into the terminal's own scrollback,
+and prompt_toolkit draws the few lines below it. The main thread only draws and reads keys; a
+worker runs the lines that the user sends, one after another.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import io
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+
+from prompt_toolkit import ANSI, Application
+from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion, ThreadedCompleter
+from prompt_toolkit.document import Document
+from prompt_toolkit.filters import Condition, has_completions, is_searching
+from prompt_toolkit.history import InMemoryHistory
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.layout import (
+    AnyContainer,
+    BufferControl,
+    CompletionsMenu,
+    Dimension,
+    FormattedTextControl,
+    HSplit,
+    Layout,
+    VSplit,
+    Window,
+)
+from prompt_toolkit.layout.processors import ConditionalProcessor, PasswordProcessor
+from prompt_toolkit.output.vt100 import Vt100_Output
+from prompt_toolkit.styles import Style
+from prompt_toolkit.widgets import SearchToolbar
+from rich.cells import cell_len
+from rich.text import Text
+
+from . import _paint as paint
+from ._chat import Chat, parse_command
+from ._history import PrivateHistory
+from ._transcript import Transcript
+from ._view import Question, harmless, one_line
+
+_SPINNER = "◐◓◑◒"
+_MENU_ROWS = 8
+_STYLE = {
+    "prompt": "bold ansicyan",
+    "rule": "ansibrightblack",
+    "completion-menu": "bg:default fg:default",
+    "completion-menu.completion.current": "bg:default fg:default reverse",
+    "completion-menu.meta.completion": "bg:default fg:ansibrightblack",
+    "completion-menu.meta.completion.current": "bg:default fg:default",
+}
+
+
+class _Completer(Completer):
+    def __init__(self, chat: Chat) -> None:
+        self._chat = chat
+
+    def get_completions(self, document: Document, event: CompleteEvent) -> Iterator[Completion]:
+        try:
+            found = self._chat.completions(document.text_before_cursor)
+        except Exception:  # A peer that is dead or slow offers nothing; a prompt will say why.
+            return
+        for text, length, remark in found:
+            if text == harmless(text):
+                yield Completion(text, -length, one_line(text), one_line(remark))
+
+
+class Asides(io.TextIOBase):
+    """Stands in for stderr, whose lines would otherwise land in the middle of the input."""
+
+    def __init__(self, view: Transcript) -> None:
+        self._view = view
+
+    def write(self, text: str) -> int:
+        if text.strip():
+            self._view.aside(text.rstrip("\n"))
+        return len(text)
+
+
+class Terminal:
+    def __init__(self, chat: Chat, view: Transcript, history: Path | None) -> None:
+        self._chat, self._view = chat, view
+        self._queue: deque[str] = deque()
+        self._lock = threading.Lock()
+        self._busy_since: float | None = None
+        self._live = ANSI("")
+        self._live_height = 0
+        self._cursor: tuple[Question, int] | None = None
+        self._hint = ""
+        self._secret = Condition(lambda: chat.backend.wants_secret)
+        self._buffer = Buffer(
+            completer=ThreadedCompleter(_Completer(chat)),
+            complete_while_typing=Condition(lambda: not view.questions) & ~self._secret,
+            history=PrivateHistory(history) if history else InMemoryHistory(),
+            multiline=True,
+        )
+        self._app: Application[None] = Application(
+            self._layout(),
+            style=Style.from_dict(_STYLE),
+            key_bindings=self._bindings(),
+            erase_when_done=True,
+            min_redraw_interval=0.03,
+            before_render=self._before_render,
+        )
+        self._app.ttimeoutlen, self._app.timeoutlen = 0.05, 0.3  # So that Esc answers at once.
+        if isinstance(self._app.output, Vt100_Output):
+            self._app.output.enable_cpr = False  # The layout does not need the cursor's row.
+        view.on_change = self._app.invalidate
+
+    def run(self) -> None:
+        def begin() -> None:
+            self._view.attach(threading.get_ident())
+            self._app.create_background_task(self._tick())
+
+        try:
+            with contextlib.suppress(EOFError):  # The terminal has gone.
+                self._app.run(pre_run=begin)
+        finally:
+            self._view.attach(None)
+            self._queue.clear()
+
+    async def _tick(self) -> None:
+        """Turn the spinner, and notice what changes unannounced, such as an idle peer's death."""
+        status = ""
+        while True:
+            await asyncio.sleep(0.15)
+            if self._busy_since is None:  # Only this thread starts a worker.
+                self._chat.poll()
+            before, status = status, self._status().value
+            if self._busy_since or status != before:
+                self._app.invalidate()
+
+    def _layout(self) -> Layout:
+        search = SearchToolbar()
+        hidden = ConditionalProcessor(PasswordProcessor(), self._secret)
+        entry = Window(
+            BufferControl(self._buffer, [hidden], search_buffer_control=search.control),
+            wrap_lines=True,
+            dont_extend_height=True,
+            height=lambda: Dimension(min=1, max=max(1, self._app.output.get_size().rows // 3)),
+        )
+        rows: list[AnyContainer] = [
+            Window(
+                FormattedTextControl(lambda: self._live),
+                height=lambda: Dimension(max=self._live_height, preferred=self._live_height),
+            ),
+            Window(char="─", height=1, style="class:rule"),
+            VSplit([Window(FormattedTextControl(">"), width=2, style="class:prompt"), entry]),
+            search,
+            Window(FormattedTextControl(self._status), height=1),
+            VSplit([Window(width=1), CompletionsMenu(_MENU_ROWS, z_index=0), Window()]),
+        ]
+        return Layout(HSplit(rows), focused_element=entry)
+
+    def _before_render(self, app: Application[None]) -> None:
+        size = app.output.get_size()
+        self._view.width = width = max(size.columns - 1, 10)
+        output, lines = self._view.take()
+        if output:
+            app.renderer.erase()
+            app.output.write_raw(output)
+        controls = self._question_lines(min(_MENU_ROWS, max(size.rows - 7, 1))) or self._activity()
+        controls += [
+            paint.styled(f"Queued: {one_line(line)}", "dim") for line in [*self._queue][:3]
+        ]
+        lines += [Text(), *[paint.clipped(line, width) for line in controls]]
+        entry = min(self._buffer.document.line_count, size.rows // 3)
+        lines = lines[-max(size.rows - entry - 3, 1) :]
+        self._live, self._live_height = ANSI(paint.ansi(lines).removesuffix("\n")), len(lines)
+
+    def _activity(self) -> list[Text]:
+        if (since := self._busy_since) is None:
+            return []
+        now, view = time.monotonic(), self._view
+        label, remark = one_line(view.activity) or "Working", "Ctrl-C stops"
+        if self._chat.backend.stopping.is_set():
+            label, remark = "Stopping", "Ctrl-C again ends the connection" * self._chat.overdue
+        elif view.thinking_since is not None:
+            label, remark = "Thinking", one_line(view.thoughts[-500:].strip().rpartition("\n")[2])
+            remark = remark[-max(view.width - 22, 1) :]
+        frame = _SPINNER[int(now / 0.15) % len(_SPINNER)]
+        details = " · ".join(filter(None, (f" {now - since:.0f} s", remark)))
+        return [Text.assemble((f"{frame} {label}…", "cyan"), (details, "dim"))]
+
+    def _question(self) -> Question | None:
+        return next(iter(self._view.questions), None)
+
+    def _position(self, question: Question) -> int | None:
+        """An approval starts with nothing chosen, so that a stray Enter allows nothing."""
+        return self._cursor[1] if self._cursor and self._cursor[0] is question else question.current
+
+    def _question_lines(self, room: int) -> list[Text]:
+        if (question := self._question()) is None:
+            return []
+        typed = question.match(self._buffer.text)
+        position = self._position(question) if typed is None else typed
+        first = max(min((position or 0) - room // 2, len(question.options) - room), 0)
+        count = f" ({len(question.options)})" if len(question.options) > room else ""
+        lines = [paint.styled(one_line(question.title) + count, "bold yellow")]
+        rows = list(enumerate(zip(question.keys(), question.options, strict=True)))
+        for index, (key, option) in rows[first : first + room]:
+            mark, style = ("❯", "bold cyan") if index == position else (" ", "")
+            label, detail = one_line(option.label), f"  {one_line(option.detail)}"
+            lines.append(
+                Text.assemble((f"{mark} {key}  ", "cyan"), (label, style), (detail, "dim"))
+            )
+        return lines
+
+    def _status(self) -> ANSI:
+        backend, width = self._chat.backend, self._view.width
+        fields = [backend.name, *backend.status(), *(f"@{name}" for name in [*self._chat.held])]
+        if not backend.alive:
+            fields.insert(1, "disconnected")
+        fields = [one_line(field) for field in fields if field]
+        hint = self._hint or ("type a key or use ↑↓, then Enter" if self._question() else "/help")
+        if cell_len(" · ".join(fields)) + 2 > width:
+            del fields[0]
+        bar = " " + " · ".join(fields)
+        if (room := width - cell_len(bar) - cell_len(hint)) >= 2:
+            bar += " " * room + hint
+        elif self._hint:
+            bar = f" {hint}"
+        line = paint.clipped(paint.styled(bar, "reverse"), width)
+        line.append(" " * (width + 1 - line.cell_len), "reverse")
+        return ANSI(paint.ansi([line]).removesuffix("\n"))
+
+    def _bindings(self) -> KeyBindings:
+        keys = KeyBindings()
+        typing = ~is_searching
+        choosing = Condition(lambda: bool(self._question()) and not self._buffer.text) & typing
+        keys.add("enter", filter=typing)(self._enter)
+        keys.add("escape", "enter", filter=typing)(lambda _: self._buffer.insert_text("\n"))
+        keys.add("c-c", filter=typing)(self._interrupt)
+        keys.add("<sigint>")(self._interrupt)
+        keys.add("c-d", filter=Condition(lambda: not self._buffer.text) & typing)(self._leave)
+        keys.add("c-z")(lambda _: self._app.suspend_to_background())
+        keys.add("up", filter=choosing)(lambda _: self._move(-1))
+        keys.add("down", filter=choosing)(lambda _: self._move(1))
+        keys.add("escape", filter=choosing)(lambda _: self._close_menu())
+        keys.add("escape", filter=has_completions)(lambda _: self._buffer.cancel_completion())
+        return keys
+
+    def _leave(self, _: object = None) -> None:
+        if not self._app.is_done:
+            self._app.exit()
+
+    def _move(self, step: int) -> None:
+        if (question := self._question()) and question.options:
+            position = self._position(question)
+            position = min(step, 0) if position is None else position + step
+            self._cursor = question, position % len(question.options)
+
+    def _close_menu(self) -> bool:
+        question = self._question()
+        return question is not None and question.tool is None and self._view.settle(question)
+
+    def _enter(self, _: KeyPressEvent) -> None:
+        buffer, self._hint = self._buffer, ""
+        chosen = buffer.complete_state.current_completion if buffer.complete_state else None
+        if chosen and chosen.text.startswith("@"):
+            buffer.complete_state = None
+            buffer.insert_text("" if chosen.text.endswith("/") else " ")
+        elif buffer.document.text_before_cursor.endswith("\\"):
+            buffer.delete_before_cursor()
+            buffer.insert_text("\n")
+        elif self._answer(buffer.text):
+            buffer.reset()
+        elif (line := buffer.text).strip():
+            buffer.reset(append_to_history=not (line.startswith(" ") or self._secret()))
+            self._submit(line)
+
+    def _answer(self, text: str) -> bool:
+        if (question := self._question()) is None:
+            return False
+        index = question.match(text) if text.strip() else self._position(question)
+        if index is not None:
+            if self._view.settle(question):
+                self._chat.in_background(question.answer, index)
+            return True
+        if text.startswith("/"):
+            self._close_menu()
+            return False
+        self._hint = f"answer with one of: {' '.join(question.keys()[:_MENU_ROWS])}"
+        self._buffer.append_to_history()  # A prompt that was being typed is one Up away.
+        return True
+
+    def _submit(self, line: str) -> None:
+        name = parse_command(line)[0]
+        if name == "quit":
+            self._leave()
+            return
+        with self._lock:
+            if self._busy_since is None:
+                self._busy_since = time.monotonic()
+                self._chat.backend.stopping.clear()
+                threading.Thread(target=self._work, args=[line], daemon=True).start()
+            elif self._chat.only_reads(line) and not self._queue:
+                self._view.echo(line)
+                self._chat.in_background(self._chat.handle, line)
+            elif name == "restart":
+                self._queue.clear()
+                self._chat.in_background(self._break_off, line)
+            else:
+                self._queue.append(line)
+
+    def _break_off(self, line: str) -> None:
+        self._view.withdraw()
+        self._chat.abort()
+        with self._lock:
+            if self._busy_since is not None:
+                self._queue.appendleft(line)
+                return
+        self._submit(line)
+
+    def _work(self, line: str) -> None:
+        while True:
+            self._view.end_text()
+            self._view.echo("********" if self._secret() and line[0] != "/" else line)
+            self._chat.handle(line)
+            with self._lock:
+                self._chat.backend.stopping.clear()
+                self._view.activity = ""
+                self._busy_since = time.monotonic() if self._queue else None
+                if not self._queue:
+                    break
+                line = self._queue.popleft()
+        self._app.invalidate()
+
+    def _interrupt(self, _: KeyPressEvent) -> None:
+        self._hint = ""
+        if self._close_menu():
+            return
+        with self._lock:
+            if self._busy_since is not None:
+                # What was queued returns to the input, to be sent or cleared.
+                self._buffer.text = "\n".join(filter(None, [*self._queue, self._buffer.text]))
+                self._buffer.cursor_position = len(self._buffer.text)
+                self._queue.clear()
+                self._chat.interrupt()
+            elif self._buffer.text:
+                self._buffer.reset()
+            elif self._chat.held:
+                self._chat.held = {}
+            elif self._chat.backend.waiting or self._question():
+                self._chat.in_background(self._chat.backend.stop)
+            else:
+                self._hint = "Ctrl-D or /quit leaves"
+
+
+def flush(view: Transcript) -> None:
+    """Print what is left, once nothing else draws."""
+    view.end_turn()
+    sys.stdout.write(view.take()[0])
+    sys.stdout.flush()

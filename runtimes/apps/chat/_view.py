@@ -1,0 +1,157 @@
+"""What a backend shows and asks, in terms that belong to no protocol and no kind of screen."""
+
+from __future__ import annotations
+
+import abc
+import re
+from collections.abc import Callable, Sequence
+from typing import Literal, TypeAlias
+
+import attrs
+
+Level: TypeAlias = Literal["info", "good", "warning", "error"]
+ToolState: TypeAlias = Literal["running", "waiting", "done", "failed", "rejected", "interrupted"]
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_COLOURS = re.compile("\x1b\\[[0-9;]*m")
+_MAX_THOUGHTS = 64 * 1024
+
+
+def harmless(text: str) -> str:
+    """Spell out the characters that steer a terminal, and join or replace surrogates."""
+    text = text.replace("\r\n", "\n").encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return _CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def one_line(text: str) -> str:
+    return " ".join(harmless(text[:2000]).split())
+
+
+def uncoloured(text: str) -> str:
+    """Drop the colour codes of a program's output, which would be noise when spelled out."""
+    return _COLOURS.sub("", text)
+
+
+@attrs.frozen
+class Tool:
+    """A tool call as it now stands. `diffs` has pairs of a path and a unified diff."""
+
+    key: str
+    title: str
+    state: ToolState
+    arguments: str = ""
+    diffs: Sequence[tuple[str, str]] = ()
+    output: str = ""
+
+    @property
+    def over(self) -> bool:
+        return self.state not in ("running", "waiting")
+
+
+@attrs.frozen
+class Option:
+    """Typing its label, its alias or one of `words` picks it. The first word is its key."""
+
+    label: str
+    words: Sequence[str] = ()
+    detail: str = ""
+    alias: str = ""
+
+
+def approval(kind: str, label: str = "") -> Option:
+    """Return the option for one of ACP's kinds of permission."""
+    default, *words = {
+        "allow_once": ("Allow", "y", "yes", "allow"),
+        "allow_always": ("Always allow", "a", "always"),
+        "reject_once": ("Reject", "n", "no", "r", "reject"),
+        "reject_always": ("Always reject", "never"),
+    }.get(kind, (kind,))
+    # The peer picks the label, so one that does not say what it does is explained.
+    clear = not label or label.lower().startswith(default.lower())
+    return Option(label or default, words, "" if clear else default.lower())
+
+
+@attrs.frozen(eq=False)
+class Question:
+    """`answer` is called once, with an option's index, or with None if there was no answer.
+
+    With a `tool`, it is an approval. Else it is a menu, which opens at `current`.
+    """
+
+    title: str
+    options: Sequence[Option]
+    answer: Callable[[int | None], None]
+    tool: Tool | None = None
+    current: int | None = None
+
+    def keys(self) -> list[str]:
+        """What to type for each option: its first word if that is unique, or else its number."""
+        firsts = [option.words[0] if option.words else "" for option in self.options]
+        return [w if w and firsts.count(w) == 1 else str(n) for n, w in enumerate(firsts, 1)]
+
+    def match(self, text: str) -> int | None:
+        """Return the one option that `text` names. Only a menu takes a part of a name."""
+        text = text.strip().lower()
+        options = list(enumerate(self.options))
+        found = [n for n, each in options if text in (str(n + 1), *each.words)]
+        found = found or [n for n, e in options if text in (e.label.lower(), e.alias.lower())]
+        if not found and self.tool is None:
+            found = [n for n, each in options if text in each.label.lower()]
+        return found[0] if text and len(found) == 1 else None
+
+
+class View(abc.ABC):
+    """Any thread may call it, and all text is taken as untrusted."""
+
+    def __init__(self) -> None:
+        self.activity = ""
+        """What the turn is doing, beside the spinner."""
+        self.thoughts = ""
+        """The end of the last turn's reasoning."""
+        self.last_tool: Tool | None = None
+        """The last finished call that had a diff or an output."""
+
+    def thought(self, text: str) -> None:
+        """Add to the reasoning."""
+        self.thoughts = (self.thoughts + text)[-_MAX_THOUGHTS:]
+
+    def tool(self, tool: Tool) -> None:
+        """Show a call, or its new state."""
+        if tool.over and (tool.diffs or tool.output):
+            self.last_tool = tool
+
+    @abc.abstractmethod
+    def text(self, text: str) -> None:
+        """Add to the answer, which is Markdown."""
+
+    @abc.abstractmethod
+    def end_text(self) -> None:
+        """Make the next text a new message."""
+
+    @abc.abstractmethod
+    def end_turn(self) -> None:
+        """End the text, the open calls and the approvals."""
+
+    @abc.abstractmethod
+    def note(self, text: str, level: Level = "info") -> None:
+        """Show a remark, after the text so far."""
+
+    @abc.abstractmethod
+    def aside(self, text: str, level: Level = "info") -> None:
+        """Show a line of a log, without ending the text."""
+
+    @abc.abstractmethod
+    def page(self, text: str, language: str = "") -> None:
+        """Show what a command was asked for, as it is."""
+
+    @abc.abstractmethod
+    def table(self, rows: Sequence[Sequence[str]]) -> None:
+        """Likewise. The first row is the head."""
+
+    @abc.abstractmethod
+    def ask(self, question: Question) -> None:
+        """Put a question. The answer may come after this has returned."""
+
+    @abc.abstractmethod
+    def withdraw(self, key: str | None = None) -> None:
+        """Answer None to the approval of this tool call, or to all approvals."""

@@ -11,12 +11,12 @@ from sansio.a2a import A2AError, AgentCard, AgentInterface, Task, TaskReducer, c
 from sansio.a2a._artifacts import file_name, preview
 from sansio.a2a._operations import OPERATIONS
 from sansio.a2a.flows import RemoteAgent
-from sansio.a2a.server import Agent, PushPolicy, TaskLimits
-from sansio.a2a.server._endpoint import Endpoint, Streaming
+from sansio.a2a.server import PushPolicy, TaskLimits
+from sansio.a2a.server._endpoint import Streaming
 from sansio.a2a.server._engine import Engine
 from sansio.http import Backoff, ConnectError, Headers, Response, flows
 from sansio.http.server import RequestRejected, ServerRequest
-from tests.simulation.a2a import Host, Store
+from tests.simulation.a2a import Host, Store, endpoint_of
 from tests.simulation.world import World
 
 from .a2a import EVENTS, RESULTS, SPECIAL, example
@@ -132,8 +132,7 @@ def check_server(knobs, wire):
     host = Webhooks(world, Store(inf, 100))
     host.new_id = itertools.chain(["worker", "a"], map(str, itertools.count())).__next__
     engine = Engine(host, host.store, TaskLimits(lease=100), PushPolicy(allow=["192.0.2.0/24"]))
-    agent = Agent(AgentCard(name="fuzzed"), print)
-    endpoint = Endpoint(engine, agent, public_url=None, deduplicate=bool(knobs[2] & 1))
+    endpoint = endpoint_of(engine, bool(knobs[2] & 1))
     world.run(scenario())
 
 

@@ -4,15 +4,16 @@ from functools import cache
 from typing import get_args
 
 import sansio.acp
-from sansio import LocalProtocolError, RemoteProtocolError
+from sansio import LocalProtocolError, RemoteProtocolError, _json
 from sansio.acp import AgentMachine, ClientMachine, SessionNotification, _methods
+from sansio.acp._chunks import read_update, write_update
 from sansio.acp._client import TextCollector, salvage_update
 from sansio.jsonrpc import Model, Request, RPCError, Unknown, ValidationError
 from sansio.jsonrpc._model import message_reader, result_reader
 
 from .mutate import JSONMutator
 from .samples import lines_of, samples
-from .support import Target, check_model, json_lines, sent
+from .support import Target, check_model, json_lines, same, sent
 
 METHODS = {**_methods.AGENT_METHODS, **_methods.CLIENT_METHODS}
 
@@ -96,7 +97,24 @@ def check(knobs, wire):
                     to_client(client, message, data, collector)
 
 
+def check_short_cuts(params):
+    """Those for a plain chunk of text must do just what the general path does."""
+    outcomes = []
+    for reader in read_update, message_reader(SessionNotification):
+        try:
+            outcomes.append(reader(params))
+        except ValidationError as error:
+            outcomes.append(str(error))
+    same(*outcomes, "the short cut reads an update differently")
+    if not isinstance(message := outcomes[0], str):
+        usual = SessionNotification(message.session_id, message.update).to_json()
+        if data := write_update(message.session_id, message.update):
+            same(_json.loads(data)["params"], usual, "the short cut writes an update differently")
+
+
 def read(method, params):
+    if method == "session/update":
+        check_short_cuts(params)
     try:
         message = message_reader(_methods.model_of(method))(params)
     except ValidationError as error:
@@ -128,8 +146,10 @@ def wires():
             results = [result.to_json() for result in samples(_methods._result_class(kind))]
         found += [[method, m.to_json(), r] for m, r in zip(samples(kind), results, strict=True)]
     for kind in get_args(sansio.acp.SessionUpdate):
-        for update in samples(kind) if kind is not Unknown else ():
+        for update in samples(kind, bare=True) if kind is not Unknown else ():
             found.append(["session/update", SessionNotification("a", update).to_json(), None])
+    plain = sansio.acp.AgentMessageChunk(sansio.acp.TextContent("a"))
+    found.append(["session/update", SessionNotification("a", plain).to_json(), None])
     return [*dict.fromkeys(lines_of([line]) for line in found), lines_of(opening())]
 
 

@@ -90,7 +90,7 @@ def wires():
 
     found = [[notified(update)] for kind in get_args(Update) for update in samples(kind)]
     kinds = [kind for kind in get_args(Content) if kind is not Unknown]
-    found += [[said(content)] for kind in kinds for content in samples(kind)]
+    found += [[said(content)] for kind in kinds for content in samples(kind, bare=True)]
     for call, kind in (2, QueryContextResult), (3, QueryCommandsResult), (4, PromptResult):
         found += [[answer(call, result)] for result in samples(kind)]
     asking = sansio.eca.ToolCallRun(id="a", manual_approval=True)

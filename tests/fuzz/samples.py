@@ -47,8 +47,10 @@ def sample(kind, rng, special, fullness):
     )
 
 
-def samples(kind, special=None, count=3):
-    return [sample(kind, random.Random(seed), special or {}, 2) for seed in range(count)]
+def samples(kind, special=None, *, bare=False):
+    """Return three full values and, with `bare`, one that has only its required fields."""
+    fullnesses = enumerate([2, 2, 2, 0] if bare else [2, 2, 2])
+    return [sample(kind, random.Random(seed), special or {}, each) for seed, each in fullnesses]
 
 
 def lines_of(values):

@@ -109,17 +109,19 @@ class Host:
             run.raised(stopped)
 
 
+def endpoint_of(engine, deduplicate):
+    agent = Agent(a2a.AgentCard(name="simulated"), print)
+    versions = ["1.0", "0.3"]
+    return Endpoint(engine, agent, public_url=None, versions=versions, deduplicate=deduplicate)
+
+
 class Server:
     """Each request goes to any of the workers."""
 
     def __init__(self, host, workers):
         self.host = host
-        agent = Agent(a2a.AgentCard(name="simulated"), print)
         self.engines = [Engine(host, host.store, TaskLimits(), None) for _ in range(workers)]
-        self.endpoints = [
-            Endpoint(engine, agent, public_url=None, deduplicate=host.world.chance(0.3))
-            for engine in self.engines
-        ]
+        self.endpoints = [endpoint_of(engine, host.world.chance(0.3)) for engine in self.engines]
 
     def __call__(self, request):
         reply = yield from self.host.run(self.host.world.rng.choice(self.endpoints).handle(request))

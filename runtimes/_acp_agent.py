@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -153,8 +154,8 @@ class AgentPeer(ACPPeer):
             return
         exchange.cancelled |= job.cancelled
         answer = self._machine.finish(exchange, outcome)
-        unexpected = not isinstance(outcome, RPCError | ConnectionClosed)
-        if isinstance(outcome, Exception) and answer is not outcome and unexpected:
+        hidden = isinstance(outcome, Exception) and answer is not outcome
+        if hidden and not isinstance(outcome, RPCError | ConnectionClosed):
             self._report(HandlerFailed(job.method, outcome))  # The client hears only "cancelled".
         self._respond(context, answer)
         exchange.context = None
@@ -164,6 +165,18 @@ class AgentPeer(ACPPeer):
         self._push()
         if following and (started := self._take_on(following.context)):
             self._tasks.start(self._handle, started)  # type: ignore[attr-defined]
+
+    @functools.cached_property
+    def _write_update(self) -> Callable[[str, Any], bytes | None]:
+        from sansio.acp._chunks import write_update  # Its models are not needed to start up.
+
+        return write_update
+
+    def _queue_update(self, session: AgentSession, update: Any) -> None:
+        if session._held is None and (message := self._write_update(session.id, update)):
+            self._connection._queue(message)
+        elif notification := self._machine.update(session, update):
+            self._connection.send_notification(notification)
 
     def _cancel_turns(self, session_id: str) -> None:
         for exchange in self._machine.cancel(session_id):
@@ -204,8 +217,8 @@ class BaseAgentContext(BaseContext[Any]):
         """Send it whatever the room, so that last words get out. Return whether to pause."""
         peer = self.peer
         has_room = peer._has_room()
-        if notification := peer._machine.update(self._session or self.session, update):
-            peer._post(notification)
+        peer._queue_update(self._session or self.session, update)
+        peer._flush()
         return not has_room or self._job.cancelled
 
     def _pausing(self) -> Steps[None]:

@@ -212,8 +212,8 @@ class _Link:
             self._doom()
         elif isinstance(action, Request):
             self._call(action)
-        elif notification := peer._machine.update(self._session, action):
-            peer._connection.send_notification(notification)
+        else:
+            peer._queue_update(self._session, action)
 
     def _call(self, request: Request[Any]) -> None:
         def settle(call_id: int, result: Any, error: Exception | None) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from sansio import ConnectionClosed, LocalProtocolError, acp
 from sansio.acp import _methods as methods
+from sansio.acp._chunks import read_update
 from sansio.acp._client import ClientMachine, SessionState, salvage_update
 from sansio.acp._inbox import Inbox
 from sansio.jsonrpc import InvalidMessage, Job, NotificationReceived, ValidationError
@@ -47,7 +48,6 @@ class ClientPeer(ACPPeer):
         self._early: Inbox[tuple[acp.SessionNotification, int]] | None = None
         self._permissions: dict[int, BaseContext[Any]] = {}  # By the identity of the request.
         self._subscriptions: dict[Inbox[NotificationReceived], Collection[str]] = {}
-        self._read_update = message_reader(acp.SessionNotification)
         self._on_session_end: Callable[[str], object] | None = None
         super().__init__(transport, routes, lenient=True, **options)
 
@@ -64,7 +64,7 @@ class ClientPeer(ACPPeer):
         route = self._routes.get(method)
         if method == "session/update" and job.request is None:
             try:
-                params = self._read_update(params)
+                params = read_update(params)
             except ValidationError as error:
                 params = salvage_update(params, error)
                 self._report(InvalidMessage(f"an update is off the schema: {error}"))

@@ -161,10 +161,10 @@ class AgentMachine:
         method = request.METHOD
         if session and exchange in session._line:
             session._line.remove(exchange)
-        if method == "session/prompt" and exchange.cancelled:
+        if method == "session/prompt" and (exchange.cancelled or outcome is None):
             if isinstance(outcome, acp.PromptResponse):
                 return attrs.evolve(outcome, stop_reason="cancelled")
-            return acp.PromptResponse("cancelled")
+            return acp.PromptResponse("cancelled" if exchange.cancelled else "end_turn")
         if isinstance(outcome, Exception):
             return outcome
         try:
@@ -194,9 +194,7 @@ class AgentMachine:
 
     def update(self, session: AgentSession, update: Any) -> acp.SessionNotification | None:
         """Return the notification to send, or None if it is held until the session is named."""
-        tag = getattr(update, "TAG", None)
-        if tag != ("sessionUpdate", "agent_message_chunk"):
-            update = self._checked(update, tag)
+        update = self._checked(update)
         if session._held is None:
             return acp.SessionNotification(session.id, update)
         if len(session._held) >= _MAX_HELD:
@@ -208,7 +206,7 @@ class AgentMachine:
         """Raise `CapabilityError` if the client did not advertise what a typed message needs."""
         method = message.METHOD
         if method == "session/update":
-            self._checked(message.update, message.update.TAG)
+            self._checked(message.update)
         elif method == "elicitation/create":
             self._need(f"elicitation.{message.mode}", method)
         elif method in methods.CLIENT_GATES:
@@ -218,10 +216,10 @@ class AgentMachine:
         if path not in self._theirs:
             raise CapabilityError(f"clientCapabilities.{path}", needed_by)
 
-    def _checked(self, update: Any, tag: Any) -> Any:
+    def _checked(self, update: Any) -> Any:
         if not isinstance(update, acp.SessionUpdate):
             raise TypeError(f"expected a session update, not {type(update).__name__}")
-        if tag in methods.TAG_GATES:
+        if (tag := update.TAG) in methods.TAG_GATES:
             self._need(methods.TAG_GATES[tag], f"the update {tag[1]}")
         return self._fitted(update)
 
@@ -248,8 +246,8 @@ class AgentMachine:
     def _response(self, exchange: Exchange, result: Any) -> Any:
         method = exchange.request.METHOD
         if method == "session/prompt":
-            if result is None or result in get_args(acp.StopReason):
-                return acp.PromptResponse(result or "end_turn")
+            if result in get_args(acp.StopReason):
+                return acp.PromptResponse(result)
         elif method == "initialize":
             offers = [
                 each

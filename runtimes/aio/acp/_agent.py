@@ -15,7 +15,7 @@ from ..._peer import BURST
 from .._peer import Context
 from .._stdio import stdio
 from .._transport import Transport
-from .._turns import TurnPeer
+from ._borrowing import BorrowingPeer
 
 R = TypeVar("R")
 
@@ -116,9 +116,13 @@ class Turn(BaseTurn, AgentContext):
     """What a prompt handler gets: the prompt, and an `AgentContext` to answer it with."""
 
 
-class _Peer(AgentPeer, TurnPeer):
+class _Peer(AgentPeer, BorrowingPeer):
     _context_class = AgentContext
     _turn_class = Turn
+
+    def _employ(self, *args: Any) -> Any:
+        self._next_checkpoint = monotonic() + BURST  # The handler's start is a turn of the loop.
+        return super()._employ(*args)
 
 
 class Agent(BaseAgent[_Peer]):

@@ -13,7 +13,7 @@ from ..._acp_agent import AgentPeer, BaseAgent, BaseAgentContext, BaseTurn, Tool
 from .._peer import Context
 from .._stdio import stdio
 from .._transport import Transport
-from .._turns import TurnPeer
+from ._borrowing import BorrowingPeer
 
 R = TypeVar("R")
 
@@ -105,7 +105,7 @@ class Turn(BaseTurn, AgentContext):
     """What a prompt handler gets: the prompt, and an `AgentContext` to answer it with."""
 
 
-class _Peer(AgentPeer, TurnPeer):
+class _Peer(AgentPeer, BorrowingPeer):
     _context_class = AgentContext
     _turn_class = Turn
 

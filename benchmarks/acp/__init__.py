@@ -1,0 +1,1 @@
+"""ACP beside the official Python SDK. Run it with `python -m benchmarks.acp`."""

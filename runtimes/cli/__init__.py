@@ -29,6 +29,7 @@ _COMMANDS = {
     "acp": "drive or serve an Agent Client Protocol agent",
     "a2a": "talk to or serve an A2A agent",
     "eca": "talk to an Editor Code Assistant server",
+    "bridge": "serve an agent to the clients of another protocol",
     "peer": "let an agent look into a running Python process",
 }
 

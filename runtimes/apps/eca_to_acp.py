@@ -1,0 +1,47 @@
+"""The host that serves an ECA server as an ACP agent."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Sequence
+from functools import partial
+
+from sansio import acp
+from sansio.bridges.eca_to_acp import ECAAdapter
+
+from ..blocking import TrafficLog, Transport
+from ..blocking.acp import Bridge
+
+__all__ = ["serve"]
+
+_logger = logging.getLogger("sansio.bridges")
+
+
+def serve(
+    command: Sequence[str],
+    *,
+    transport: Transport | None = None,
+    max_sessions: int = 64,
+    log: TrafficLog | None = None,
+) -> None:
+    """Serve one client, on standard input and output by default, until it leaves.
+
+    Each session runs `command` in this process's directory and environment, which has its keys.
+    """
+    adapter = partial(
+        ECAAdapter,
+        argv=command,
+        cwd=os.getcwd(),
+        process_id=os.getpid(),
+        on_message=partial(_logger.warning, "%s"),
+    )
+    Bridge(
+        adapter,
+        capabilities=ECAAdapter.CAPABILITIES,
+        methods=ECAAdapter.METHODS,
+        info=acp.Implementation("sansio-eca-to-acp", "1.0.0", "ECA"),
+        inherit_env=True,
+        max_sessions=max_sessions,
+        log=log,
+    ).serve(transport)

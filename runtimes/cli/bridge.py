@@ -1,0 +1,187 @@
+"""`sansio bridge`: serve an agent to the clients of another protocol."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import os
+import shutil
+import signal
+from contextlib import AsyncExitStack
+
+from sansio.jsonrpc import RPCError
+
+from ._output import CommandError, UsageError, note
+from ._serving import add_serving_arguments, announce, run_async, run_blocking
+from ._traffic import add_traffic_arguments, traffic_log
+from .acp import _Subcommand
+
+TAKES_CHILD = True
+
+_COMMANDS = {
+    "eca-to-acp": "be an ACP agent that runs an ECA server",
+    "acp-to-a2a": "serve an ACP agent over A2A",
+    "a2a-to-acp": "be an ACP agent that talks to a remote A2A agent",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    commands = parser.add_subparsers(metavar="COMMAND", required=True, parser_class=_Subcommand)
+    for name, summary in _COMMANDS.items():
+        description = f"{summary[0].upper()}{summary[1:]}."
+        command = commands.add_parser(name, help=summary, description=description)
+        command.home = f"bridge.add_{name.replace('-', '_')}"
+
+
+class _Stderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(self.format(record))
+
+
+def _prepare() -> None:
+    logging.getLogger("sansio").addHandler(_Stderr())  # A warning may quote a peer.
+    # A closed terminal would end the bridge at once, and leave its children behind.
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:
+        signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
+
+
+def _count(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and int(text) > 0):
+        raise argparse.ArgumentTypeError(f"expected a number above 0, not {text!r}")
+    return int(text)
+
+
+def _add_max_sessions(parser: argparse.ArgumentParser, default: int) -> None:
+    parser.add_argument(
+        "--max-sessions",
+        type=_count,
+        default=default,
+        metavar="N",
+        help="how many may be open at once (%(default)s)",
+    )
+
+
+def add_eca_to_acp(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] [-- CMD...]"
+    parser.epilog = "CMD is `eca server` by default, and $SANSIO_ECA may give the program's path."
+    _add_max_sessions(parser, 64)
+    add_traffic_arguments(parser)
+    parser.set_defaults(run=_eca_to_acp)
+
+
+def _eca_to_acp(args: argparse.Namespace) -> int:
+    from .._eca import _HOW_TO_GET_IT
+    from ..apps.eca_to_acp import serve
+
+    command = args.child or [os.path.expanduser(os.environ.get("SANSIO_ECA") or "eca"), "server"]
+    if shutil.which(command[0]) is None:
+        raise CommandError(f"there is no program {command[0]!r}. {_HOW_TO_GET_IT}")
+    _prepare()
+    with traffic_log(args) as log:
+        return run_blocking(lambda: serve(command, max_sessions=args.max_sessions, log=log))
+
+
+def _setting(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, such as mode=plan, not {text!r}")
+    return name, value
+
+
+def add_acp_to_a2a(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] (--token-file PATH | --no-auth) -- CMD..."
+    parser.epilog = "Whoever can call the bridge can do all that the agent can."
+    add_serving_arguments(parser, runtime=None)
+    access = parser.add_mutually_exclusive_group(required=True)
+    access.add_argument("--token-file", metavar="PATH", help="where the callers' token goes")
+    access.add_argument("--no-auth", action="store_true", help="ask for no token; loopback only")
+    add = parser.add_argument
+    add("--public-url", metavar="URL", help="the address that callers use, if it is another")
+    add("--cwd", default=".", metavar="DIR", help="the sessions' working directory")
+    add("--agent-auth", metavar="METHOD", help="log the agent in, by one of its own methods")
+    add(
+        "--config",
+        action="append",
+        type=_setting,
+        default=[],
+        metavar="NAME=VALUE",
+        help="a setting for each session, such as its mode or model; may be repeated",
+    )
+    _add_max_sessions(parser, 256)
+    add_traffic_arguments(parser)
+    parser.set_defaults(run=_acp_to_a2a)
+
+
+def _acp_to_a2a(args: argparse.Namespace) -> int:
+    import anyio
+
+    from ..apps.acp_to_a2a import serve
+
+    if not args.child:
+        raise UsageError("name the agent's command after --")
+
+    async def main() -> None:
+        serving = serve(
+            args.child,
+            token_file=args.token_file,
+            host=args.host,
+            port=args.port,
+            public_url=args.public_url,
+            cwd=args.cwd,
+            auth_method=args.agent_auth,
+            config=dict(args.config),
+            max_sessions=args.max_sessions,
+            log=log,
+        )
+        async with AsyncExitStack() as stack:
+            try:
+                server = await stack.enter_async_context(serving)
+            except ValueError as error:
+                raise UsageError(str(error)) from None
+            except RPCError as error:
+                raise CommandError(f"the agent refused to start: {error}") from None
+            announce(server.url)
+            if args.token_file is not None:
+                note(f"the token is in {args.token_file}")
+            await anyio.sleep_forever()
+
+    _prepare()
+    with traffic_log(args) as log:
+        return run_async(main, "asyncio")
+
+
+def add_a2a_to_acp(parser: argparse.ArgumentParser) -> None:
+    from ._a2a_agent import add_agent_arguments
+
+    add_agent_arguments(parser)
+    for action in parser._actions:
+        if action.dest == "json":  # Standard output is the protocol's.
+            action.help = argparse.SUPPRESS
+    _add_max_sessions(parser, 1024)
+    parser.set_defaults(run=_a2a_to_acp)
+
+
+def _a2a_to_acp(args: argparse.Namespace) -> int:
+    from sansio.http import Backoff
+
+    from ..aio import a2a, http
+    from ..apps.a2a_to_acp import serve
+    from ._a2a_agent import _on_reconnect, agent_options
+    from ._http import _tls
+
+    if args.child:
+        raise UsageError("a2a-to-acp runs no command; name the agent by its URL or profile")
+    url, options = agent_options(args)
+    options["on_reconnect"] = _on_reconnect
+    # Someone is waiting at an editor, which cannot show the tries: give up after about 10 s.
+    options.setdefault("reconnect", Backoff(initial=0.25, maximum=4, max_tries=5))
+    tls = _tls(args)
+
+    async def main() -> None:
+        async with http.Client(tls=tls, log=log) as connections:
+            client = a2a.Client(url, http=connections, log=log, **options)
+            await serve(client, max_sessions=args.max_sessions, log=log)
+
+    _prepare()
+    with traffic_log(args) as log:
+        return run_async(main, "asyncio")

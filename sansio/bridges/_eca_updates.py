@@ -1,0 +1,227 @@
+"""The content of an ECA chat, as ACP's session updates."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+
+from .. import acp, eca
+
+_KINDS = {
+    "read_file": "read",
+    "directory_tree": "read",
+    "editor_diagnostics": "read",
+    "write_file": "edit",
+    "edit_file": "edit",
+    "preview_file_change": "read",
+    "move_file": "move",
+    "grep": "search",
+    "shell_command": "execute",
+    "git": "execute",
+    "spawn_agent": "think",
+    "task": "think",
+}
+_PLAN_STATUS = {"in-progress": "in_progress", "done": "completed"}
+_HUNK = re.compile(r"^@@ -([0-9]+)(?:,[0-9]+)? \+([0-9]{1,9})(?:,[0-9]+)? @@.*\n", re.M)
+_MAX_CALLS = 4096
+_MAX_HELD = 1024 * 1024
+
+
+class Updates:
+    """One session's translator.
+
+    Only the assistant's text is the answer. System text is held back: in a turn with no answer
+    it is the reply to a command, a login step or a failure, and so becomes the message.
+    Beside an answer it becomes a thought, as a subagent's text does.
+    """
+
+    def __init__(self, session: acp.AgentSession) -> None:
+        self._session = session
+        self._open: dict[eca.Entry, str] = {}  # The unfinished calls, with their ids in ACP.
+        self._ids: set[str] = set()
+        self._held: str | None = None  # None when there is no turn, or it has an answer.
+        self._in_turn = False
+        self._context_size: int | None = None
+
+    def begin_turn(self) -> None:
+        self._held, self._in_turn = "", True
+
+    def end_turn(self, error: str = "") -> Iterator[acp.SessionUpdate]:
+        held, self._held, self._in_turn = self._held, None, False
+        if held and held.strip() not in error:
+            yield acp.AgentMessageChunk(acp.TextContent(held))
+        while self._open:
+            yield acp.ToolCallUpdate(self._open.popitem()[1], status="failed")
+
+    def receive(self, event: eca.UpdateReceived, *, stopping: bool) -> Iterator[acp.SessionUpdate]:
+        update = event.update
+        if not isinstance(update, eca.ContentReceived) or update.role == "user":
+            return
+        content, own = update.content, update.parent_chat_id is None
+        match content:
+            case eca.TextContent(text) if update.role == "assistant" or not own:
+                yield from self._say(acp.TextContent(text), own)
+            case eca.TextContent(text) if not stopping:  # Else it says that the turn was stopped.
+                yield from self._system(text)
+            case eca.URLContent(title, url):
+                yield from self._say(acp.ResourceLink(url, title or url), own)
+            case eca.ImageContent(media_type, data):
+                yield from self._say(acp.ImageContent(data, media_type), own)
+            case eca.ReasonText(_, text):
+                yield acp.AgentThoughtChunk(acp.TextContent(text))
+            case eca.ToolCallContent():
+                if isinstance(event.entry, eca.ToolCall):
+                    yield from self._tool_call(content, event.entry)
+                if isinstance(content.details, eca.TaskDetails) and own:
+                    yield acp.Plan([_plan_entry(task) for task in content.details.tasks])
+            case eca.HookActionStarted() | eca.HookActionFinished() if event.entry:
+                yield from self._hook(content, event.entry)
+            case eca.UsageContent() if own:
+                yield from self._usage(content)
+            case eca.MetadataContent(str(title)) if own:
+                yield acp.SessionInfoUpdate(title)
+
+    def to_approve(self, event: eca.UpdateReceived) -> acp.ToolCallPatch | None:
+        """The call that waits for approval, if `receive` has just been given one."""
+        update, call = event.update, event.entry
+        if not (isinstance(update, eca.ContentReceived) and update.needs_approval):
+            return None
+        if not (isinstance(call, eca.ToolCall) and call.status == "waiting" and call in self._open):
+            return None
+        assert isinstance(update.content, eca.ToolCallRun)
+        return acp.ToolCallPatch(self._open[call], **self._fields(update.content, call))
+
+    def _say(self, block: acp.ContentBlock, own: bool) -> Iterator[acp.SessionUpdate]:
+        if not own:
+            yield acp.AgentThoughtChunk(block)
+            return
+        if self._held:
+            yield acp.AgentThoughtChunk(acp.TextContent(self._held))
+        self._held = None
+        yield acp.AgentMessageChunk(block)
+
+    def _system(self, text: str) -> Iterator[acp.SessionUpdate]:
+        if self._held is None:
+            kind = acp.AgentThoughtChunk if self._in_turn else acp.AgentMessageChunk
+            yield kind(acp.TextContent(text))
+        elif len(self._held) < _MAX_HELD:
+            self._held += text
+        else:
+            held, self._held = self._held, text
+            yield acp.AgentMessageChunk(acp.TextContent(held))
+
+    def _tool_call(
+        self, content: eca.ToolCallContent, call: eca.ToolCall
+    ) -> Iterator[acp.SessionUpdate]:
+        # The status comes from the content, since later content may be in `call` already.
+        if isinstance(content, eca.ToolCallPrepare) and call in self._open:
+            return
+        fields = self._fields(content, call)
+        if isinstance(content, eca.ToolCallRunning):
+            fields["status"] = "in_progress"
+        elif isinstance(content, eca.ToolCalled):
+            fields["status"] = "failed" if content.error else "completed"
+            texts = [each.text for each in content.outputs if isinstance(each, eca.TextContent)]
+            fields["content"] += map(_text, texts)
+        elif isinstance(content, eca.ToolCallRejected):
+            fields["status"] = "failed"
+            fields["content"] = [_text(f"Rejected: {content.reason or 'no reason given'}")]
+        yield from self._report(call, content.id, fields)
+
+    def _hook(
+        self, content: eca.HookActionStarted | eca.HookActionFinished, entry: eca.Entry
+    ) -> Iterator[acp.SessionUpdate]:
+        fields: dict[str, Any] = {"title": f"Hook: {content.name}", "kind": "execute"}
+        fields["status"] = "in_progress"
+        if isinstance(content, eca.HookActionFinished):
+            fields["status"] = "failed" if content.status else "completed"
+            fields["content"] = [_text(text) for text in (content.output, content.error) if text]
+        yield from self._report(entry, content.id, fields)
+
+    def _report(
+        self, entry: eca.Entry, its_id: str, fields: dict[str, Any]
+    ) -> Iterator[acp.SessionUpdate]:
+        if entry in self._open:
+            yield acp.ToolCallUpdate(self._open[entry], **fields)
+        else:
+            if len(self._open) >= _MAX_CALLS:
+                del self._open[next(iter(self._open))]
+            # ACP wants an id to be unique in the session, and some models use theirs again.
+            if its_id in self._ids or len(self._ids) >= _MAX_CALLS:
+                its_id = f"{its_id}/{self._session.new_tool_call_id()}"
+            else:
+                self._ids.add(its_id)
+            self._open[entry] = its_id
+            yield acp.ToolCall(its_id, **fields)
+        if fields["status"] in ("completed", "failed"):
+            del self._open[entry]
+
+    def _fields(self, content: eca.ToolCallContent, call: eca.ToolCall) -> dict[str, Any]:
+        arguments, details = getattr(content, "arguments", None), content.details or call.details
+        native = call.origin != "mcp"
+        fields: dict[str, Any] = {
+            "title": content.summary or call.summary or call.name or call.id,
+            "name": call.name or None,
+            "kind": _KINDS.get(call.name.removeprefix("eca_"), "other") if native else "other",
+            "status": "pending",
+            "raw_input": arguments,
+            "content": [],
+        }
+        path = arguments.get("path") if native and isinstance(arguments, dict) else None
+        if isinstance(details, eca.FileChangeDetails):
+            path = os.path.join(self._session.cwd, details.path)
+            fields["content"] = _diffs(path, details.diff)
+        if isinstance(path, str):
+            fields["locations"] = [acp.ToolCallLocation(os.path.join(self._session.cwd, path))]
+        return fields
+
+    def _usage(self, usage: eca.UsageContent) -> Iterator[acp.SessionUpdate]:
+        self._context_size = (usage.limit and usage.limit.context) or self._context_size
+        if self._context_size is not None:  # ACP has no usage without it.
+            priced = re.fullmatch(r"[0-9]{1,15}(\.[0-9]+)?", usage.session_cost or "")
+            cost = acp.Cost(float(priced[0]), "USD") if priced else None
+            yield acp.UsageUpdate(usage.session_tokens, self._context_size, cost)
+
+
+def _text(text: str) -> acp.ToolContent:
+    return acp.ToolContent(acp.TextContent(text))
+
+
+def _plan_entry(task: eca.Task) -> acp.PlanEntry:
+    priority = task.priority if task.priority in ("high", "low") else "medium"
+    status = _PLAN_STATUS.get(task.status, "pending")
+    return acp.PlanEntry(task.subject or task.description, priority, status)
+
+
+def _diffs(path: str, diff: str) -> list[acp.ToolCallContent]:
+    """ACP wants the text before and after, and a unified diff has that for each hunk."""
+    pieces = _HUNK.split(diff)[1:]
+    found: list[acp.ToolCallContent] = []
+    for start, hunk in zip(pieces[::3], pieces[2::3], strict=True):
+        old, new = [], []
+        hunk = re.sub(r"\n\\[^\n]*\n?", "\0\n", hunk)  # "\ No newline at end of file"
+        for line in hunk.removesuffix("\n").split("\n"):
+            text = (line[1:] + "\n").removesuffix("\0\n")
+            if not line.startswith("+"):
+                old.append(text)
+            if not line.startswith("-"):
+                new.append(text)
+        is_new = start == "0" and not old
+        found.append(
+            acp.Diff(path, new_text="".join(new), old_text=None if is_new else "".join(old))
+        )
+    return found or ([_text(diff)] if diff else [])
+
+
+def commands(result: eca.QueryCommandsResult) -> acp.AvailableCommandsUpdate:
+    found = []
+    for command in result.commands:
+        available = acp.AvailableCommand(command.name, command.description)
+        if hint := " ".join(each.name for each in command.arguments):
+            available = attrs.evolve(available, input=acp.CommandInput(hint))
+        found.append(available)
+    return acp.AvailableCommandsUpdate(found)

@@ -1,0 +1,301 @@
+"""An ACP agent as an A2A agent: a context is a session, and a task is a turn."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+
+from .. import acp
+from ..a2a import (
+    AgentCard,
+    AgentSkill,
+    ContentTypeNotSupportedError,
+    InvalidParamsError,
+    Message,
+    Part,
+    Role,
+    Task,
+    TaskState,
+)
+from ..jsonrpc import Request, RPCError
+from ._content import block_of, json_text, part_of, quoted
+
+__all__ = [
+    "Chunk",
+    "File",
+    "Output",
+    "Status",
+    "TurnTranslator",
+    "card_for",
+    "login_of",
+    "permission_response",
+    "prompt_of",
+    "setting_request",
+    "settings_of",
+]
+
+_ENDINGS = {
+    "end_turn": (TaskState.COMPLETED, ""),
+    "max_tokens": (TaskState.COMPLETED, "The answer is cut short: it reached the token limit."),
+    "max_turn_requests": (TaskState.COMPLETED, "The agent stopped at its limit of requests."),
+    "refusal": (TaskState.REJECTED, "The agent refused to go on."),
+    "cancelled": (TaskState.CANCELED, "The agent cancelled the turn."),
+}
+_MAX_CALLS = 1024
+_MAX_INPUT = 2000  # Characters of a tool's input in a question's text.
+_THOUGHT_SIZE = 500  # Every status message stays in the task's history, so none is one token.
+
+
+@attrs.frozen
+class Chunk:
+    """Add this text to the task's answer, which is one artifact."""
+
+    text: str
+
+
+@attrs.frozen
+class File:
+    """Give the task this part, as an artifact of its own."""
+
+    part: Part
+
+
+@attrs.frozen
+class Status:
+    """Put the task in this state, with a message if there are `parts`."""
+
+    state: TaskState
+    parts: tuple[Part, ...] = ()
+    metadata: Mapping[str, Any] | None = None
+
+
+Output: TypeAlias = Chunk | File | Status
+
+
+def card_for(agent: acp.InitializeResponse) -> AgentCard:
+    """Describe the agent that gave this answer to `initialize`."""
+    info = agent.agent_info or acp.Implementation("ACP agent", "")
+    takes, name = agent.agent_capabilities.prompt_capabilities, info.title or info.name
+    optional = {"image/*": takes.image, "audio/*": takes.audio, "*/*": takes.embedded_context}
+    about = f"{name}, over the Agent Client Protocol. A context is one of its sessions."
+    return AgentCard(
+        name=name or "ACP agent",
+        description=about,
+        version=info.version,
+        default_input_modes=("text/plain", "application/json", *filter(optional.get, optional)),
+        skills=(AgentSkill(id="prompt", name="Prompt", description=about, tags=("acp",)),),
+    )
+
+
+def prompt_of(message: Message, agent: acp.InitializeResponse) -> list[acp.ContentBlock]:
+    """Return the message's content, or raise `ContentTypeNotSupportedError`."""
+    takes, blocks = agent.agent_capabilities.prompt_capabilities, list[acp.ContentBlock]()
+    for part in message.parts:
+        block = block_of(part)
+        if (
+            (isinstance(block, acp.ImageContent) and not takes.image)
+            or (isinstance(block, acp.AudioContent) and not takes.audio)
+            or (isinstance(block, acp.EmbeddedResource) and not takes.embedded_context)
+        ):
+            resource = getattr(block, "resource", None)
+            if not isinstance(resource, acp.TextResourceContents):
+                kind = part.media_type or "binary"
+                raise ContentTypeNotSupportedError(f"The agent takes no {kind:.80} files")
+            block = acp.TextContent(quoted(resource))
+        blocks.append(block)
+    return blocks
+
+
+def settings_of(*metadata: Mapping[str, Any] | None) -> dict[str, str | bool]:
+    """Merge the `acpConfig` members of a request's and a message's metadata."""
+    settings: dict[str, str | bool] = {}
+    for each in metadata:
+        given = (each or {}).get("acpConfig", {})
+        if not isinstance(given, dict) or not all(type(v) in (str, bool) for v in given.values()):
+            raise InvalidParamsError('acpConfig maps names to strings, as in {"mode": "plan"}')
+        settings |= given
+    return settings
+
+
+def setting_request(session: acp.SessionState, name: str, value: str | bool) -> Request[Any]:
+    """Return the call that sets a config option, named by id or category, or else the "mode".
+
+    Raise `InvalidParamsError`, with the choices, if the session has no such thing.
+    """
+    options = [each for each in session.config_options if isinstance(each, acp.SelectConfigOption)]
+    named = [each for each in options if each.id == name]
+    request: Request[Any]
+    if named := named or [each for each in options if each.category == name]:
+        choices = [choice.value for choice in named[0].choices]
+        request = acp.SetSessionConfigOptionRequest(session.id, named[0].id, value)
+    elif name == "mode" and session.modes:
+        choices = [mode.id for mode in session.modes.available_modes]
+        request = acp.SetSessionModeRequest(session.id, str(value))
+    else:
+        names = dict.fromkeys([*["mode"] * bool(session.modes), *(each.id for each in options)])
+        known = ", ".join(names) or "none"
+        raise InvalidParamsError(f"The agent has no setting {name!r:.80}; it has {known}")
+    if value not in choices:
+        known = ", ".join(choices)
+        raise InvalidParamsError(f"The agent has no {name} {value!r:.80}; it has {known}")
+    return request
+
+
+def permission_response(
+    request: acp.RequestPermissionRequest, answer: Message
+) -> acp.RequestPermissionResponse:
+    """Select the one option that the answer names. Anything else rejects."""
+    options = [(each.option_id, each.name) for each in request.options]
+    picked = _named(answer, "optionId", options)
+    return request.reject() if picked is None else request.select(picked)
+
+
+def login_of(task: Task, agent: acp.InitializeResponse) -> tuple[Message, str | None] | None:
+    """If the task's last message answers auth-required, give its prompt and the method named."""
+    asked = [each for each in task.history if each.role is Role.AGENT][-1:]
+    if not any(
+        isinstance(p.data, dict) and "authMethods" in p.data for m in asked for p in m.parts
+    ):
+        return None
+    methods = [(m.id, m.name) for m in agent.auth_methods if isinstance(m, acp.AuthMethodAgent)]
+    return task.history[0], _named(task.history[-1], "methodId", methods)
+
+
+def _named(answer: Message, key: str, choices: Sequence[tuple[str, str]]) -> str | None:
+    """The id that the whole answer names: as `{key: id}`, or as text that is an id or a name."""
+    data = [part.data for part in answer.parts if isinstance(part.data, dict) and key in part.data]
+    given = data[0][key] if len(data) == 1 else answer.text.strip()
+    if not isinstance(given, str) or not given:
+        return None
+    found = {its_id for its_id, _ in choices if its_id == given} or {
+        choice[0] for choice in choices if given.casefold() in map(str.casefold, choice)
+    }
+    return found.pop() if len(found) == 1 else None
+
+
+class TurnTranslator:
+    """What one turn does to its task. Pass it each update, and then the turn's outcome.
+
+    Only the agent's message goes in artifacts. Thoughts, tool calls and plans are messages of
+    the working state, whose part has the update itself as the metadata `acp`.
+    """
+
+    def __init__(self) -> None:
+        self._calls: dict[str, acp.ToolCall] = {}
+        self._thought = ""
+        self._half = ""  # Of a surrogate pair, which an agent in JavaScript may cut.
+        self._usage: acp.UsageUpdate | None = None
+
+    def receive(self, item: acp.SessionUpdate | acp.RequestPermissionRequest) -> list[Output]:
+        """A permission request gives input-required: see `permission_response` for its answer."""
+        if isinstance(item, acp.AgentThoughtChunk):
+            self._thought += item.text
+            whole = self._thought.endswith("\n") or len(self._thought) >= _THOUGHT_SIZE
+            return self._thoughts() if whole and not _is_cut(self._thought) else []
+        outputs = self._thoughts()
+        match item:
+            case acp.AgentMessageChunk(acp.TextContent(text)):
+                text = self._half + text
+                text, self._half = (text[:-1], text[-1]) if _is_cut(text) else (text, "")
+                outputs += [Chunk(_mended(text))] if text else []
+            case acp.AgentMessageChunk(block):
+                try:
+                    outputs.append(File(part_of(block)))
+                except ValueError:
+                    outputs.append(File(Part(data=block.to_json())))
+            case acp.ToolCall() | acp.ToolCallUpdate():
+                call = self._track(item)
+                outputs.append(_working(f"{call.title}: {call.status}", item))
+            case acp.Plan(entries):
+                lines = [f"- {entry.content} ({entry.status})" for entry in entries]
+                outputs.append(_working("\n".join(["Plan:", *lines]), item))
+            case acp.UsageUpdate():
+                self._usage = item
+            case acp.RequestPermissionRequest():
+                outputs.append(self._question(item))
+        return outputs
+
+    def finish(self, outcome: acp.PromptResponse | Exception) -> list[Output]:
+        """Return what was held back, and last the status that settles the task."""
+        outputs = self._thoughts()
+        if self._half:
+            outputs.append(Chunk(_mended(self._half)))
+        facts: dict[str, Any] = {"usage": self._usage.to_json()} if self._usage else {}
+        parts: tuple[Part, ...]
+        if isinstance(outcome, acp.AuthenticationRequired):
+            state, parts = TaskState.AUTH_REQUIRED, _login(outcome)
+        elif isinstance(outcome, Exception):
+            state, parts = TaskState.FAILED, (Part(text=_mended(_reason(outcome))),)
+        else:
+            reason = facts["stopReason"] = outcome.stop_reason
+            unknown = TaskState.COMPLETED, f"The agent stopped for the reason {reason!r:.80}."
+            state, text = _ENDINGS.get(reason, unknown)
+            parts = (Part(text=text),) if text else ()
+        return [*outputs, Status(state, parts, {"acp": facts} if facts else None)]
+
+    def _thoughts(self) -> list[Output]:
+        if not self._thought:
+            return []
+        text, self._thought = _mended(self._thought), ""
+        part = Part(text=text, metadata={"acp": {"sessionUpdate": "agent_thought_chunk"}})
+        return [Status(TaskState.WORKING, (part,))]
+
+    def _track(self, news: acp.ToolCall | acp.ToolCallPatch) -> acp.ToolCall:
+        name = news.tool_call_id
+        known = self._calls.pop(name, None) or acp.ToolCall(name, name)
+        call = news if isinstance(news, acp.ToolCall) else known.patched(news)
+        if call.status not in ("completed", "failed"):
+            self._calls[name] = call
+        if len(self._calls) > _MAX_CALLS:
+            del self._calls[next(iter(self._calls))]
+        return call
+
+    def _question(self, request: acp.RequestPermissionRequest) -> Status:
+        call = self._track(request.tool_call)
+        lines = [f"The agent asks for permission: {call.title}"]
+        if call.raw_input is not None:
+            given = json_text(call.raw_input)
+            more = f" (and {len(given) - _MAX_INPUT} more characters)" * (len(given) > _MAX_INPUT)
+            lines.append(f"Input: {given[:_MAX_INPUT]}{more}")
+        lines.append("Answer with one of these. Anything else rejects.")
+        lines += [f"- {each.option_id}: {each.name}" for each in request.options]
+        shown = {key: value for key, value in call.to_json().items() if key != "sessionUpdate"}
+        data = {"toolCall": shown, "options": [each.to_json() for each in request.options]}
+        text = Part(text=_mended("\n".join(lines)))
+        return Status(TaskState.INPUT_REQUIRED, (text, Part(data=data)))
+
+
+def _working(text: str, update: acp.SessionUpdate) -> Status:
+    part = Part(text=_mended(text) + "\n", metadata={"acp": update.to_json()})
+    return Status(TaskState.WORKING, (part,))
+
+
+def _login(error: acp.AuthenticationRequired) -> tuple[Part, ...]:
+    # A terminal method's arguments and environment are for the agent's own machine.
+    methods = [each for each in error.methods if isinstance(each, acp.AuthMethodAgent)]
+    lines = [error.message, "Log the agent in on its machine, and answer to try again."]
+    if methods:
+        lines.append("Or answer with one of these methods.")
+        lines += [f"- {each.id}: {each.description or each.name}" for each in methods]
+    data = {"authMethods": [each.to_json() for each in methods]}
+    return Part(text="\n".join(lines)), Part(data=data)
+
+
+def _reason(error: Exception) -> str:
+    reason: str = getattr(error, "message", None) or str(error)
+    if isinstance(error, RPCError) and error.data is not None:
+        return f"{reason}: {json_text(error.data):.2000}"  # The SDKs put the cause only there.
+    return reason
+
+
+def _is_cut(text: str) -> bool:
+    return "\ud800" <= text[-1:] <= "\udbff"
+
+
+def _mended(text: str) -> str:
+    """Join the halves of surrogate pairs. Protobuf takes no half, so a lone one is replaced."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")

@@ -8,14 +8,14 @@ import os
 import random
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from sansio import LocalProtocolError
 from sansio.a2a import Message, Task
 from sansio.a2a.server import Agent, Identity, PushPolicy, TaskLimits
 from sansio.a2a.server._effects import Host
-from sansio.a2a.server._endpoint import Endpoint, checked_public_url
+from sansio.a2a.server._endpoint import Endpoint, checked_public_url, checked_versions
 from sansio.a2a.server._engine import Engine
 from sansio.a2a.server._run import Run
 from sansio.http.server import RequestRejected
@@ -57,6 +57,7 @@ class BaseApp:
         *,
         store: Store | str = "memory:",
         public_url: str | None = None,
+        versions: Iterable[str] = ("1.0", "0.3"),
         push: PushPolicy | None = _PUBLIC_ONLY,
         push_tls: ssl.SSLContext | None = None,
         deduplicate: bool = False,
@@ -66,6 +67,7 @@ class BaseApp:
             raise TypeError(f"expected an Agent(card, handler), not {type(agent).__name__}")
         self.agent = agent
         self._store, self._public_url = store, checked_public_url(public_url)
+        self._versions = checked_versions(versions)
         self._push, self._push_tls = push, push_tls
         self._deduplicate, self._limits = deduplicate, limits or TaskLimits()
         self._entered = False
@@ -81,8 +83,13 @@ class BaseApp:
 
     def _assemble(self, host: Host, store: Store) -> tuple[Engine, Endpoint]:
         engine = Engine(host, store, self._limits, self._push)
-        url = self._public_url
-        return engine, Endpoint(engine, self.agent, public_url=url, deduplicate=self._deduplicate)
+        return engine, Endpoint(
+            engine,
+            self.agent,
+            public_url=self._public_url,
+            versions=self._versions,
+            deduplicate=self._deduplicate,
+        )
 
     def _not_running(self) -> RequestRejected:
         message = f"the agent is not running: its host must serve it inside `{self._BLOCK} app:`"

@@ -10,7 +10,7 @@ import sys
 
 import anyio
 
-from sansio.a2a import AgentCard, AgentSkill, ContentTypeNotSupportedError, Part
+from sansio.a2a import AgentCard, AgentSkill, Part
 from sansio.a2a.server import Agent, PushPolicy
 from sansio.runtimes.aio.a2a import AgentApp, TaskContext, serve
 
@@ -30,16 +30,13 @@ card = AgentCard(
     name="Conformance agent",
     description="Plays the scenarios of the A2A conformance kit.",
     version="1.0.0",
-    default_input_modes=("text/plain", "application/json"),
+    default_input_modes=("*/*",),
     default_output_modes=("text/plain", "application/json"),
     skills=(AgentSkill(id="tck", name="Scenarios", description="Plays one.", tags=("tck",)),),
 )
 
 
 async def play(ctx: TaskContext) -> None:
-    for part in ctx.message.parts:
-        if part.media_type not in ("", *card.default_input_modes):
-            raise ContentTypeNotSupportedError(f"This agent cannot read {part.media_type}")
     scenario = ctx.message.message_id
     if scenario.startswith("tck-complete-task"):
         await ctx.complete("Hello from TCK")
@@ -63,7 +60,8 @@ async def play(ctx: TaskContext) -> None:
 
 async def main(port: str, store: str = "memory:") -> None:
     push = PushPolicy(allow=["127.0.0.0/8", "::1"], public=False, accept_refused=True)
-    app = AgentApp(Agent(card, play), store=store, push=push)
+    # The kit's schema for a card allows no unknown members, such as those that 0.3 clients need.
+    app = AgentApp(Agent(card, play), store=store, push=push, versions=["1.0"])
     async with serve(app, port=int(port)) as server:
         print("listening on", server.url, file=sys.stderr, flush=True)
         await anyio.sleep_forever()

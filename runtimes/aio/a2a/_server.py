@@ -35,6 +35,7 @@ class AgentApp(BaseApp):
     stays yours to close. `public_url` is what the card advertises, in place of the request's own
     address. `push=None` turns push notifications off, and `push_tls` verifies webhooks. With
     `deduplicate`, a caller's repeated message id gives its task, and the handler is not called.
+    `versions` are those of the protocol that are served.
     """
 
     _BLOCK = "async with"

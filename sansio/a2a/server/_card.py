@@ -18,7 +18,10 @@ _MAX_AGE = 300
 
 
 class Cards:
-    def __init__(self, agent: Agent, public_url: str | None, *, push: bool, now: float) -> None:
+    def __init__(
+        self, agent: Agent, public_url: str | None, versions: list[str], *, push: bool, now: float
+    ) -> None:
+        self._versions = versions
         self._agent, self._public_url, self._push = agent, public_url, push
         self._modified = format_datetime(datetime.fromtimestamp(now, UTC), usegmt=True)
         self._latest: tuple[tuple[str, str], ServerResponse] | None = None
@@ -42,7 +45,7 @@ class Cards:
                 AgentInterface(
                     url=urls[binding], protocol_binding=binding, protocol_version=version
                 )
-                for version in ("1.0", "0.3")
+                for version in self._versions
                 for binding in (JSONRPC, REST)
             ),
             capabilities=attrs.evolve(

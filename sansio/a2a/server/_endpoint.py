@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
@@ -60,6 +60,17 @@ def checked_public_url(url: str | None) -> str | None:
     return (parsed.origin + parsed.target).rstrip("/")
 
 
+def checked_versions(versions: Iterable[str]) -> list[str]:
+    given = set(versions)
+    if not given or not given <= {"1.0", "0.3"}:
+        raise ValueError('versions is a list of "1.0", "0.3" or both')
+    return sorted(given, reverse=True)
+
+
+class _BodyTypeError(errors.ContentTypeNotSupportedError):
+    http = (415, "INVALID_ARGUMENT")  # It is HTTP's own complaint, not one about a part.
+
+
 class _Exchange:
     """As much as is known yet of how to answer a request."""
 
@@ -97,12 +108,18 @@ class _Exchange:
 
 class Endpoint:
     def __init__(
-        self, engine: Engine, agent: Agent, *, public_url: str | None, deduplicate: bool
+        self,
+        engine: Engine,
+        agent: Agent,
+        *,
+        public_url: str | None,
+        versions: list[str],
+        deduplicate: bool,
     ) -> None:
-        self._engine, self._agent = engine, agent
+        self._engine, self._agent, self._versions = engine, agent, versions
         self._service = Service(engine, agent, deduplicate=deduplicate)
         push = engine.pusher is not None
-        self._cards = Cards(agent, public_url, push=push, now=engine.host.now())
+        self._cards = Cards(agent, public_url, versions, push=push, now=engine.host.now())
         self._prefix = unquote(urlsplit(public_url or "").path)
         self._extensions = [extension.uri for extension in agent.card.capabilities.extensions]
 
@@ -164,6 +181,9 @@ class Endpoint:
         request = exchange.request
         kind, params = _read_rpc(exchange) if request.path == "/" else _read_rest(exchange)
         dialect, id = exchange.dialect, exchange.id
+        if dialect.version not in self._versions:
+            reason = f"A2A version {dialect.version} is not served; use {self._versions[0]}"
+            raise errors.VersionNotSupportedError(reason)
         operation = dialect.decode_request(kind, params)
         extensions = self._activate(exchange) if self._extensions else ()
         if isinstance(operation, ops.GetExtendedCard):
@@ -229,7 +249,7 @@ def _body(request: ServerRequest) -> Any:
     kind = media_type(request.headers)
     if kind not in ("application/json", _A2A_JSON) and (kind or "origin" in request.headers):
         reason = f"The request's Content-Type must be application/json, not {kind[:60]!r}"
-        raise errors.ContentTypeNotSupportedError(reason)
+        raise _BodyTypeError(reason)
     try:
         return _json.loads(request.body.removeprefix(b"\xef\xbb\xbf"))
     except ValueError as error:

@@ -21,7 +21,7 @@ import attrs
 
 from ... import _json
 from ..._errors import LocalProtocolError
-from ...jsonrpc import ABSENT
+from ...jsonrpc import ABSENT, ValidationError
 from .._errors import A2AError
 from .._models import (
     Artifact,
@@ -89,7 +89,7 @@ def _checked(event: Any) -> bytes:
         check_depth(data)
         type(event).from_json(data)
         return encode(event)
-    except ValueError as error:
+    except (ValueError, ValidationError) as error:
         raise LocalProtocolError(f"this cannot be sent: {error}") from error
 
 

@@ -1,0 +1,1 @@
+from tests.stores.postgres import postgres, shared_url, store_url  # noqa: F401

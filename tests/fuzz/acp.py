@@ -148,8 +148,9 @@ def wires():
     for kind in get_args(sansio.acp.SessionUpdate):
         for update in samples(kind, bare=True) if kind is not Unknown else ():
             found.append(["session/update", SessionNotification("a", update).to_json(), None])
-    plain = sansio.acp.AgentMessageChunk(sansio.acp.TextContent("a"))
-    found.append(["session/update", SessionNotification("a", plain).to_json(), None])
+    for message_id in None, "a":
+        plain = sansio.acp.AgentMessageChunk(sansio.acp.TextContent("a"), message_id)
+        found.append(["session/update", SessionNotification("a", plain).to_json(), None])
     return [*dict.fromkeys(lines_of([line]) for line in found), lines_of(opening())]
 
 

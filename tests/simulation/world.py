@@ -147,7 +147,8 @@ class End:
         if self.cut or self.closed:
             return
         fatal = len(data) > self.budget
-        data = data[: self.budget] if fatal else data
+        if fatal:  # A cut just before a message is a case of its own, which chance seldom finds.
+            data = data[: self._world.rng.choice([0, self.budget, self.budget])]
         self.budget -= len(data)
         for fragment in self._world.fragments(data):
             self.other._unread += len(fragment)

@@ -6,7 +6,7 @@ from math import inf
 from urllib.parse import unquote
 
 import sansio.a2a
-from sansio import LocalProtocolError, RemoteProtocolError, _json, sse
+from sansio import LocalProtocolError, _json, sse
 from sansio.a2a import A2AError, AgentCard, AgentInterface, Task, TaskReducer, codec
 from sansio.a2a._artifacts import file_name, preview
 from sansio.a2a._operations import OPERATIONS
@@ -199,7 +199,7 @@ def check_client(knobs, wire):
         if isinstance(line, str) and line in CALLS:
             try:
                 repr(play(CALLS[line](agent), lines, show))
-            except (A2AError, OSError, RemoteProtocolError) as error:
+            except (A2AError, OSError) as error:
                 assert str(error).isprintable(), ascii(str(error))
 
 

@@ -38,7 +38,7 @@ class Host:
     def monotonic(self):
         return self.world.now
 
-    def now(self):
+    def wall_time(self):
         return EPOCH + self.world.now
 
     def report(self, message, error=None):

@@ -8,21 +8,25 @@ text of every run is compared with what was sent. sansio also folds the events i
 which a2a-sdk leaves to its caller. "Base install" is sansio without msgspec.
 
 Import time is the CPU time of importing the client class in a new interpreter, the best of all
-those runs. a2a-sdk is installed on first use, in an environment of its own under `.cache/`.
+those runs, so with cached bytecode on both sides. a2a-sdk is installed on first use, in an
+environment of its own under `.cache/`.
 """
 
 from __future__ import annotations
 
 import contextlib
 import json
+import os
 import socket
 import subprocess
 import sys
 import threading
+from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from sansio import ACCELERATED
+from benchmarks import report
 from tests.a2a import peers
 
 CHUNKS = 10_000
@@ -89,39 +93,42 @@ class Replay(BaseHTTPRequestHandler):
                 self.wfile.write(b"%x\r\n%b\r\n" % (len(frame), frame))
 
 
-def measure(client: str, binding: str, url: str) -> tuple[float, float]:
+def measure(client: str, binding: str, url: str, bytecode: str) -> tuple[float, float]:
     python = peers.python("1.0") if client == "a2a-sdk" else sys.executable
     worker = Path(__file__).with_name("a2a_client_worker.py")
     argv = [python, "-P", str(worker), client, binding, url, str(CHUNKS)]
-    imported, streamed = map(float, subprocess.check_output(argv).split())
+    env = os.environ | {"PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
+    imported, streamed = map(float, subprocess.check_output(argv, env=env).split())
     return imported, (CHUNKS + 2) / streamed
 
 
-def main() -> None:
+def tables() -> Iterator[report.Table]:
     imports: dict[str, float] = {}
     rates: dict[tuple[str, str], float] = {}
-    with ThreadingHTTPServer(("127.0.0.1", 0), Replay) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), Replay) as server, TemporaryDirectory() as bytecode:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}"
         for binding in BINDINGS * ROUNDS:
+            report.progress(binding)
             for client in CLIENTS:
-                imported, rate = measure(client, binding, url)
+                imported, rate = measure(client, binding, url, bytecode)
                 imports[client] = min(imported, imports.get(client, imported))
                 rates[client, binding] = max(rate, rates.get((client, binding), 0))
         server.shutdown()
-    print(f"Decoders: {'C' if ACCELERATED else 'pure Python'}. Targets: 4x events, 0.5x import.\n")
-    print("| Client | JSON-RPC, events/CPU s | HTTP+JSON, events/CPU s | Import |")
-    print("|---|--:|--:|--:|")
+    header = ["Client", "JSON-RPC", "Ratio", "HTTP+JSON", "Ratio", "Import", "Ratio"]
+    table = report.Table("A2A client", header, note="Typed stream events per client CPU second.")
     for client, name in CLIENTS.items():
-        cells = [
-            f"{rates[client, b]:,.0f} ({rates[client, b] / rates['a2a-sdk', b]:.1f}x)"
-            for b in BINDINGS
-        ]
-        cells.append(
-            f"{imports[client] * 1000:.0f} ms ({imports[client] / imports['a2a-sdk']:.2f}x)"
-        )
-        print(f"| {name} | {' | '.join(cells)} |")
+        ours = client != "a2a-sdk"
+        row: list[str | report.Figure] = [name]
+        for binding in BINDINGS:
+            chart = "A2A stream, client" if (client, binding) == ("asyncio", "JSONRPC") else None
+            ratio = report.ratio(rates[client, binding] / rates["a2a-sdk", binding], 4, chart=chart)
+            row += [report.Figure(rates[client, binding]), ratio if ours else ""]
+        share = report.Figure(imports[client] / imports["a2a-sdk"], "{:.2f}x", at_most=0.5)
+        row += [report.Figure(imports[client] * 1000, "{:.0f} ms"), share if ours else ""]
+        table.rows.append(row)
+    yield table
 
 
 if __name__ == "__main__":
-    main()
+    report.run(tables())

@@ -29,6 +29,9 @@ _MEMBER = re.compile(
     rb')" ?: ?"((?:[^"\\\r\n]++|\\[^\r\n]?)*+)',
     re.I,
 )
+# It is one in an exchange about A2A's webhooks.
+_WEBHOOK = re.compile(rb'ush_?[Nn]otification(?:_?[Cc]onfig|")')
+_WEBHOOK_MEMBER = re.compile(_MEMBER.pattern.replace(b"password|", b"token|password|", 1), re.I)
 _LONGEST_NAME = 96
 _LONGEST_HELD_URL = 8192
 # A cookie such as "dark" or "1" would otherwise blank out every body that has that text.
@@ -52,6 +55,7 @@ class Masker:
     def __init__(self, parent: Masker | None = None) -> None:
         self._parent = parent
         self._own: set[bytes] = set()
+        self.about_webhooks = False
 
     def add(self, secret: str) -> None:
         """Hide `secret` as it stands, and as JSON and URLs spell it."""
@@ -65,6 +69,7 @@ class Masker:
     def learn(self, url: str, headers: Iterable[tuple[str, str]]) -> None:
         """Hide the credentials of an HTTP head wherever the peer repeats them."""
         raw = _encode(f"://{url}")
+        self.about_webhooks |= bool(_WEBHOOK.search(raw))
         found = []
         for start, end in _url_spans(raw):
             value = unquote(raw[start:end])
@@ -151,7 +156,8 @@ class StreamMasker:
         text = self._before + data
         masked = bytearray(text)
         self._before = text[-_LONGEST_NAME:]
-        for member in _MEMBER.finditer(text):
+        self._masker.about_webhooks |= bool(_WEBHOOK.search(text))
+        for member in (_WEBHOOK_MEMBER if self._masker.about_webhooks else _MEMBER).finditer(text):
             start, end = member.span(1)
             masked[start:end] = b"*" * (end - start)
             if end == len(text):

@@ -75,6 +75,9 @@ class Caller:
         self._found, self.link.card = found, found.card
         return found
 
+    def latest(self) -> Flow[Discovery]:
+        return self._found or (yield from self.discover())
+
     def _holds(self, found: Discovery, url: str, now: float) -> bool:
         if found.entry is not None:
             return found.entry.fresh(now) and self.cache.get(url) == found.entry

@@ -135,7 +135,7 @@ class RemoteAgent:
 
     def card_omissions(self) -> Flow[list[str]]:
         """Return the paths of the required fields that the card lacks and is usable without."""
-        entry = (yield from self._caller.discover()).entry
+        entry = (yield from self._caller.latest()).entry
         return [] if entry is None else omissions(entry.body)
 
     def extended_card(self) -> Flow[AgentCard]:
@@ -148,8 +148,8 @@ class RemoteAgent:
         return card
 
     def interface(self) -> Flow[AgentInterface]:
-        """Return the URL, binding and version that the next call will use."""
-        return self._caller.interfaces((yield from self._caller.discover()))[0]
+        """Return the URL, binding and version that calls use, by the card as last seen."""
+        return self._caller.interfaces((yield from self._caller.latest()))[0]
 
     def send(
         self, content: Content, *, wait: bool = True, **options: Unpack[SendOptions]

@@ -356,3 +356,9 @@ async def test_saving_and_reading(rt, tmp_path):
             artifact = Artifact(name="note", parts=["a", "b"])
             (path,) = await rt(client.save(artifact, tmp_path, on_progress=progress.append))
     assert (path.name, path.read_text(), progress) == ("note.txt", "ab", [("note.txt", 2, 2)])
+
+
+def test_a_card_that_may_not_be_kept_is_fetched_once_a_command(run):
+    with Scripted(whole(json.dumps(card("/")).encode(), Cache_Control="no-store")) as server:
+        assert run("card", server.url)[0] == run("card", server.url)[0] == 0
+    assert len(server.requests) == 2

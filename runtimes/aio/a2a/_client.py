@@ -137,7 +137,7 @@ class Client(BaseClient):
         return await self._run(self._agent.extended_card())
 
     async def interface(self) -> AgentInterface:
-        """Return the URL, binding and version that the next call will use."""
+        """Return the URL, binding and version that calls use, by the card as last seen."""
         return await self._run(self._agent.interface())
 
     async def send(

@@ -123,7 +123,7 @@ class Client(BaseClient):
         return self._run(self._agent.extended_card())
 
     def interface(self) -> AgentInterface:
-        """Return the URL, binding and version that the next call will use."""
+        """Return the URL, binding and version that calls use, by the card as last seen."""
         return self._run(self._agent.interface())
 
     def send(

@@ -7,14 +7,13 @@ here under its lock.
 from __future__ import annotations
 
 import functools
-import logging
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
-from sansio import ConnectionClosed, Noise, RemoteProtocolError
-from sansio._framing import MAX_SIZE, describe
+from sansio import ConnectionClosed, RemoteProtocolError
+from sansio._framing import MAX_SIZE
 from sansio._json import MAX_DEPTH
 from sansio.jsonrpc import (
     CallFailed,
@@ -22,20 +21,18 @@ from sansio.jsonrpc import (
     Connection,
     Dispatcher,
     HandlerFailed,
-    InvalidMessage,
     Job,
     JobCancelled,
     Notification,
     Request,
-    RPCError,
 )
-from sansio.jsonrpc._dialects import CancellationChoice, FramingChoice
+from sansio.jsonrpc._dialects import CancellationChoice, FramingChoice, check_limits
 from sansio.jsonrpc._dispatch import Handler, Handlers, Problem, cancelled_error
+
+from ._peer_options import LOGGER, PeerOptions, log_problem
 
 if TYPE_CHECKING:
     from ._traffic import TrafficLog
-
-LOGGER = logging.getLogger("sansio.jsonrpc")
 
 # A write goes out at once unless it follows another within this many seconds, with no input
 # between them. The writer gathers such a burst.
@@ -44,28 +41,11 @@ _BURST_BYTES = 64 * 1024
 # After a failed write, what the peer had already sent is still read, within these bounds.
 LAST_WORDS_SECONDS = 1.0
 _LAST_WORDS_BYTES = 8 * 1024 * 1024
+_LONGEST_WAIT = 4e6  # Seconds. A thread on Windows can wait little longer.
 
 P = TypeVar("P")
 Callback = Callable[[Any, Exception | None], object]
 BatchItem = Request[Any] | Notification | tuple[str, Any]
-
-
-class PeerOptions(TypedDict, total=False):
-    framing: FramingChoice
-    handlers: Handlers | None
-    fallback: Handler | None
-    cancellation: CancellationChoice | None
-    lenient: bool
-    batches: bool
-    on_problem: Callable[[Problem], object] | None
-    log: TrafficLog | None
-    max_size: int
-    max_depth: int
-    max_requests: int
-    max_queued_bytes: int
-    max_unsent_bytes: int
-    grace_period: float
-    close_timeout: float
 
 
 class Inline(functools.partial[Any]):
@@ -119,40 +99,6 @@ class BaseContext(Generic[P]):
 CURRENT: ContextVar[BaseContext[Any] | None] = ContextVar("sansio.jsonrpc.handler", default=None)
 
 
-class Outcomes:
-    """Gathers the outcomes of calls, and says when the last one is in."""
-
-    __slots__ = ("_done", "_missing", "values")
-
-    def __init__(self, done: Callable[[], object]) -> None:
-        self._done = done
-        self._missing = 0
-        self.values: dict[int, tuple[Any, Exception | None]] = {}
-
-    def expect(self, call_id: int) -> Callback:
-        self._missing += 1
-        self.values[call_id] = (None, None)
-        return functools.partial(self._set, call_id)
-
-    def _set(self, call_id: int, result: Any, error: Exception | None) -> None:
-        self.values[call_id] = (result, error)
-        self._missing -= 1
-        if not self._missing:
-            self._done()
-
-    def single(self) -> Any:
-        ((result, error),) = self.values.values()
-        if error:
-            raise error
-        return result
-
-    def several(self) -> list[Any]:
-        for _, error in self.values.values():
-            if error and not isinstance(error, (RPCError, RemoteProtocolError)):
-                raise error
-        return [error or result for result, error in self.values.values()]
-
-
 class BasePeer:
     _changed: Signal  # Something that the reader, a sender or the closer may be waiting for.
     _writable: Signal  # The writer has work.
@@ -179,6 +125,14 @@ class BasePeer:
         grace_period: float = 5,
         close_timeout: float = 5,
     ) -> None:
+        check_limits(
+            0,
+            max_unsent_bytes=max_unsent_bytes,
+            grace_period=grace_period,
+            close_timeout=close_timeout,
+        )
+        if framing is None:
+            raise ValueError("a byte stream needs a framing")
         self._connection = Connection(
             framing,
             cancellation=cancellation,
@@ -199,8 +153,8 @@ class BasePeer:
         name = framing if isinstance(framing, str) else "custom"
         self._tap = log.stream(transport._peer_name, name) if log else None
         self._max_unsent = max_unsent_bytes
-        self._grace_period = grace_period
-        self._close_timeout = close_timeout
+        self._grace_period = min(grace_period, _LONGEST_WAIT)
+        self._close_timeout = min(close_timeout, _LONGEST_WAIT)
 
         self._callbacks: dict[int, Callback] = {}
         self._active: dict[Job, BaseContext[Any]] = {}
@@ -223,7 +177,7 @@ class BasePeer:
         return self._ended
 
     def _begin_closing(self) -> None:
-        """Start, once, the task or thread that ends the connection."""
+        """Set off, once, the task or thread that ends the connection."""
         raise NotImplementedError
 
     def _work_for(self, result: Any) -> Any:
@@ -279,16 +233,17 @@ class BasePeer:
         now = monotonic()
         if now > self._burst_ends or unsent > _BURST_BYTES:
             self._burst_ends = now + BURST
-            data = self._take()
             try:
-                sent = self._transport._try_send(data)
-            except OSError:
-                sent = 0  # The writer meets the same error, and deals with it.
-            if sent == len(data):
+                data = self._take()
+                sent = self._transport._try_send(data)  # An error is left for the writer.
+                self._backlog, self._writing = data[sent:], len(data) - sent
+            except BaseException as error:  # As Ctrl-C. There is no telling how much went out.
+                self._break_output()
+                self._stop_because("a write was interrupted", error)
+                raise
+            if not self._writing:
                 self._changed.notify_all()
                 return
-            self._backlog = data[sent:]
-            self._writing = len(self._backlog)
         self._writable.notify_all()
 
     def _take(self) -> bytes:
@@ -452,6 +407,21 @@ class BasePeer:
         self._changed.notify_all()
         self._begin_closing()
 
+    def _stop_because(self, reason: str, error: BaseException | None = None) -> None:
+        cause = ConnectionClosed(reason)
+        cause.__cause__ = error
+        self._connection.close(cause)
+        self._stop()
+
+    def _crash(self, error: BaseException) -> None:
+        """A user's framing or transport has a fault of its own, which the owner is to see."""
+        self._failure = self._failure or error
+        self._break_output()
+        self._stop_because(f"the connection failed: {error!r}", error)
+
+    def _close_overdue(self) -> TimeoutError:
+        return TimeoutError(f"{self._transport._peer_name} did not close in time (close_timeout)")
+
     def _drop_output(self) -> None:
         if not self._flushed():
             unsent = self._writing + self._connection._unsent
@@ -489,23 +459,11 @@ class BasePeer:
         return "the handlers of " + ", ".join(sorted({f"{j.method!r:.80}" for j in self._active}))
 
 
-def check_options(options: PeerOptions) -> None:
+def check_options(max_connections: int, options: PeerOptions) -> None:
     """Raise now what would otherwise be raised at the first connection."""
+    check_limits(1, max_connections=max_connections)
     without_log: PeerOptions = {**options, "log": None}
     BasePeer(None, **without_log)
-
-
-def log_problem(problem: Problem) -> None:
-    if isinstance(problem, HandlerFailed):
-        LOGGER.error("the handler of %.80r failed", problem.method, exc_info=problem.error)
-    elif isinstance(problem, InvalidMessage):
-        LOGGER.warning("the peer sent an invalid message: %s", problem.reason)
-    elif isinstance(problem, Noise):
-        LOGGER.warning("the peer printed %s", describe(problem.data))
-    elif problem.message.get("id") is None and problem.message.get("error") is not None:
-        LOGGER.warning("the peer could not read a message: %.300r", problem.message["error"])
-    else:
-        LOGGER.debug("nobody waits for the response with id %.80r", problem.message.get("id"))
 
 
 def timeout_error(request: Any, timeout: float | None) -> TimeoutError:

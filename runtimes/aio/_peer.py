@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from time import monotonic
 from typing import Any, Self, TypeVar, Unpack, overload
 
 import anyio
+from anyio.lowlevel import cancel_shielded_checkpoint, checkpoint_if_cancelled
 
 from sansio.jsonrpc import Notification, Request
 from sansio.jsonrpc._dispatch import cancelled_error
 
+from .._outcomes import Outcomes
 from .._peer import (
     BURST,
     CURRENT,
@@ -19,14 +22,16 @@ from .._peer import (
     BasePeer,
     BatchItem,
     Later,
-    Outcomes,
-    PeerOptions,
     timeout_error,
 )
+from .._peer_options import PeerOptions
+from ._native import native
 from ._tasks import Signal, Tasks
 from ._transport import Transport, adapt
 
 R = TypeVar("R")
+
+_CANCELLED = "the connection's own tasks were cancelled, as at the end of the event loop"
 
 
 class Context(BaseContext["Peer"]):
@@ -56,12 +61,13 @@ class Peer(BasePeer):
         self._changed, self._writable = Signal(self._tasks), Signal(self._tasks)
         self._finished = self._tasks.new_event()
         self._loops: set[anyio.CancelScope] = set()
-        self._closing = False
+        self._ending = self._tasks.new_event()
         self._next_checkpoint = 0.0
         for loop in (self._read, self._write):
-            scope = anyio.CancelScope()
+            scope = anyio.CancelScope(shield=True)
             self._loops.add(scope)
             self._tasks.start(self._run_loop, loop, scope)
+        self._tasks.start(self._close)
 
     @overload
     async def call(self, request: Request[R], /, *, timeout: float | None = None) -> R: ...
@@ -96,13 +102,16 @@ class Peer(BasePeer):
 
     async def notify(self, notification: Notification | str, /, params: Any = None) -> None:
         """Send a notification. This waits only while too much is unsent."""
-        if monotonic() > self._next_checkpoint:
-            # A turn of the loop for each message would cost more than the message.
-            await self._tasks.checkpoint()
-            self._next_checkpoint = monotonic() + BURST
+        # A turn of the loop for each message would cost more than the message.
+        due = monotonic() > self._next_checkpoint
+        if due:
+            await checkpoint_if_cancelled()
         while not self._has_room():
             await self._changed.wait()
         self._post(notification, params)
+        if due:  # Only now, or a later task's message would overtake this one.
+            await cancel_shielded_checkpoint()
+            self._next_checkpoint = monotonic() + BURST
 
     async def wait_closed(self) -> None:
         """Serve until the connection ends. Raise `RemoteProtocolError` if its framing broke."""
@@ -124,8 +133,11 @@ class Peer(BasePeer):
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         self._stop()
         if self._own_job() is None:
-            with anyio.CancelScope(shield=True):
-                await self._finished.wait()
+            try:
+                await native().wait_shielded(self._finished)
+            except self._tasks.cancelled as cancellation:
+                self._raise_failure(cancellation)
+                raise
             self._raise_failure(error)
 
     async def _make_room(self) -> None:
@@ -155,10 +167,12 @@ class Peer(BasePeer):
         try:
             with scope:
                 await loop()
-        except Exception as error:  # A user's decoder or transport has a fault of its own.
-            self._failure = error
-            self._break_output()
-            self._stop()
+        except self._tasks.cancelled:
+            self._stop_because(_CANCELLED)
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            self._crash(error)
         finally:
             self._loops.remove(scope)
             self._changed.notify_all()
@@ -180,15 +194,20 @@ class Peer(BasePeer):
 
     async def _write(self) -> None:
         while not self._broken:
-            if not (data := self._next_write()):
-                await self._writable.wait()
-                continue
+            data = self._next_write()
             try:
-                await self._transport.send(data)
+                await (self._transport.send(data) if data else self._writable.wait())
             except OSError as error:
                 self._break_output()
                 await self._changed.wait_for(lambda: self._ended, LAST_WORDS_SECONDS)
                 await self._lose(error)
+            except self._tasks.cancelled:
+                if self._broken:
+                    raise
+                # asyncio has no shield against Task.cancel(). Trying again is safe, since a
+                # transport refuses whatever follows a send that was cut part-way.
+                self._backlog = self._backlog or data
+                self._stop_because(_CANCELLED)
 
     async def _lose(self, error: OSError | None) -> None:
         if not self._ended:
@@ -200,7 +219,10 @@ class Peer(BasePeer):
             self._tasks.start(self._handle, context)
 
     async def _dispatch_soon(self) -> None:
-        self._dispatch()
+        try:
+            self._dispatch()
+        except Exception as error:
+            self._crash(error)
 
     def _work_for(self, result: Any) -> Any:
         if type(result) is Later:
@@ -208,6 +230,12 @@ class Peer(BasePeer):
         return result if hasattr(result, "__await__") else None
 
     async def _handle(self, context: Context) -> None:
+        try:
+            await self._run_jobs(context)
+        except Exception as error:
+            self._crash(error)
+
+    async def _run_jobs(self, context: Context) -> None:
         """Run one request, or as many notifications as follow one another."""
         with anyio.CancelScope() as scope:
             while True:
@@ -239,30 +267,47 @@ class Peer(BasePeer):
                     return
 
     def _begin_closing(self) -> None:
-        if not self._closing:
-            self._closing = True
-            self._tasks.start(self._close)
+        self._ending.set()
 
     async def _close(self) -> None:
-        while not self._wound_down():
-            if not await self._changed.wait(self._grace_period) and not self._writing:
-                self._give_up()
-        self._stop()
-        half = self._close_timeout / 2
-        await self._changed.wait_for(lambda: not self._active and self._flushed(), half)
-        self._drop_output()
-        failure = None
+        """Waits from the start, so that the end of the event loop closes a peer left open."""
+        cancelled = self._tasks.cancelled
         try:
-            await self._transport.aclose()
+            await self._ending.wait()
+            while not self._wound_down():
+                if not await self._changed.wait(self._grace_period) and not self._writing:
+                    self._give_up()
+            self._stop()
+        except cancelled:
+            self._stop_because(_CANCELLED)
+        half = self._close_timeout / 2
+        await self._outlast(lambda: not self._active and self._flushed(), half)
+        self._drop_output()
+        failure: Exception | None = None
+        try:
+            budget = max(self._close_timeout, 1)
+            with suppress(cancelled), anyio.move_on_after(budget, shield=True) as limit:
+                await self._transport.aclose()
+            if limit.cancelled_caught:
+                failure = self._close_overdue()
         except Exception as error:
             failure = error
         for scope in self._loops:
             scope.cancel()
         for context in list(self._active.values()):
             context._cancel()
-        await self._changed.wait_for(lambda: not self._active and not self._loops, half)
-        self._conclude(failure)
-        self._finished.set()
+        await self._outlast(lambda: not self._active and not self._loops, half)
+        try:
+            self._conclude(failure)
+        finally:
+            self._finished.set()
+
+    async def _outlast(self, condition: Callable[[], object], seconds: float) -> None:
+        """Wait through every kind of cancellation."""
+        deadline = anyio.current_time() + seconds
+        while not condition() and (left := deadline - anyio.current_time()) > 0:
+            with suppress(self._tasks.cancelled), anyio.CancelScope(shield=True):
+                await self._changed.wait(left)
 
 
 def _is_cancellation(error: BaseException) -> bool:

@@ -6,10 +6,13 @@ from typing import Any, Self, Unpack
 
 import anyio
 
-from .._peer import LOGGER, PeerOptions, check_options
+from .._peer import check_options
+from .._peer_options import LOGGER, PeerOptions
+from ._native import native
 from ._peer import Peer
 from ._sockets import Listener
 from ._tasks import Signal, Tasks
+from ._transport import Stream
 
 
 class Server:
@@ -21,16 +24,17 @@ class Server:
     def __init__(
         self, listener: Listener, *, max_connections: int = 1024, **options: Unpack[PeerOptions]
     ) -> None:
-        check_options(options)
+        check_options(max_connections, options)
         self.address: Any = listener.address
         self._listener = listener
         self._max_connections = max_connections
         self._options = options
         self._peers: set[Peer] = set()
-        self._accepting = True
         self._scope = anyio.CancelScope()
         self._tasks = Tasks()
         self._changed = Signal(self._tasks)
+        self._accepting = True
+        self._finished = self._tasks.new_event()
         self._tasks.start(self._accept)
 
     @property
@@ -39,14 +43,12 @@ class Server:
         return list(self._peers)
 
     async def aclose(self) -> None:
-        """Stop listening, and close every connection."""
+        """Stop listening, and close every connection. In one of its handlers, do not wait."""
         self._scope.cancel()
-        with anyio.CancelScope(shield=True):
-            await self._changed.wait_for(lambda: not self._accepting)
-            await self._listener.aclose()
-            for peer in self.peers:
-                peer._stop()
-            await self._changed.wait_for(lambda: not self._peers)
+        for peer in self.peers:
+            peer._stop()
+        if not any(peer._own_job() for peer in self._peers):
+            await native().wait_shielded(self._finished)
 
     async def __aenter__(self) -> Self:
         return self
@@ -59,19 +61,35 @@ class Server:
             with self._scope:
                 while True:
                     await self._changed.wait_for(lambda: len(self._peers) < self._max_connections)
-                    peer = Peer(await self._listener.accept(), **self._options)
-                    self._peers.add(peer)
-                    self._tasks.start(self._watch, peer)
+                    await self._admit(await self._listener.accept())
         except OSError as error:
             LOGGER.error("the server accepts no more connections: %s", error)
         finally:
+            await self._listener.aclose()
             self._accepting = False
-            self._changed.notify_all()
+            self._note_change()
+
+    async def _admit(self, transport: Stream) -> None:
+        try:
+            peer = Peer(transport, **self._options)
+        except Exception:
+            LOGGER.exception("cannot serve %s", transport._peer_name)
+            await transport.aclose()
+            return
+        self._peers.add(peer)
+        self._tasks.start(self._watch, peer)
+        if self._scope.cancel_called:
+            peer._stop()
 
     async def _watch(self, peer: Peer) -> None:
         try:
-            await peer._finished.wait()
-            peer._log_ending()
+            await native().wait_shielded(peer._finished)
         finally:
+            peer._log_ending()
             self._peers.remove(peer)
-            self._changed.notify_all()
+            self._note_change()
+
+    def _note_change(self) -> None:
+        self._changed.notify_all()
+        if not self._accepting and not self._peers:
+            self._finished.set()

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import contextvars
 import sys
-from collections.abc import Callable, Coroutine
+import types
+from collections.abc import Callable, Coroutine, Generator
 from typing import Any
 
 import anyio
@@ -24,6 +25,7 @@ class Tasks:
         trio = sys.modules.get("trio")
         self._trio = trio if trio and anyio.get_cancelled_exc_class() is trio.Cancelled else None
         self.new_event: Callable[[], Any]
+        self.cancelled = anyio.get_cancelled_exc_class()
         if self._trio:
             self.new_event, self.checkpoint = self._trio.Event, self._trio.lowlevel.checkpoint
         else:
@@ -39,17 +41,32 @@ class Tasks:
         else:
             import asyncio
 
+            coroutine = self._keep(function, args)
+            coroutine.send(None)
             # Not create_task(), whose factory may start the task eagerly, inside the caller.
-            task = asyncio.Task(self._keep(function, args), loop=self._loop, context=variables)
-            self._alive.add(task)
+            self._alive.add(asyncio.Task(coroutine, loop=self._loop, context=variables))
 
     async def _keep(self, function: Callable[..., Coroutine[Any, Any, None]], args: Any) -> None:
-        # Cheaper than a done callback, which takes a turn of the loop.
+        # `start` runs this to the pause, so that, as on trio, a task that is cancelled before its
+        # first turn still gets to its first wait, and through its clean-up.
+        early = False
+        try:
+            await _pause()
+        except self.cancelled:
+            early = True
         task = sys.modules["asyncio"].current_task(self._loop)
+        if early:
+            task.uncancel()
+            task.cancel()
         try:
             await function(*args)
         finally:
-            self._alive.discard(task)
+            self._alive.discard(task)  # Cheaper than a done callback, which takes a loop's turn.
+
+
+@types.coroutine
+def _pause() -> Generator[None, None, None]:
+    yield
 
 
 class Signal:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import atexit
+import inspect
+import os
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, Future
+from contextlib import ExitStack
 from functools import partial
 from time import monotonic
 from typing import Any, Self, TypeVar, Unpack, overload
@@ -12,6 +16,7 @@ from typing import Any, Self, TypeVar, Unpack, overload
 from sansio.jsonrpc import Notification, Request
 from sansio.jsonrpc._dispatch import cancelled_error
 
+from .._outcomes import Outcomes
 from .._peer import (
     CURRENT,
     LAST_WORDS_SECONDS,
@@ -20,14 +25,15 @@ from .._peer import (
     BatchItem,
     Inline,
     Later,
-    Outcomes,
-    PeerOptions,
     timeout_error,
 )
+from .._peer_options import PeerOptions
 from ._tasks import Tasks
-from ._transport import Transport, adapt
+from ._transport import Stream, Transport, adapt
 
 R = TypeVar("R")
+
+_OPEN: set[Peer] = set()
 
 
 class Context(BaseContext["Peer"]):
@@ -81,15 +87,24 @@ class Peer(BasePeer):
         executor: Executor | None = None,
         **options: Unpack[PeerOptions],
     ) -> None:
+        refuse_async_handlers(options)
         super().__init__(adapt(transport), **options)
+        self._shipped = isinstance(transport, Stream)
         self._executor = executor
+        self._unstarted: set[Context] = set()  # In the executor's queue.
         self._lock = threading.RLock()
         self._changed, self._writable = _Condition(self._lock), _Condition(self._lock)
         self._finished = threading.Event()
         self._closing = False
+        self._closer_missing = False
         self._tasks = Tasks()
-        self._tasks.start(self._run_loop, self._write)
-        self._tasks.start(self._run_loop, self._read)
+        _OPEN.add(self)
+        try:
+            self._tasks.start(self._run_loop, self._write)
+            self._tasks.start(self._run_loop, self._read)
+        except RuntimeError:  # No more threads.
+            self.close()
+            raise
 
     @overload
     def call(self, request: Request[R], /, *, timeout: float | None = None) -> R: ...
@@ -125,7 +140,7 @@ class Peer(BasePeer):
     def submit(self, request: Any, /, params: Any = None) -> Future[Any]:
         """Start a call. Cancelling the future cancels it. Its callbacks may use the peer."""
         future: Future[Any] = Future()
-        settle = partial(self._tasks.start, _settle, future)
+        settle = partial(self._settle_soon, future)
         self._make_room()
         with self._lock:
             call_id = self._start(request, params, lambda _: settle)
@@ -148,8 +163,7 @@ class Peer(BasePeer):
 
     def wait_closed(self) -> None:
         """Serve until the connection ends. Raise `RemoteProtocolError` if its framing broke."""
-        while not self._finished.wait(0.5):  # A signal on another thread does not end a wait.
-            pass
+        self._wait_finished()
         self._raise_failure()
         if self._fault:
             raise self._fault
@@ -157,7 +171,7 @@ class Peer(BasePeer):
     def close(self) -> None:
         """Fail pending calls, cancel handlers, flush, and close the transport.
 
-        Any thread may call this. In one of the peer's own handlers it returns at once.
+        Any thread may call this. In the peer's handlers and `on_problem` it returns at once.
         """
         self.__exit__(None, None, None)
 
@@ -165,14 +179,34 @@ class Peer(BasePeer):
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        inside = self._lock._is_owned()  # type: ignore[attr-defined]
         with self._lock:
             self._stop()
-            if self._own_job():
+            if inside or self._own_job():
                 return
-        self._finished.wait()
+        try:
+            self._wait_finished()
+        except BaseException:  # Ctrl-C cuts the waiting short, and leaves no child running.
+            _OPEN.discard(self)
+            self._transport._abort()
+            raise
         if not self._active:
             self._tasks.join(self._close_timeout / 2)
         self._raise_failure(error)
+
+    def _wait_finished(self) -> None:
+        while not self._finished.is_set():
+            with self._lock:
+                missing, self._closer_missing = self._closer_missing, False
+            if missing:
+                self._close()
+            self._finished.wait(0.5)  # A signal on another thread does not end a wait.
+
+    def _settle_soon(self, future: Future[Any], result: Any, error: Exception | None) -> None:
+        try:
+            self._tasks.start(_settle, future, result, error)  # Its callbacks may block.
+        except RuntimeError:  # No more threads.
+            _settle(future, result, error)
 
     def _make_room(self, timeout: float | None = None) -> bool:
         """Get ready to call. False if the time ran out."""
@@ -208,11 +242,9 @@ class Peer(BasePeer):
     def _run_loop(self, loop: Callable[[], None]) -> None:
         try:
             loop()
-        except Exception as error:  # A user's decoder or transport has a fault of its own.
+        except BaseException as error:
             with self._lock:
-                self._failure = error
-                self._break_output()
-                self._stop()
+                self._crash(error)
 
     def _read(self) -> None:
         error = None
@@ -257,6 +289,8 @@ class Peer(BasePeer):
         while True:
             with self._lock:
                 context = self._advance()
+                if context and self._executor is not None:
+                    self._unstarted.add(context)
             if context is None:
                 return
             if may_block and not context.is_request:
@@ -268,15 +302,23 @@ class Peer(BasePeer):
                 else:
                     future = self._executor.submit(self._handle, context)
                     future.add_done_callback(partial(self._check_ran, context))
-            except RuntimeError as error:  # No more threads, or the executor has shut down.
+            except Exception as error:  # No more threads, or the executor has shut down.
                 with self._lock:
-                    self._fail(context, error)
+                    if self._executor is None or self._claim(context):
+                        self._fail(context, error)
             if context.is_request:
                 with self._lock:
                     self._dispatcher.release(context._job)
 
+    def _claim(self, context: Context) -> bool:
+        """Be the one to run, or to end, a job that was given to the executor."""
+        with self._lock:
+            unstarted = context in self._unstarted
+            self._unstarted.discard(context)
+            return unstarted
+
     def _check_ran(self, context: Context, future: Future[None]) -> None:
-        if future.cancelled():
+        if future.cancelled() and self._claim(context):
             with self._lock:
                 self._fail(context, cancelled_error())
             self._dispatch()
@@ -285,8 +327,13 @@ class Peer(BasePeer):
         return result if type(result) is Later else None
 
     def _handle(self, context: Context) -> None:
-        self._run(context)
-        self._dispatch(may_block=self._executor is None)
+        try:
+            if self._executor is None or self._claim(context):
+                self._run(context)
+                self._dispatch(may_block=self._executor is None)
+        except BaseException as error:
+            with self._lock:
+                self._crash(error)
 
     def _run(self, context: Context) -> None:
         job, token = context._job, CURRENT.set(context)
@@ -304,30 +351,75 @@ class Peer(BasePeer):
     def _begin_closing(self) -> None:
         if not self._closing:
             self._closing = True
-            self._tasks.start(self._close)
+            try:
+                self._tasks.start(self._close)
+            except RuntimeError:  # No more threads, so whoever waits for the end does the work.
+                self._closer_missing = True
 
     def _close(self) -> None:
         half = self._close_timeout / 2
         with self._lock:
             while not self._wound_down():
-                grace = min(self._grace_period, threading.TIMEOUT_MAX)
-                if not self._changed.wait(grace) and not self._writing:
+                if not self._changed.wait(self._grace_period) and not self._writing:
                     self._give_up()
             self._stop()
+            while self._unstarted:  # The thread that would run them may be the one that closes.
+                self._fail(self._unstarted.pop(), cancelled_error())
+            self._flush()
             self._changed.wait_for(lambda: not self._active and self._flushed(), half)
             self._drop_output()
-        failure = None
+        failure = self._close_transport()
         try:
-            self._transport.close()
-        except Exception as error:
-            failure = error
-        with self._lock:
-            for context in self._active.values():
-                context._cancel()
-            self._changed.wait_for(lambda: not self._active, half)
-            self._conclude(failure)
-        self._tasks.close()
-        self._finished.set()
+            with self._lock:
+                for context in list(self._active.values()):
+                    context._cancel()
+                self._changed.wait_for(lambda: not self._active, half)
+                self._conclude(failure)
+        finally:
+            self._tasks.close()
+            _OPEN.discard(self)
+            self._finished.set()
+
+    def _close_transport(self) -> Exception | None:
+        outcome: Future[Exception | None] = Future()
+
+        def close() -> None:
+            try:
+                self._transport.close()
+            except Exception as error:
+                outcome.set_result(error)
+            else:
+                outcome.set_result(None)
+
+        try:
+            # A user's own may hang, as closing a buffered file does while a thread reads it.
+            close() if self._shipped else self._tasks.start(close)
+        except RuntimeError:  # No more threads.
+            close()
+        try:
+            return outcome.result(max(self._close_timeout, 1))
+        except TimeoutError:
+            return self._close_overdue()
+
+
+@atexit.register
+def _close_all() -> None:
+    """Close the peers that were left open, so that no message is lost and no child stays."""
+    with ExitStack() as stack:
+        for peer in list(_OPEN):
+            with peer._lock:
+                peer._stop()
+            stack.callback(peer.close)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_OPEN.clear)
+
+
+def refuse_async_handlers(options: PeerOptions) -> None:
+    for handler in (*(options.get("handlers") or {}).values(), options.get("fallback")):
+        if inspect.iscoroutinefunction(handler):
+            raise TypeError(f"a blocking peer's handler is a plain function, unlike {handler!r}")
 
 
 def _left(deadline: float | None) -> float | None:

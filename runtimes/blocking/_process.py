@@ -79,6 +79,10 @@ class ChildProcess(Channel):
                 raise  # Our own doing.
             raise self._cause() from error
 
+    def _abort(self) -> None:
+        self.kill()
+        super()._abort()
+
     def _cause(self) -> ConnectionClosed:
         self._exited.wait(EXIT_TIMEOUT)
         return self._child.cause()

@@ -6,8 +6,9 @@ import threading
 from concurrent.futures import Executor
 from typing import Any, Self, Unpack
 
-from .._peer import LOGGER, PeerOptions, check_options
-from ._peer import Peer
+from .._peer import check_options
+from .._peer_options import LOGGER, PeerOptions
+from ._peer import Peer, refuse_async_handlers
 from ._sockets import Listener
 from ._tasks import Tasks
 
@@ -26,7 +27,8 @@ class Server:
         executor: Executor | None = None,
         **options: Unpack[PeerOptions],
     ) -> None:
-        check_options(options)
+        check_options(max_connections, options)
+        refuse_async_handlers(options)
         self.address: Any = listener.address
         self._listener = listener
         self._max_connections = max_connections
@@ -46,18 +48,21 @@ class Server:
             return list(self._peers)
 
     def close(self) -> None:
-        """Stop listening, and close every connection."""
+        """Stop listening, and close every connection. In one of its handlers, do not wait."""
         with self._changed:
             self._closed = True
             self._changed.notify_all()
         self._listener.close()
         self._acceptor.join()
+        inside = False
         for peer in self.peers:
+            inside |= peer._lock._is_owned()  # type: ignore[attr-defined]
             with peer._lock:
                 peer._stop()
+                inside |= peer._own_job() is not None
         self._tasks.close()
         with self._changed:
-            self._changed.wait_for(lambda: not self._peers)
+            self._changed.wait_for(lambda: inside or not self._peers)
 
     def __enter__(self) -> Self:
         return self
@@ -71,17 +76,24 @@ class Server:
                 while len(self._peers) >= self._max_connections and not self._closed:
                     self._changed.wait()
             try:
-                peer = Peer(self._listener.accept(), executor=self._executor, **self._options)
+                transport = self._listener.accept()
             except OSError as error:
                 if not self._closed:
                     LOGGER.error("the server accepts no more connections: %s", error)
                 return
-            with self._changed:
-                self._peers.add(peer)
+            try:
+                self._admit(Peer(transport, executor=self._executor, **self._options))
+            except Exception:  # As when there are no more threads.
+                LOGGER.exception("cannot serve %s", transport._peer_name)
+                transport.close()
+
+    def _admit(self, peer: Peer) -> None:
+        with self._changed:
             self._tasks.start(self._watch, peer)
+            self._peers.add(peer)
 
     def _watch(self, peer: Peer) -> None:
-        peer._finished.wait()
+        peer._wait_finished()
         peer._log_ending()
         with self._changed:
             self._peers.remove(peer)

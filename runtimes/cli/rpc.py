@@ -12,7 +12,8 @@ from sansio.jsonrpc import RPCError, StrayResponse
 from sansio.jsonrpc._dispatch import Problem
 
 from .. import aio, blocking
-from .._peer import Inline, PeerOptions, log_problem, timeout_error
+from .._peer import Inline, timeout_error
+from .._peer_options import PeerOptions, log_problem
 from ._http import add_http_arguments, http_client, http_headers, seconds
 from ._output import CommandError, UsageError, json_line, write_text
 from ._serving import add_serving_arguments, announce, run_async, run_blocking, sleep_forever

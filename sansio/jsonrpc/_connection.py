@@ -12,6 +12,7 @@ from .._json import MAX_DEPTH, JSONError, dumps, loads
 from ._dialects import (
     CancellationChoice,
     FramingChoice,
+    check_limits,
     choose_cancellation,
     choose_framing,
     find_message,
@@ -61,6 +62,7 @@ class Connection:
         max_size: int = MAX_SIZE,
         max_depth: int = MAX_DEPTH,
     ) -> None:
+        check_limits(1, max_size=max_size, max_depth=max_depth)
         chosen = None if framing is None else choose_framing(framing, max_size, lenient)
         self._decoder = chosen.decoder() if chosen else None
         self._frame = chosen.encode if chosen else None
@@ -99,10 +101,10 @@ class Connection:
             raise self._closed_error()
         call_id = self._last_id + 1
         message = {"jsonrpc": "2.0", "id": call_id}
-        method = self._send(message, request, params, Request)
-        self._last_id = call_id
         kind: Any = type(request)
-        self._calls[call_id] = (method, None if isinstance(request, str) else result_reader(kind))
+        read = result_reader(kind) if isinstance(request, Request) else None
+        self._calls[call_id] = (self._send(message, request, params, Request), read)
+        self._last_id = call_id
         if deadline is not None:
             self._deadlines[call_id] = deadline
         return call_id
@@ -339,7 +341,7 @@ class Connection:
 
     def _read_batch(self, messages: list[Any], events: list[Event]) -> None:
         # Each bad member earns an error some fifty times its size, so their number is bounded.
-        if sum(not _is_jsonrpc(message) for message in messages) > 1024:
+        if len(messages) - sum(map(_is_plausible, messages)) > 1024:
             reason = "a batch has more than 1024 members that are not JSON-RPC"
             events.append(self._refuse(ErrorCode.INVALID_REQUEST, reason))
             return
@@ -403,6 +405,8 @@ class Connection:
         except ValidationError as invalid:
             invalid.reason += f", in the result of {method!r}"
             return CallFailed(call_id, invalid)
+        except Exception as failure:  # The result type's own code has raised.
+            return CallFailed(call_id, failure)
 
     def _read_cancel(self, params: Any, events: list[Event]) -> None:
         assert self._cancellation
@@ -427,6 +431,14 @@ def _is_jsonrpc(message: Any) -> bool:
     if type(message) is list and message:
         message = message[0]
     return type(message) is dict and "jsonrpc" in message
+
+
+def _is_plausible(member: Any) -> bool:
+    if type(member) is not dict:
+        return False
+    if "method" in member:
+        return member.get("jsonrpc") == "2.0"
+    return "id" in member and ("result" in member or "error" in member)
 
 
 def _reworded(error: ConnectionClosed, message: str) -> ConnectionClosed:

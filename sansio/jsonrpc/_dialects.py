@@ -54,6 +54,12 @@ def choose_cancellation(name: CancellationChoice) -> Cancellation:
     return _CANCELLATIONS[name]
 
 
+def check_limits(least: int, **limits: float) -> None:
+    for name, value in limits.items():
+        if not (isinstance(value, int | float) and value >= least):
+            raise ValueError(f"{name} must be a number of at least {least}, not {value!r}")
+
+
 def looks_like_header(frame: bytes) -> bool:
     return re.match(rb"(?i)\s*content-(length|type):", frame) is not None
 

@@ -17,6 +17,7 @@ import attrs
 from .._errors import ConnectionClosed, LocalProtocolError, RemoteProtocolError
 from .._framing import Noise
 from ._connection import Connection
+from ._dialects import check_limits
 from ._errors import ErrorCode, RPCError, ValidationError
 from ._events import (
     CallFailed,
@@ -96,6 +97,10 @@ class Dispatcher:
         max_requests: int = 1024,
         max_queued_bytes: int = 1024 * 1024,
     ) -> None:
+        check_limits(1, max_requests=max_requests)
+        check_limits(0, max_queued_bytes=max_queued_bytes)
+        if fallback is not None and not callable(fallback):
+            raise TypeError(f"fallback must be a function, not {type(fallback).__name__}")
         self._connection = connection
         self._routes = dict(_route(key, handler) for key, handler in (handlers or {}).items())
         self._fallback = _Route(fallback) if fallback else None
@@ -194,7 +199,7 @@ class Dispatcher:
         if job.request is not None:
             try:
                 self._connection._answer(job.request, "result", result, job._typed)
-            except LocalProtocolError as error:
+            except Exception as error:
                 self.fail(job, error)
                 return
         self._forget(job)
@@ -206,7 +211,7 @@ class Dispatcher:
             try:
                 self._connection.send_error(job.request, error)
                 return
-            except LocalProtocolError as unsendable:
+            except Exception as unsendable:
                 error = unsendable
         # A handler that stops on a cancel, or on the end of the connection, is not at fault.
         stopped = job.cancelled and isinstance(error, RPCError)
@@ -265,6 +270,9 @@ class Dispatcher:
                     refusal = RPCError(ErrorCode.INVALID_PARAMS, reason, data)
                     self._connection.send_error(request, refusal)
                 return None
+            except Exception as error:  # The model's own code has raised.
+                self.fail(Job(handler, method, params, request), error)
+                return None
         job = Job(handler, method, params, request, model is not None)
         if request is not None:
             self._running[id(request)] = job
@@ -290,6 +298,8 @@ def cancelled_error() -> RPCError:
 
 
 def _route(key: Any, handler: Handler) -> tuple[str, _Route]:
+    if not callable(handler):
+        raise TypeError(f"the handler of {key!r} must be a function, not {type(handler).__name__}")
     if isinstance(key, str):
         return key, _Route(handler)
     if isinstance(key, type) and issubclass(key, (Request, Notification)):

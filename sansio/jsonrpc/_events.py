@@ -41,7 +41,10 @@ class CallSucceeded:
 
 @attrs.frozen
 class CallFailed:
-    """`error` is an `RPCError`, `TimeoutError`, `ConnectionClosed` or `RemoteProtocolError`."""
+    """`error` is an `RPCError`, `TimeoutError`, `ConnectionClosed` or `RemoteProtocolError`.
+
+    If the code of a typed result's own class raised, it is that exception.
+    """
 
     id: int
     error: Exception

@@ -1,1 +1,4 @@
-"""Speed and memory beside other libraries. Run one with `python -m benchmarks.NAME`."""
+"""Speed and memory beside other libraries.
+
+Run them all with `python -m benchmarks`, or one with `python -m benchmarks.NAME`.
+"""

@@ -11,7 +11,7 @@ are not timed. Every event's data is compared with what was sent. The baseline o
 httpx with httpx-sse on that runtime. aiohttp has no SSE parser, so it only picks the `data:` lines
 from its line iterator.
 
-Memory is the growth of the resident set (on Linux) from event 50,000 to event 1,050,000, and then
+Memory is the growth of the resident set from event 50,000 to event 1,050,000, and then
 while the reader stands still for a second and the server keeps pushing.
 """
 
@@ -19,21 +19,22 @@ from __future__ import annotations
 
 import contextlib
 import json
-import os
 import socket
 import statistics
-import subprocess
 import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Iterator
-from pathlib import Path
 from typing import Any
 
 from sansio import ACCELERATED
 
+from . import report
+from .processes import answer, ask, child, module_command, resident_kib
+from .report import Figure, Table
+from .runtime import RUNTIMES
+
 DATA = json.dumps({"id": "cmpl-1", "choices": [{"index": 0, "delta": {"content": "some words"}}]})
-RUNTIMES = ("asyncio", "trio", "blocking")
 MODES = {"each": "write per event", "burst": "burst", "paced": "paced"}
 TARGETS = {"C": 6, "pure": 3}
 ROUNDS = 5
@@ -130,10 +131,6 @@ async def aread(events: Any, count: int) -> None:
     raise SystemExit("an event was wrong or missing")
 
 
-def resident_kib() -> int:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") // 1024
-
-
 def measure(library: str, runtime: str, url: str, counts: list[int], pause: float) -> list[Any]:
     """Read each count of events in turn, then pause. Note CPU time and memory after each."""
     marks = []
@@ -168,37 +165,20 @@ def work(library: str, runtime: str) -> None:
         print(json.dumps(measure(library, runtime, *json.loads(line))), flush=True)
 
 
-@contextlib.contextmanager
-def child(*argv: str, pure: bool = False) -> Iterator[Any]:
-    process = subprocess.Popen(
-        [sys.executable, "-m", "benchmarks.http_client", *argv],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-        env={**os.environ, "SANSIO_PURE_PYTHON": "1" if pure else "0"},
-    )
-    with process:
-        try:
-            yield process
-        finally:
-            process.kill()
+def start(*argv: str, pure: bool = False) -> Any:
+    return child(module_command("http_client", *argv), SANSIO_PURE_PYTHON=str(int(pure)))
 
 
-def ask(worker: Any, *job: Any) -> Any:
-    print(json.dumps(job), file=worker.stdin, flush=True)
-    return json.loads(worker.stdout.readline() or sys.exit("a client failed"))
-
-
-def compare(runtime: str, url: str) -> tuple[list[str], str]:
+def compare(runtime: str, url: str) -> tuple[list[list[Any]], list[Any]]:
     clients = {"httpx": "httpx", "C": "sansio", "pure": "sansio"}
     if not ACCELERATED:
         del clients["C"]
     if runtime == "asyncio":
         clients["aiohttp"] = "aiohttp"
-    rows, memory = [], ""
+    rows = []
     with contextlib.ExitStack() as stack:
         workers = {
-            name: stack.enter_context(child(library, runtime, pure=name == "pure"))
+            name: stack.enter_context(start(library, runtime, pure=name == "pure"))
             for name, library in clients.items()
         }
         for mode, label in MODES.items():
@@ -206,35 +186,42 @@ def compare(runtime: str, url: str) -> tuple[list[str], str]:
             for _ in range(ROUNDS):
                 for name, worker in workers.items():
                     count = 400 if mode == "paced" else 100_000 if name in TARGETS else 10_000
-                    start, end, _ = ask(worker, f"{url}/{mode}", [count // 10, count], 0)
-                    rates[name].append(count / (end[0] - start[0]))
+                    first, last, _ = ask(worker, f"{url}/{mode}", [count // 10, count], 0)
+                    rates[name].append(count / (last[0] - first[0]))
             rate = {name: statistics.median(values) for name, values in rates.items()}
-            cells = [runtime, label, f"{rate['httpx']:,.0f}"]
+            row: list[Any] = [runtime, label, Figure(rate["httpx"])]
             for name in ("C", "pure", "aiohttp"):
-                ratio = rate.get(name, 0) / rate["httpx"]
-                missed = " (missed)" if mode != "paced" and ratio < TARGETS.get(name, 0) else ""
-                cells.append(f"{rate[name]:,.0f}, {ratio:.1f}x{missed}" if ratio else "not run")
-            rows.append(f"| {' | '.join(cells)} |")
-    if sys.platform == "linux":
-        with child("sansio", runtime) as worker:
-            start, end, stopped = ask(worker, f"{url}/burst", [50_000, 1_000_000], 1)
-        memory = f"| {runtime} | {end[1] - start[1]:+} KiB | {stopped[1] - end[1]:+} KiB |"
-    return rows, memory
+                target = None if mode == "paced" else TARGETS.get(name)
+                ratio = report.ratio(rate.get(name, 0) / rate["httpx"], target)
+                if (runtime, mode, name) == ("asyncio", "each", "C"):
+                    ratio.chart = "SSE over HTTP, client vs httpx-sse"
+                row += [Figure(rate[name]), ratio] if name in rate else ["", ""]
+            rows.append(row)
+    with start("sansio", runtime) as worker:
+        first, last, stopped = ask(worker, f"{url}/burst", [50_000, 1_000_000], 1)
+    growth = [Figure(kib, "{:+,} KiB") for kib in (last[1] - first[1], stopped[1] - last[1])]
+    return rows, [runtime, *growth]
 
 
-def main() -> None:
-    with child("serve") as server:
-        url = f"http://127.0.0.1:{int(server.stdout.readline())}"
-        print("| Events per CPU second | Server | httpx-sse | sansio, C | sansio, pure | aiohttp |")
-        print("|---|---|--:|--:|--:|--:|")
-        memory = []
+def tables() -> Iterator[Table]:
+    columns = ["sansio, C", "Ratio, C", "sansio, pure", "Ratio, pure", "aiohttp", "Ratio, aiohttp"]
+    note = (
+        "The server sends an event in each HTTP chunk: with a write for each, in bursts that fill "
+        "the socket, or paced, so that the client wakes for each. Ratios are to httpx-sse."
+    )
+    speed = Table(
+        "SSE events a CPU second", ["Runtime", "Server", "httpx-sse", *columns], note=note
+    )
+    header = ["Runtime", "Over a million events", "With the reader stopped"]
+    memory = Table("Growth in the client's memory", header)
+    with start("serve") as server:
+        url = f"http://127.0.0.1:{answer(server)}"
         for runtime in RUNTIMES:
+            report.progress(runtime)
             rows, growth = compare(runtime, url)
-            print(*rows, sep="\n", flush=True)
-            memory.append(growth)
-    if any(memory):
-        print("\n| Growth in memory | Over a million events | With the reader stopped |")
-        print("|---|--:|--:|", *memory, sep="\n")
+            speed.rows += rows
+            memory.rows.append(growth)
+    yield from (speed, memory)
 
 
 if __name__ == "__main__":
@@ -243,4 +230,4 @@ if __name__ == "__main__":
     elif sys.argv[1:]:
         work(*sys.argv[1:])
     else:
-        main()
+        report.run(tables())

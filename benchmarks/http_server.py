@@ -16,17 +16,12 @@ one event at a time. Every reply is compared with what it should be.
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import json
 import os
-import resource
 import socket
-import subprocess
 import sys
 import threading
-import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import anyio
@@ -34,6 +29,10 @@ import h11
 
 from sansio.http.server import ServerRequest, ServerResponse, StreamResponse
 from sansio.sse import SSEDecoder
+
+from . import report
+from .processes import answer, child, cpu_seconds, module_command, raise_file_limit, resident_kib
+from .report import Figure, Table
 
 STREAMS, WARM_STREAMS, TARGET_KIB = 5000, 100, 40
 CONNECTIONS, REQUESTS, EVENTS, ROUNDS = 16, 1600, 10_000, 3
@@ -114,12 +113,10 @@ def starlette_app() -> Any:
     return Starlette(routes=[Route("/{name}", endpoint, methods=["GET", "POST"])])
 
 
-def report(port: int) -> None:
-    """Say the port, and then the CPU time and resident KiB whenever asked."""
+def announce(port: int) -> None:
+    """Say the port, and exit once standard input ends."""
     print(port, flush=True)
-    for _ in sys.stdin:
-        pages = int(Path("/proc/self/statm").read_text().split()[1])
-        print(time.process_time(), pages * os.sysconf("SC_PAGESIZE") / 1024, flush=True)
+    sys.stdin.read()
     os._exit(0)
 
 
@@ -135,17 +132,17 @@ async def serve_async(name: str) -> None:
         listener.bind(("127.0.0.1", 0))
         listener.listen()
         serving = asyncio.create_task(uvicorn.Server(config).serve([listener]))
-        await asyncio.gather(serving, asyncio.to_thread(report, listener.getsockname()[1]))
+        await asyncio.gather(serving, asyncio.to_thread(announce, listener.getsockname()[1]))
     else:
         async with http.serve(async_app()) as server:
-            await anyio.to_thread.run_sync(report, server.address[1])
+            await anyio.to_thread.run_sync(announce, server.address[1])
 
 
 def serve(name: str) -> None:
     if name.endswith("blocking"):
         from sansio.runtimes.blocking import http
 
-        report(http.serve(blocking_app()).address[1])
+        announce(http.serve(blocking_app()).address[1])
     else:
         anyio.run(serve_async, name, backend="trio" if name.endswith("trio") else "asyncio")
 
@@ -185,11 +182,7 @@ def check(got: object, expected: object) -> None:
 
 def measure(process: Any, streams: int) -> tuple[float, float, float]:
     """Return KiB for each idle stream, requests a CPU second, and events a CPU second."""
-    port, clients = int(process.stdout.readline()), []
-
-    def usage() -> list[float]:
-        print(file=process.stdin, flush=True)
-        return [float(word) for word in process.stdout.readline().split()]
+    port, clients = answer(process), []
 
     def open_streams(count: int) -> float:
         for _ in range(count // 50):
@@ -198,7 +191,7 @@ def measure(process: Any, streams: int) -> tuple[float, float, float]:
                 client.send("/idle")
             check([next(client.events()) for client in batch], [DATA] * 50)
             clients.extend(batch)
-        return usage()[1]
+        return resident_kib(process.pid)
 
     def requests() -> None:
         for _ in range(REQUESTS // CONNECTIONS):
@@ -212,9 +205,9 @@ def measure(process: Any, streams: int) -> tuple[float, float, float]:
         check(list(clients[0].events()), [DATA] * EVENTS)
 
     def cpu_time(work: Any) -> float:
-        before = usage()[0]
+        before = cpu_seconds(process.pid)
         work()
-        return usage()[0] - before
+        return cpu_seconds(process.pid) - before
 
     before = open_streams(WARM_STREAMS)
     memory = (open_streams(streams) - before) / streams
@@ -232,29 +225,35 @@ def measure(process: Any, streams: int) -> tuple[float, float, float]:
     return memory, request_rate, event_rate
 
 
-def main() -> None:
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    results = {}
-    print("| Server | KiB an idle stream | Requests a CPU second | Events a CPU second |")
-    print("|---|--:|--:|--:|")
-    for name in SERVERS:
-        command = [sys.executable, "-m", "benchmarks.http_server", name]
-        with subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-        ) as p:
-            results[name] = measure(p, STREAMS if name in SERVERS[:2] else STREAMS // 5)
-        cells = [
-            f"{ours:,.{digits}f} ({ours / peers:.2f}x)"
-            for ours, peers, digits in zip(results[name], results[PEER], (1, 0, 0), strict=True)
-        ]
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
-    verdict = "met" if results["sansio, asyncio"][0] < TARGET_KIB else "MISSED"
-    print(
-        f"\nTarget: {STREAMS:,} idle streams on asyncio at under {TARGET_KIB} KiB each: {verdict}."
+def tables() -> Iterator[Table]:
+    raise_file_limit()
+    header = [
+        "Server",
+        "KiB an idle stream",
+        "Requests",
+        "Ratio, requests",
+        "Events",
+        "Ratio, events",
+    ]
+    note = (
+        "Requests are echoed JSON POSTs, and events are one stream's, both for each second of the "
+        f"server's CPU time. Memory is over {STREAMS:,} open streams, or {STREAMS // 5:,} for the "
+        "last three. The peer uses sse-starlette, and parses with h11 as sansio does."
     )
+    table, results = Table("Memory, requests and events", header, note=note), {}
+    for name in SERVERS:
+        report.progress(name)
+        with child(module_command("http_server", name)) as process:
+            results[name] = measure(process, STREAMS if name in SERVERS[:2] else STREAMS // 5)
+        target = TARGET_KIB if name == "sansio, asyncio" else None
+        row: list[Any] = [name, Figure(results[name][0], "{:.1f}", at_most=target)]
+        for ours, peers in zip(results[name][1:], results[PEER][1:], strict=True):
+            row += [Figure(ours), "" if name == PEER else report.ratio(ours / peers)]
+        if target:
+            row[-1].chart = "SSE over HTTP, server vs sse-starlette"
+        table.rows.append(row)
+    yield table
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1]) if sys.argv[1:] else main()
+    serve(sys.argv[1]) if sys.argv[1:] else report.run(tables())

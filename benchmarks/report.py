@@ -37,7 +37,7 @@ class Figure:
     def target(self) -> str | None:
         if self.at_least is not None:
             return f"≥ {self.at_least:g}"
-        return None if self.at_most is None else f"≤ {self.at_most:g}"
+        return None if self.at_most is None else f"≤ {self.at_most:,g}"
 
     def __str__(self) -> str:
         text = self.format.format(self.value)
@@ -60,6 +60,8 @@ class Table:
     """A sentence or two that a reader needs in order to understand the figures."""
 
     def __str__(self) -> str:
+        if not self.rows:
+            return f"### {self.title}\n\n{self.note}"
         rule = [
             "--:" if any(isinstance(row[column], Figure) for row in self.rows) else "---"
             for column in range(len(self.header))

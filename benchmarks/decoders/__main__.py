@@ -18,17 +18,19 @@ and what is held afterwards.
 from __future__ import annotations
 
 import argparse
-import platform
 import tracemalloc
+from collections.abc import Iterator
 from io import BytesIO
 from pathlib import Path
 
 from sansio import RemoteProtocolError
 
+from .. import report
+from ..report import Figure, Table
 from . import peers, workloads
 from .peers import Contender, Emit
 from .timing import Entry, checked, fault, race
-from .workloads import KINDS, Workload
+from .workloads import KINDS, NAMES, Workload
 
 _KIB, _MIB = 1024, 1024 * 1024
 # A chunk size, and the size of the smaller input.
@@ -38,6 +40,11 @@ _SCALES = {
     "16 KiB": (16 * _KIB, 2 * _MIB),
     "whole": (100 * _MIB, 2 * _MIB),
 }
+_WORKLOADS = (
+    "`single` is one message a chunk, `bulk` 64 KiB chunks, `fields` adds event and id (or "
+    "Content-Type), `crlf` has CRLF line ends, `unicode` is non-ASCII text in 1,400-byte chunks, "
+    "and `large` is one 8 MiB message in 16 KiB chunks. Ratios are of CPU time, the peer's over ours."
+)
 
 
 def _target(framing: str, kind: str, path: str) -> float:
@@ -50,18 +57,15 @@ def _target(framing: str, kind: str, path: str) -> float:
     return c if path == "C" else pure
 
 
-def _table(title: str, header: list[str], rows: list[list[str]]) -> None:
-    print(f"\n### {title}\n")
-    for row in [header, ["---"] * len(header), *rows]:
-        print("| " + " | ".join(row) + " |", flush=True)
-
-
-def _per_message(entry: Entry) -> str:
+def _per_message(entry: Entry) -> Figure:
     seconds = entry.seconds / len(entry.work.expected)
-    return f"{seconds * 1e3:.2f} ms" if seconds > 1e-4 else f"{seconds * 1e9:,.0f} ns"
+    if seconds > 1e-4:
+        return Figure(seconds * 1e3, "{:.2f} ms")
+    return Figure(seconds * 1e9, "{:,.0f} ns")
 
 
-def _speed(framing: str, works: dict[str, Workload], seconds: float) -> None:
+def _speed(framing: str, works: dict[str, Workload], seconds: float) -> Table:
+    report.progress(f"{framing}: speed")
     paths, others, notes = list(peers.decoders(framing)), peers.load(framing), []
     heats: dict[str, list[Entry]] = {}
     for kind, work in works.items():
@@ -73,22 +77,20 @@ def _speed(framing: str, works: dict[str, Workload], seconds: float) -> None:
                 heats[kind].append(Entry(peer, work))
     race(list(heats.values()), seconds)
 
-    rows = []
+    columns = [column for path in paths for column in (f"sansio, {path}", f"Ratio, {path}")]
+    header = ["Workload", "Fastest peer", "Peer's time", *columns]
+    table = Table(f"{NAMES[framing]}, time a message", header, note=" ".join(notes))
     for kind, heat in heats.items():
         best = min(heat[len(paths) :], key=lambda entry: entry.seconds, default=None)
-        row = [kind, *([best.contender.name, _per_message(best)] if best else ["none", "-"])]
+        row = [kind, *([best.contender.name, _per_message(best)] if best else ["none", ""])]
         for path, entry in zip(paths, heat, strict=False):
-            ratio = best.seconds / entry.seconds if best else None
-            cell = f"{ratio:.2f}x" if ratio else "-"
-            if ratio and kind in KINDS[framing]:
-                target = _target(framing, kind, path)
-                cell += f" ({target:g}x{', missed' if ratio < target else ''})"
-            row += [_per_message(entry), cell]
-        rows.append(row)
-    columns = [column for path in paths for column in (path, f"{path} ratio (target)")]
-    _table(f"{framing}: time a message", ["workload", "fastest peer", "peer", *columns], rows)
-    for note in notes:
-        print(f"\n{note}")
+            target = _target(framing, kind, path) if kind in KINDS[framing] else None
+            ratio = report.ratio(best.seconds / entry.seconds, target) if best else ""
+            if best and path == paths[0] and kind in ("single", "capture"):
+                ratio.chart = f"{NAMES[framing]} decoder, {path} vs {best.contender.name}"
+            row += [_per_message(entry), ratio]
+        table.rows.append(row)
+    return table
 
 
 def _join_and_split(work: Workload, emit: Emit) -> None:
@@ -97,7 +99,8 @@ def _join_and_split(work: Workload, emit: Emit) -> None:
         emit(line[:-1])
 
 
-def _scaling(framing: str, seconds: float) -> list[list[str]]:
+def _scaling(framing: str, seconds: float) -> list[list[str | Figure]]:
+    report.progress(f"{framing}: scaling")
     rows = []
     for shape in ("one frame", "many frames"):
         contenders = [peers.ours(framing, path) for path in peers.decoders(framing)]
@@ -116,12 +119,14 @@ def _scaling(framing: str, seconds: float) -> list[list[str]]:
         race([pair for pairs in heats.values() for pair in pairs], seconds / 2)
         for path, pairs in heats.items():
             ratios = [large.seconds / small.seconds for small, large in pairs]
-            cells = [f"{ratio:.1f}x{' (over)' if ratio > 12 else ''}" for ratio in ratios]
-            rows.append([framing, path, shape, *cells])
+            cells = [
+                Figure(r, "{:.1f}x", at_most=None if path == "control" else 12) for r in ratios
+            ]
+            rows.append([NAMES[framing], path, shape, *cells])
     return rows
 
 
-def _memory(framing: str) -> list[list[str]]:
+def _memory(framing: str) -> list[list[str | Figure]]:
     rows = []
     for path, new_decoder in peers.decoders(framing).items():
         peaks, most_held = [], 0
@@ -134,9 +139,9 @@ def _memory(framing: str) -> list[list[str]]:
                 decoder.receive_data(chunk)
             held, peak = tracemalloc.get_traced_memory()
             tracemalloc.stop()
-            peaks.append(f"{peak / size:.2f}x")
+            peaks.append(Figure(peak / size, "{:.2f}x"))
             most_held = max(most_held, held)
-        rows.append([framing, path, *peaks, f"{most_held:,} B"])
+        rows.append([NAMES[framing], path, *peaks, Figure(most_held, "{:,} B")])
     return rows
 
 
@@ -149,6 +154,42 @@ def _capture(framing: str, file: Path, chunk_size: int) -> Workload:
     if not work.expected:
         raise SystemExit(f"{file} holds no {framing} messages")
     return work
+
+
+def tables(args: argparse.Namespace) -> Iterator[Table]:
+    framings = [args.framing] if args.framing else list(KINDS)
+    if args.capture:
+        try:
+            work = _capture(args.framing, args.capture, args.chunk_size)
+        except (OSError, RemoteProtocolError) as error:
+            raise SystemExit(f"cannot use the capture: {error}") from None
+        table = _speed(args.framing, {"capture": work}, args.seconds)
+        about = (
+            f"The capture has {len(work.expected):,} messages, in {args.chunk_size:,}-byte chunks."
+        )
+        table.note = f"{about} {table.note}".strip()
+        yield table
+        return
+    if args.only in (None, "speed"):
+        for framing in framings:
+            works = {kind: workloads.build(framing, kind) for kind in KINDS[framing]}
+            table = _speed(framing, works, args.seconds)
+            table.note = f"{_WORKLOADS * (framing == framings[0])} {table.note}".strip()
+            yield table
+    if args.only in (None, "scaling"):
+        rows = [row for framing in framings for row in _scaling(framing, args.seconds / 2)]
+        note = (
+            "By chunk size. Linear is 10x. The control only joins and splits, and shows what it "
+            "costs to outgrow the processor's caches."
+        )
+        yield Table(
+            "Time for ten times the input", ["Framing", "Path", "Input", *_SCALES], rows, note
+        )
+    if args.only in (None, "memory"):
+        rows = [row for framing in framings for row in _memory(framing)]
+        note = "By chunk size, the result included. The target is about 2x at most."
+        header = ["Framing", "Path", *_SCALES, "Held afterwards"]
+        yield Table("Peak memory over the frame's size", header, rows, note)
 
 
 def main() -> None:
@@ -165,28 +206,7 @@ def main() -> None:
     args = parser.parse_args()
     if args.capture and not (args.framing and args.chunk_size > 0):
         parser.error("--capture needs a framing, and a chunk size of at least 1")
-    framings = [args.framing] if args.framing else list(KINDS)
-
-    print(f"{platform.python_implementation()} {platform.python_version()}, {platform.machine()}")
-    if args.capture:
-        try:
-            work = _capture(args.framing, args.capture, args.chunk_size)
-        except (OSError, RemoteProtocolError) as error:
-            raise SystemExit(f"cannot use the capture: {error}") from None
-        _speed(args.framing, {"capture": work}, args.seconds)
-        return
-    if args.only in (None, "speed"):
-        for framing in framings:
-            works = {kind: workloads.build(framing, kind) for kind in KINDS[framing]}
-            _speed(framing, works, args.seconds)
-    if args.only in (None, "scaling"):
-        rows = [row for framing in framings for row in _scaling(framing, args.seconds / 2)]
-        title = "Time for ten times the input, by chunk size (target: at most 12x)"
-        _table(title, ["framing", "path", "input", *_SCALES], rows)
-    if args.only in (None, "memory"):
-        rows = [row for framing in framings for row in _memory(framing)]
-        title = "Peak memory over the frame's size, by chunk size (target: about 2x at most)"
-        _table(title, ["framing", "path", *_SCALES, "held afterwards"], rows)
+    report.run(tables(args))
 
 
 if __name__ == "__main__":

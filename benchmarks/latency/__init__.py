@@ -1,0 +1,1 @@
+"""The latency of one event, beside peers. See `__main__`."""

@@ -1,0 +1,141 @@
+"""`sansio acp`, as a user runs it."""
+
+import contextlib
+import io
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from sansio import acp
+from sansio.runtimes.cli import main
+from tests.acp.support import HERE, SANSIO, client, is_running, program, python, text_of
+
+ECHO = [*SANSIO, "acp", "echo", "--runtime", "blocking"]
+
+
+@pytest.fixture
+def run(capfd):
+    def run(*args):
+        return main(["acp", *args]), *capfd.readouterr()
+
+    return run
+
+
+@contextlib.contextmanager
+def started(*args, **options):
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen([*SANSIO, "acp", *args], **pipes, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def conversation(text):
+    """All of it at once, as from a file."""
+    calls = {
+        "initialize": {"protocolVersion": 1},
+        "session/new": {"cwd": "/", "mcpServers": []},
+        "session/prompt": {"sessionId": "echo-1", "prompt": [{"type": "text", "text": text}]},
+    }
+    messages = [{"jsonrpc": "2.0", "id": m, "method": m, "params": p} for m, p in calls.items()]
+    return "".join(json.dumps(message) + "\n" for message in messages).encode()
+
+
+async def test_echo(rt):
+    async with client(rt, [*ECHO[:-1], rt.name], on_permission=lambda *_: True) as connected:
+        session = await rt(connected.new_session())
+        chunks = [update.text for update in await rt.collect(session.stream(" a  é\nb "))]
+        assert (session.id, chunks) == ("echo-1", [" a  ", "é\n", "b "])
+        call, end, *echo = await rt.collect(session.stream("ask me"))
+        assert call == acp.ToolCall("call-1", "Echo the prompt", kind="execute")
+        assert (end.status, text_of(echo)) == ("completed", "ask me")
+        async with rt.enter(session.stream("slow " * 100)) as turn:
+            await rt(session.cancel())
+            assert len(await rt.collect(turn)) < 100 and turn.result.stop_reason == "cancelled"
+    assert connected.transport.returncode == 0
+
+
+def test_echo_answers_junk_and_does_not_outlive_its_input():
+    with started("echo") as echo:
+        output, _ = echo.communicate(b"junk\n[]\n" + conversation("slow " * 1000), timeout=60)
+    messages = [json.loads(line) for line in output.splitlines()]
+    assert [message["error"]["code"] for message in messages[:2]] == [-32700, -32600]
+    assert (messages[-1]["result"], echo.returncode) == ({"stopReason": "cancelled"}, 0)
+
+
+@pytest.mark.parametrize(("flags", "ending"), [([], "failed"), (["--allow"], "completed")])
+def test_prompt(run, flags, ending):
+    status, out, err = run("prompt", "ask é\x1b", *flags, "--", *ECHO)
+    assert (status, out) == (0, "ask é\x1b")
+    assert err.endswith(f"[tool] Echo the prompt: {ending}\n[stop] end_turn\n")
+
+
+@pytest.mark.parametrize(
+    ("how", "flags", "status", "out", "err"),
+    [
+        ("untimely", [], 0, "before during after", "end_turn"),
+        ("junk", [], 0, "😀", "end_turn"),
+        ("locked", [], 1, "", "oauth (Log in). Choose one with --auth"),
+        ("locked", ["--auth", "oauth"], 0, "unset", "end_turn"),
+        ("locked", ["--auth", "other"], 1, "", "authMethods are: oauth"),
+        ("plain", ["--session", "s"], 1, "", "loadSession"),
+        ("future", [], 1, "", "version 2"),
+        ("plain", ["--url", "http://127.0.0.1:1"], 2, "", "only one"),
+        ("plain", ["--cwd", "no/such"], 2, "", "not a directory"),
+    ],
+)
+def test_prompt_with_odd_agents(run, how, flags, status, out, err):
+    result = run("prompt", "hi", *flags, "--", *program("rogue_agent", how))
+    assert result[:2] == (status, out) and err in result[2]
+
+
+def test_prompt_with_an_agent_that_crashes(run):
+    status, out, err = run("prompt", "hi", "--", *program("rogue_agent", "crash"))
+    assert (status, is_running(int(out))) == (1, False)
+    assert "exited with status 3" in err and "out of cheese" in err
+
+
+def test_ctrl_c_cancels_the_turn():
+    with started("prompt", "slow " * 100, "--", *ECHO) as process:
+        assert process.stdout.read(5) == b"slow "
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 130
+        assert process.stderr.read().endswith(b"[stop] cancelled\n")
+
+
+def test_emulate(run, monkeypatch):
+    with started("emulate", "--port", "0", "--update-delay", "0.01") as emulator:
+        url = emulator.stderr.readline().split()[-1].decode()
+        assert run("prompt", "one", "--url", url)[:2] == (0, "one")
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"two")))
+        assert run("prompt", "-", "--session", "sess_ref_1", "--url", url)[:2] == (0, "two")
+        emulator.terminate()
+        assert (emulator.wait(60), emulator.stderr.read()) == (0, b"")
+    status, _, err = run("prompt", "three", "--url", url)
+    assert status == 1 and "refused" in err
+
+
+def test_wrap(run, monkeypatch):
+    monkeypatch.setenv("PASSED", "on"), monkeypatch.setenv("HIDDEN", "secret")
+    code = "import os; print(input(), *map(os.getenv, ['SET', 'PASSED', 'HIDDEN', 'HOME']))"
+    flags = ["--env", "SET=a=b", "--env", "PASSED", "--unset", "HOME"]
+    wrap = [*SANSIO, "acp", "wrap", *flags, "--", *python(code)]
+    assert run("prompt", "hi", "--", *wrap)[:2] == (0, "hi a=b on None None\n")
+    assert run("wrap")[0] == 2
+
+
+def test_registry(run):
+    source = ["--registry", str(HERE / "registry.json")]
+    assert run("registry", "javascript", *source)[1] == (
+        "echo-pro 2.0.0: Écho Pro\n"
+        "  An echo in JavaScript\n"
+        "  env -- 'MODE=a b' npx @example/echo@2.0.0 --acp\n"
+    )
+    entries = [json.loads(line) for line in run("registry", "--json", *source)[1].splitlines()]
+    assert entries == json.loads((HERE / "registry.json").read_bytes())["agents"]
+    assert run("registry", "nothing", *source) == (1, "", "sansio: no agent matches 'nothing'\n")
+    assert "cannot read the registry" in run("registry", "--registry", "no/such.json")[2]

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import sysconfig
 import time
+from contextlib import suppress
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 
@@ -51,8 +52,9 @@ def work(name, flags):
         sys.modules[spec.name] = sanitized = module_from_spec(spec)
     with atheris.instrument_imports(include=["sansio", "h11"], enable_loader_override=False):
         target = load(name)
-        for data in target.seeds():  # Some modules are imported at their first use.
-            target.run(data)
+        for data in [] if target.has_c else target.seeds():  # Some modules load at first use.
+            with suppress(Exception):  # libFuzzer meets it again, and saves the input.
+                target.run(data)
     from sansio.sse import SSEDecoder
 
     from .support import KNOBS
@@ -100,7 +102,12 @@ def fuzz(name, seconds, sanitize, replay):
         print(re.split(r"(?m)^#\d+\t.*\n", text)[-1], file=sys.stderr)
         return None
     inputs = [path.read_bytes() for path in sorted(corpus.iterdir())]
-    check_leaks(target, inputs)
+    try:
+        check_leaks(target, inputs)
+    except AssertionError as leak:
+        log.write_text(f"{text}\nA leak: {leak}\n")
+        print(f"A leak: {leak}", file=sys.stderr)
+        return None
     runs, edges = re.search(r"#(\d+)\tDONE +cov: (\d+)", text).groups()
     cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
     return f"{wall:.0f} | {cpu:.0f} | {int(runs):,} | {edges} | {'yes' if sanitize else 'no'}"

@@ -6,6 +6,7 @@ here under its lock.
 
 from __future__ import annotations
 
+import errno
 import functools
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
@@ -29,7 +30,7 @@ from sansio.jsonrpc import (
 from sansio.jsonrpc._dialects import CancellationChoice, FramingChoice, check_limits
 from sansio.jsonrpc._dispatch import Handler, Handlers, Problem, cancelled_error
 
-from ._peer_options import LOGGER, PeerOptions, log_problem
+from ._peer_options import LOGGER, PeerOptions, ProblemLog
 
 if TYPE_CHECKING:
     from ._traffic import TrafficLog
@@ -149,7 +150,7 @@ class BasePeer:
             max_queued_bytes=max_queued_bytes,
         )
         self._transport = transport
-        self._on_problem = on_problem or log_problem
+        self._on_problem = on_problem or ProblemLog()
         name = framing if isinstance(framing, str) else "custom"
         self._tap = log.stream(transport._peer_name, name) if log else None
         self._max_unsent = max_unsent_bytes
@@ -258,6 +259,11 @@ class BasePeer:
         self._writing = len(data)
         self._changed.notify_all()
         return data
+
+    def _write_failed(self, error: OSError) -> None:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):  # The peer has not left.
+            self._failure = self._failure or error
+        self._break_output()
 
     def _break_output(self) -> None:
         self._broken, self._writing, self._backlog = True, 0, b""

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 LOGGER = logging.getLogger("sansio.jsonrpc")
 
+_MAX_WARNINGS = 50
+
 
 class PeerOptions(TypedDict, total=False):
     framing: FramingChoice
@@ -36,14 +38,28 @@ class PeerOptions(TypedDict, total=False):
     close_timeout: float
 
 
-def log_problem(problem: Problem) -> None:
-    if isinstance(problem, HandlerFailed):
-        LOGGER.error("the handler of %.80r failed", problem.method, exc_info=problem.error)
-    elif isinstance(problem, InvalidMessage):
-        LOGGER.warning("the peer sent an invalid message: %s", problem.reason)
-    elif isinstance(problem, Noise):
-        LOGGER.warning("the peer printed %s", describe(problem.data))
-    elif problem.message.get("id") is None and problem.message.get("error") is not None:
-        LOGGER.warning("the peer could not read a message: %.300r", problem.message["error"])
-    else:
-        LOGGER.debug("nobody waits for the response with id %.80r", problem.message.get("id"))
+class ProblemLog:
+    """Logs one connection's problems. A peer that floods cannot fill the log, or a pipe to it."""
+
+    def __init__(self) -> None:
+        self._warnings = 0
+
+    def __call__(self, problem: Problem) -> None:
+        if isinstance(problem, HandlerFailed):
+            LOGGER.error("the handler of %.80r failed", problem.method, exc_info=problem.error)
+        elif isinstance(problem, InvalidMessage):
+            self._warn("the peer sent an invalid message: %s", problem.reason)
+        elif isinstance(problem, Noise):
+            self._warn("the peer printed %s", describe(problem.data))
+        elif problem.message.get("id") is None and problem.message.get("error") is not None:
+            self._warn("the peer could not read a message: %.300r", problem.message["error"])
+        else:
+            LOGGER.debug("nobody waits for the response with id %.80r", problem.message.get("id"))
+
+    def _warn(self, text: str, detail: object) -> None:
+        self._warnings += 1
+        if self._warnings == _MAX_WARNINGS:
+            text += "; further faults of this peer are logged at the debug level"
+        LOGGER.log(
+            logging.DEBUG if self._warnings > _MAX_WARNINGS else logging.WARNING, text, detail
+        )

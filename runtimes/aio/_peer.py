@@ -198,7 +198,7 @@ class Peer(BasePeer):
             try:
                 await (self._transport.send(data) if data else self._writable.wait())
             except OSError as error:
-                self._break_output()
+                self._write_failed(error)
                 await self._changed.wait_for(lambda: self._ended, LAST_WORDS_SECONDS)
                 await self._lose(error)
             except self._tasks.cancelled:

@@ -274,7 +274,7 @@ class Peer(BasePeer):
                 self._transport.send(data)
             except OSError as error:
                 with self._lock:
-                    self._break_output()
+                    self._write_failed(error)
                     self._changed.wait_for(lambda: self._ended, LAST_WORDS_SECONDS)
                 self._lose(error)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,7 +14,7 @@ from sansio import LocalProtocolError, _json
 from sansio.http import Headers, HTTPError, Request
 
 from ..blocking.http import Client
-from ._output import CommandError, UsageError
+from ._output import CommandError, UsageError, stdin
 
 if TYPE_CHECKING:
     import ssl
@@ -89,7 +88,7 @@ def _body(data: str) -> bytes:
     body = os.fsencode(data)
     try:
         if data.startswith("@"):
-            body = sys.stdin.buffer.read() if data == "@-" else Path(data[1:]).read_bytes()
+            body = stdin().read() if data == "@-" else Path(data[1:]).read_bytes()
         body = body.decode(json.detect_encoding(body)).encode()  # A file may be in UTF-16.
         _json.loads(body)
     except OSError as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import sys
+from typing import BinaryIO
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -24,11 +25,20 @@ def harmless(text: str) -> str:
 
 def note(text: str) -> None:
     """Print a line to stderr."""
-    print(harmless(text), file=sys.stderr, flush=True)
+    if sys.stderr:  # If it was closed at the start, print() would write among the results.
+        print(harmless(text), file=sys.stderr, flush=True)
+
+
+def stdin() -> BinaryIO:
+    if not sys.stdin:
+        raise UsageError("there is no stdin to read")
+    return sys.stdin.buffer
 
 
 def write_text(text: str) -> None:
     """Write to stdout at once, in UTF-8. A pipe or file gets the text unchanged."""
+    if not sys.stdout:
+        raise UsageError("there is no stdout to write to")
     if sys.stdout.isatty():
         text = harmless(text)
     sys.stdout.buffer.write(text.encode("utf-8", "backslashreplace"))

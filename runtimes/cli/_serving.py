@@ -5,8 +5,10 @@ from __future__ import annotations
 import argparse
 import importlib.util
 import signal
+import sys
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import NoReturn
 
 from ._output import UsageError, note
@@ -47,6 +49,17 @@ def announce(address: str | tuple[str, int]) -> None:
     note(f"listening on {address}")
 
 
+@contextmanager
+def unwinding_signals() -> Iterator[None]:
+    """Let SIGTERM and SIGHUP leave by the `with` blocks: only they end a child's process group."""
+    with ExitStack() as stack:
+        for number in filter(None, (signal.SIGTERM, getattr(signal, "SIGHUP", None))):
+            if signal.getsignal(number) == signal.SIG_DFL:  # Not under nohup.
+                signal.signal(number, lambda number, _: sys.exit(128 + number))
+                stack.callback(signal.signal, number, signal.SIG_DFL)
+        yield
+
+
 def run_blocking(main: Callable[[], object]) -> int:
     """Call `main` until it returns, or Ctrl-C or SIGTERM unwinds it. Return the exit status."""
 
@@ -69,8 +82,11 @@ def sleep_forever() -> NoReturn:
         time.sleep(0.5)  # A signal that lands on another thread does not end a sleep.
 
 
-def run_async(main: Callable[[], Awaitable[object]], runtime: str) -> int:
-    """Run `main` on "asyncio" or "trio" until it returns, or Ctrl-C or SIGTERM cancels it."""
+def run_async(main: Callable[[], Awaitable[object]], runtime: str, *, patient: bool = False) -> int:
+    """Run `main` on "asyncio" or "trio" until it returns, or Ctrl-C or SIGTERM cancels it.
+
+    With `patient`, a second signal does not cut the clean-up short, so that must have a bound.
+    """
     import anyio.abc
 
     if runtime == "trio" and importlib.util.find_spec("trio") is None:
@@ -78,24 +94,30 @@ def run_async(main: Callable[[], Awaitable[object]], runtime: str) -> int:
     status = 0
     failure: Exception | None = None
 
-    async def watch(scope: anyio.CancelScope, *, task_status: anyio.abc.TaskStatus[None]) -> None:
+    async def watch(
+        scope: anyio.CancelScope, ended: anyio.Event, *, task_status: anyio.abc.TaskStatus[None]
+    ) -> None:
         nonlocal status
         try:
             with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
                 task_status.started()
                 status = 130 if await anext(signals) == signal.SIGINT else 0
                 scope.cancel()
+                with anyio.CancelScope(shield=patient):
+                    await ended.wait()
         except NotImplementedError:  # asyncio on Windows, where Ctrl-C cancels by itself
             task_status.started()
 
     async def supervise() -> None:
         nonlocal failure
         async with anyio.create_task_group() as tasks:
-            await tasks.start(watch, tasks.cancel_scope)
+            await tasks.start(watch, tasks.cancel_scope, ended := anyio.Event())
             try:
                 await main()
             except Exception as error:  # Kept apart, or it would come out in a group.
                 failure = error
+            finally:
+                ended.set()
             tasks.cancel_scope.cancel()
 
     anyio.run(supervise, backend=runtime)

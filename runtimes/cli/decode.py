@@ -6,7 +6,6 @@ import argparse
 import codecs
 import json
 import re
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import partial
@@ -20,7 +19,8 @@ from sansio.content_length import ContentLengthDecoder
 from sansio.ndjson import NDJSONDecoder
 from sansio.sse import Event, SSEDecoder
 
-from ._output import CommandError, UsageError, json_line, note, write_text
+from ._arguments import add_optional_positional
+from ._output import CommandError, UsageError, json_line, note, stdin, write_text
 
 _CHUNK = 64 * 1024
 _MAX_HEADS = 256 * 1024
@@ -34,8 +34,9 @@ _JSON_START = re.compile(r'[\s[]*\{\s*"')
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s {sse,ndjson,content-length} [FILE] [options]"
     parser.add_argument("framing", choices=["sse", "ndjson", "content-length"])
-    parser.add_argument("file", nargs="?", default="-", metavar="FILE", help="default: stdin")
+    add_optional_positional(parser, "file", default="-", metavar="FILE", help="default: stdin")
     parser.add_argument(
         "--max-size",
         type=int,
@@ -100,7 +101,7 @@ def _run(args: argparse.Namespace) -> int:
         write_text(text)
 
     source: Any
-    with nullcontext(sys.stdin.buffer) if args.file == "-" else open(args.file, "rb") as source:
+    with nullcontext(stdin()) if args.file == "-" else open(args.file, "rb") as source:
         chunks = _as_utf8(_read(partial(source.read1, _CHUNK), flush))
         convert = {"sse": _sse, "ndjson": _ndjson, "content-length": _content_length}
         try:

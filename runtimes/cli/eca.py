@@ -16,6 +16,7 @@ from sansio.jsonrpc import RPCError
 from ..blocking.eca import Client
 from ._chat import add_eca
 from ._output import CommandError, UsageError, note, write_text
+from ._serving import unwinding_signals
 from ._traffic import add_traffic_arguments, traffic_log
 
 TAKES_CHILD = True
@@ -103,6 +104,7 @@ def _prompt(args: argparse.Namespace) -> int:
         raise UsageError("the prompt is empty")
     printer = _Printer()
     with (
+        unwinding_signals(),
         open_client(args, on_update=printer.show_aside) as client,
         client.stream(text, contexts=contexts, model=args.model, agent=args.agent) as turn,
         contextlib.closing(printer),

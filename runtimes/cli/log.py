@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from sansio import RemoteProtocolError
 from sansio.traffic import Record, load_records, received_stream
 
-from ._output import CommandError, note, write_text
+from ._output import CommandError, note, stdin, write_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,26 +42,29 @@ def _run(args: argparse.Namespace) -> int:
         if not found:
             faults.append(f"the log has no connection #{args.connection}")
 
-    with nullcontext(sys.stdin.buffer) if args.file == "-" else open(args.file, "rb") as file:
+    with nullcontext(stdin()) if args.file == "-" else open(args.file, "rb") as file:
         if args.raw:
-            _write_raw(received_stream(select(file), connection=args.connection))
+            stream = received_stream(select(file), connection=args.connection)
+            _write_raw(stream)
+            lack = "" if stream else "holds no received stream"
         else:
-            _show(select(file), verbose=bool(args.verbose))
+            lack = "" if _show(select(file), verbose=bool(args.verbose)) else "has no records"
     if faults:
         raise CommandError(f"{args.file}: {faults[0]}")
+    if lack:
+        note(f"sansio: the log {lack}")
     return 0
 
 
 def _write_raw(stream: bytes) -> None:
-    if not stream:
-        note("sansio: the log holds no received stream")
-    elif sys.stdout.isatty():
+    if not sys.stdout or sys.stdout.isatty():
         write_text(stream.decode("utf-8", "backslashreplace"))
     else:
         sys.stdout.buffer.write(stream)
 
 
-def _show(records: Iterable[Record], *, verbose: bool) -> None:
+def _show(records: Iterable[Record], *, verbose: bool) -> bool:
+    """Return whether there were any."""
     start = None
     unanswered: dict[tuple[int, int | None], Record] = {}
     for record in records:
@@ -76,11 +79,12 @@ def _show(records: Iterable[Record], *, verbose: bool) -> None:
         if verbose or record.level == "info":
             _write_record(record, start)
     if start is None:
-        note("sansio: the log has no records")
-    elif unanswered:
+        return False
+    if unanswered:
         write_text("Without a reply:\n")
         for record in unanswered.values():
             _write_record(record, start)
+    return True
 
 
 def _write_record(record: Record, start: float) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import threading
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +14,18 @@ from sansio.jsonrpc._dispatch import Problem
 
 from .. import aio, blocking
 from .._peer import Inline, timeout_error
-from .._peer_options import PeerOptions, log_problem
+from .._peer_options import PeerOptions, ProblemLog
+from ._arguments import add_optional_positional
 from ._http import add_http_arguments, http_client, http_headers, seconds
 from ._output import CommandError, UsageError, json_line, write_text
-from ._serving import add_serving_arguments, announce, run_async, run_blocking, sleep_forever
+from ._serving import (
+    add_serving_arguments,
+    announce,
+    run_async,
+    run_blocking,
+    sleep_forever,
+    unwinding_signals,
+)
 from ._traffic import add_traffic_arguments, traffic_log
 
 if TYPE_CHECKING:
@@ -37,8 +46,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         usage="%(prog)s METHOD [PARAMS_JSON] [options] (--connect HOST:PORT | --url URL | -- CMD…)",
     )
     call.add_argument("method", metavar="METHOD")
-    call.add_argument(
-        "params", metavar="PARAMS_JSON", nargs="?", type=_params, help="an object or an array"
+    add_optional_positional(
+        call, "params", metavar="PARAMS_JSON", type=_params, help="an object or an array"
     )
     call.add_argument("--connect", metavar="HOST:PORT", type=_address, help="call over TCP")
     call.add_argument("--url", help="call over HTTP")
@@ -111,10 +120,12 @@ def _echo(args: argparse.Namespace) -> int:
 def _call(args: argparse.Namespace) -> int:
     if sum(map(bool, (args.connect, args.url, args.child))) != 1:
         raise UsageError("give one of --connect HOST:PORT, --url URL, or a command after --")
+    if args.child[:1] == [""]:
+        raise UsageError("the command after -- is empty")
     if not args.url and (args.header or args.cacert or args.cert or args.key):
         raise UsageError("-H, --cacert, --cert and --key go with --url")
     try:
-        with traffic_log(args) as log:
+        with unwinding_signals(), traffic_log(args) as log:
             (_call_over_http if args.url else _call_over_stream)(args, log)
     except RPCError as error:
         data = "" if error.data is None else f": {json_line(error.data).rstrip()}"
@@ -136,6 +147,7 @@ def _call_over_http(args: argparse.Namespace, log: TrafficLog | None) -> None:
 
 def _call_over_stream(args: argparse.Namespace, log: TrafficLog | None) -> None:
     refusal: Future[Any] = Future()
+    log_problem = ProblemLog()
 
     def on_problem(problem: Problem) -> None:
         message = problem.message if isinstance(problem, StrayResponse) else {}
@@ -150,6 +162,7 @@ def _call_over_stream(args: argparse.Namespace, log: TrafficLog | None) -> None:
         transport, framing=args.framing, lenient=args.lenient, on_problem=on_problem, log=log
     ) as peer:
         call = peer.submit(args.method, args.params)
-        if not wait([call, refusal], args.timeout, FIRST_COMPLETED).done:
+        timeout = args.timeout and min(args.timeout, threading.TIMEOUT_MAX)
+        if not wait([call, refusal], timeout, FIRST_COMPLETED).done:
             raise timeout_error(args.method, args.timeout)
         write_text(json_line((refusal if refusal.done() else call).result()))

@@ -161,3 +161,19 @@ def test_a_closed_stdout_ends_it_quietly():
         child.stdout.close()
         child.stdin.write(b"1\n")
         assert (child.wait(), child.stderr.read()) == (0, b"")
+
+
+def test_an_option_may_come_before_the_file(tmp_path, capsys):
+    (tmp_path / "capture").write_bytes(b"[1]\n")
+    assert main(["decode", "ndjson", "--lenient", str(tmp_path / "capture")]) == 0
+    assert capsys.readouterr().out == "[1]\n"
+
+
+@pytest.mark.parametrize("stream", ["stdin", "stdout"])
+def test_a_standard_stream_that_was_closed_at_the_start(stream, tmp_path, capsys, monkeypatch):
+    (tmp_path / "capture").write_bytes(b"[1]\n")
+    with monkeypatch.context() as patch:
+        patch.setattr(f"sys.{stream}", None)
+        file = "-" if stream == "stdin" else str(tmp_path / "capture")
+        assert main(["decode", "ndjson", file]) == 2
+    assert f"there is no {stream}" in capsys.readouterr().err

@@ -269,3 +269,10 @@ def test_a_timeout_does_not_wait_behind_a_notification():
     dispatcher.next_action()
     dispatcher.handle_timeout(1)
     assert isinstance(dispatcher.next_action(), CallFailed)
+
+
+def test_a_batch_of_members_that_only_name_jsonrpc_earns_one_error():
+    connection = Connection(None)
+    assert len(connection.receive_message(json.dumps([{"jsonrpc": 0}] * 2000))) == 1
+    (reply,) = connection.messages_to_send()
+    assert json.loads(reply)["error"]["code"] == -32600

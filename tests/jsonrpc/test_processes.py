@@ -1,6 +1,7 @@
 """JSON-RPC with real child processes: `sansio rpc`, and peers that die or misbehave."""
 
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -87,6 +88,8 @@ def test_echo_on_tcp_answers_each_connection_to_its_end(runtime):
     ("args", "status", "text"),
     [
         (["echo", '{"n": 18446744073709551617}', "--", *ECHO], 0, '{"n":18446744073709551617}\n'),
+        (["echo", "--timeout", "inf", "[1]", "--", *ECHO], 0, "[1]\n"),
+        (["echo", "--", ""], 2, "is empty"),
         (["gone", "--", *ECHO], 1, "method not found: gone (error -32601)"),
         (["echo", "--framing", "content-length", "--", *ECHO], 1, "looks like NDJSON"),
         (["echo", "--", *python("import sys; sys.exit('no \\x1b[2J')")], 1, "no \\u001b[2J"),
@@ -110,6 +113,37 @@ def test_call(args, status, text):
     done = call(*args)
     assert done.returncode == status
     assert text in (done.stderr if status else done.stdout)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT])
+def test_a_signal_to_call_ends_its_child(number):
+    child = python("import os, time; print(os.getpid(), flush=True); time.sleep(60)")
+    with subprocess.Popen([*SANSIO, "rpc", "call", "m", "--lenient", "--", *child], **PIPES) as run:
+        pid = int(run.stderr.readline().split(b"'")[1])
+        run.send_signal(number)
+        assert (run.wait(30), run.stderr.read()) == (128 + number, b"")
+    with pytest.raises(ProcessLookupError):
+        os.kill(pid, signal.SIGKILL)
+
+
+def test_a_flood_of_bad_messages_cannot_block_echo_on_an_unread_stderr():
+    with subprocess.Popen(ECHO, **PIPES) as child:
+        child.stdin.write(b"oops\n" * 5000)
+        child.stdin.close()
+        assert len(child.stdout.readlines()) == 5000
+        assert b"debug level" in child.stderr.readlines()[-1]
+
+
+@runtimes
+def test_echo_reports_a_full_disk(runtime):
+    with open("/dev/full", "wb") as full:
+        done = subprocess.run(
+            [*ECHO, "--runtime", runtime],
+            input=line(id=1, method="echo"),
+            stdout=full,
+            stderr=subprocess.PIPE,
+        )
+    assert (done.returncode, b"No space left" in done.stderr) == (1, True)
 
 
 def test_call_over_http():

@@ -33,6 +33,7 @@ from ..blocking.a2a import Client
 from ._a2a_agent import add_agent_arguments, agent_options, connect
 from ._a2a_show import one_line
 from ._a2a_tasks import add_task_argument, count
+from ._arguments import add_optional_positional
 from ._output import CommandError, UsageError, harmless, json_line, note, write_text
 
 
@@ -239,7 +240,9 @@ def _push(args: argparse.Namespace) -> int:
 
 def add_artifact(parser: argparse.ArgumentParser) -> None:
     add_task_argument(parser)
-    parser.add_argument("artifact", metavar="ARTIFACT", nargs="?", help="an id or name; else all")
+    add_optional_positional(
+        parser, "artifact", metavar="[ARTIFACT]", help="an id or name; else all"
+    )
     parser.add_argument("--save", metavar="FOLDER", help="write files there, and print their paths")
     parser.add_argument(
         "--allow-host",

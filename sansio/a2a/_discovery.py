@@ -239,7 +239,9 @@ def candidates(
             binding_of(each.protocol_binding),
             version_of(each.protocol_version),
         )
-        if its_binding and its_version:
+        if each.tenant in (".", ".."):
+            problem = f" (the tenant of interface {index} cannot be part of a path)"
+        elif its_binding and its_version:
             try:
                 target = Request(each.url).url
             except LocalProtocolError as error:

@@ -254,6 +254,8 @@ class Following:
             yield Sleep(self._pacing.poll_interval * min(1, 2 ** min(idle, 3) / 8))
 
     def _open(self, operation: SendMessage | SubscribeToTask | GetTask) -> Flow[Reply]:
+        if self._id in ("", ".", "..") and self._reducer.task is not None:
+            raise errors.InvalidResponseError(f"A task with the id {self._id!r} cannot be followed")
         last_id = self._last_id if isinstance(operation, SubscribeToTask) else ""
         stay = bool(self._reducer.task_id) and not isinstance(operation, SendMessage)
         reply = yield from self._caller.open(operation, last_id=last_id, stay=stay)

@@ -114,6 +114,7 @@ def test_the_interface_is_the_first_usable_one_unless_the_caller_chooses():
         (card(binding="GRPC"), "offers GRPC 1.0"),
         (card("file:///etc/passwd"), "url of interface 0"),
         (card("http://[bad"), "url of interface 0"),
+        (card(supportedInterfaces=[{"url": URL, "tenant": ".."}]), "tenant of interface 0"),
         ([], "expected an object"),
     ],
 )

@@ -355,3 +355,10 @@ def test_a_subscriber_misses_nothing_when_someone_answers_during_its_gap():
         network = scripted([frame(V1, start, id="1"), CUT], *rest)
         network.run(RemoteAgent(URL).subscribe("t"))
         assert sorted(network.text) == sorted("abFirst?Second?")
+
+
+@pytest.mark.parametrize("task_id", ["", ".."])
+def test_a_task_whose_id_fits_in_no_path_is_the_agents_fault(task_id):
+    network = scripted(attrs.evolve(task(), id=task_id), served=card(binding="HTTP+JSON"))
+    with pytest.raises(a2a.InvalidResponseError, match="cannot be followed"):
+        network.run(RemoteAgent(URL).send("hi"))

@@ -134,7 +134,8 @@ def test_errors(client):
 
 def test_listing(client, peer):
     if peer.version == "0.3":
-        with pytest.raises((a2a.MethodNotFoundError, a2a.ServerError)):  # No SDK has it in 0.3.
+        # No SDK has it in 0.3, and over HTTP+JSON each fails in a way of its own.
+        with pytest.raises(a2a.A2AError if peer.binding == "rest" else a2a.MethodNotFoundError):
             client.list_tasks()
         return
     context = {"context_id": str(uuid.uuid4())}

@@ -13,7 +13,7 @@ from sansio.jsonrpc import RPCError
 
 from ..aio.acp import Client, Session
 
-_REMEMBERED = 10  # For each open session, how many closed ones can be named and opened again.
+_REMEMBERED = 10  # For each open session, how many contexts are remembered beside it.
 
 
 class Conversation:
@@ -26,7 +26,7 @@ class Conversation:
         self.client: Client | None = None
         self.session: Session | None = None
         self.session_id: str | None = None  # It outlasts the session and the agent.
-        self.settings: dict[str, str | bool] = {}
+        self.settings: dict[str, str] = {}
         self.configured: Session | None = None  # The one that has those settings.
 
 
@@ -39,9 +39,9 @@ class Sessions:
         self._client: Client | None = None
         self._starting = anyio.Lock()
         self._open: dict[str, Conversation] = {}  # The least recently used come first.
-        self._closed: dict[str, Conversation] = {}
+        self._aside: dict[str, Conversation] = {}
         self._to_close: list[tuple[Client, Session]] = []
-        self._unclosed = 0  # Sessions given up, which the agent has no way to close.
+        self._unclosed = 0  # Forgotten sessions, which the agent has no way to close.
 
     async def client(self) -> Client:
         """Return the running agent."""
@@ -67,12 +67,12 @@ class Sessions:
     async def enter(self, context_id: str) -> Conversation:
         """Count a new turn of the context, which takes the place of one that waits for an answer.
 
-        At the limit, the context that was left longest loses its session.
+        At the limit, the context that was left longest is put aside, and its session closed.
         """
         displaced = conversation = self._open.pop(context_id, None)
         if conversation is None:
             displaced = self._make_room() if len(self._open) >= self._limit else None
-            conversation = self._closed.pop(context_id, None) or Conversation()
+            conversation = self._aside.pop(context_id, None) or Conversation()
         conversation.turns += 1
         self._open[context_id] = conversation
         if displaced and displaced.drop_question:
@@ -83,9 +83,7 @@ class Sessions:
         """Return the context's session, and whether it had an earlier one that is lost."""
         while self._to_close:
             owner, session = self._to_close.pop()
-            if not owner.agent.agent_capabilities.session_capabilities.close:
-                self._unclosed += owner is client
-            elif owner is client:
+            if owner is client:
                 with contextlib.suppress(RPCError, ProtocolError, TimeoutError):
                     await session.aclose()
         if conversation.session and conversation.client is client:
@@ -110,12 +108,14 @@ class Sessions:
         asking = (key for key, each in self._open.items() if each.drop_question and each.turns == 1)
         if (key := idle[0] if idle else next(asking, None)) is None:
             raise RateLimitError(f"All {self._limit} sessions are at work (max_sessions)")
-        old = self._closed[key] = self._open.pop(key)
-        if old.client and old.session:
-            self._to_close.append((old.client, old.session))
-        old.client = old.session = old.configured = None
-        if len(self._closed) > _REMEMBERED * self._limit:
-            del self._closed[next(iter(self._closed))]
+        old = self._aside[key] = self._open.pop(key)
+        client, session = old.client, old.session
+        if client and session and client.agent.agent_capabilities.session_capabilities.close:
+            self._to_close.append((client, session))
+            old.client = old.session = old.configured = None
+        if len(self._aside) > _REMEMBERED * self._limit:
+            forgotten = self._aside.pop(next(iter(self._aside)))
+            self._unclosed += forgotten.session is not None and forgotten.client is self._client
         return old
 
     def _is_bloated(self) -> bool:

@@ -156,7 +156,7 @@ class _Bridge:
         turn: _Turn,
         ctx: TaskContext,
         prompt: list[acp.ContentBlock],
-        settings: dict[str, str | bool],
+        settings: dict[str, str],
         auth_method: str | None,
     ) -> None:
         conversation = turn.conversation
@@ -172,10 +172,11 @@ class _Bridge:
         if conversation.configured is not session:
             settings = {**self._config, **conversation.settings, **settings}
         for name, value in settings.items():
-            conversation.settings.pop(name, None)
             try:
                 request = translation.setting_request(session.state, name, value)
             except InvalidParamsError as error:
+                if conversation.settings.get(name) == value:  # A new agent may lack it.
+                    del conversation.settings[name]
                 await ctx.reject(error.message)
             await client.call(request, timeout=_SETTING_SECONDS)
             conversation.settings[name] = value

@@ -1,4 +1,4 @@
-"""The host that serves an ECA server as an ACP agent."""
+"""The host that serves an ECA server as an ACP agent, on asyncio or trio."""
 
 from __future__ import annotations
 
@@ -10,15 +10,15 @@ from functools import partial
 from sansio import acp
 from sansio.bridges.eca_to_acp import ECAAdapter
 
-from ..blocking import TrafficLog, Transport
-from ..blocking.acp import Bridge
+from ..aio import TrafficLog, Transport
+from ..aio.acp import Bridge
 
 __all__ = ["serve"]
 
 _logger = logging.getLogger("sansio.bridges")
 
 
-def serve(
+async def serve(
     command: Sequence[str],
     *,
     transport: Transport | None = None,
@@ -36,7 +36,7 @@ def serve(
         process_id=os.getpid(),
         on_message=partial(_logger.warning, "%s"),
     )
-    Bridge(
+    bridge = Bridge(
         adapter,
         capabilities=ECAAdapter.CAPABILITIES,
         methods=ECAAdapter.METHODS,
@@ -44,4 +44,5 @@ def serve(
         inherit_env=True,
         max_sessions=max_sessions,
         log=log,
-    ).serve(transport)
+    )
+    await bridge.serve(transport)

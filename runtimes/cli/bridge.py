@@ -7,12 +7,13 @@ import logging
 import os
 import shutil
 import signal
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 
 from sansio.jsonrpc import RPCError
 
 from ._output import CommandError, UsageError, note
-from ._serving import add_serving_arguments, announce, run_async, run_blocking
+from ._serving import add_serving_arguments, announce, run_async
 from ._traffic import add_traffic_arguments, traffic_log
 from .acp import _Subcommand
 
@@ -38,11 +39,12 @@ class _Stderr(logging.Handler):
         note(self.format(record))
 
 
-def _prepare() -> None:
+def _run(main: Callable[[], Awaitable[None]]) -> int:
     logging.getLogger("sansio").addHandler(_Stderr())  # A warning may quote a peer.
     # A closed terminal would end the bridge at once, and leave its children behind.
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:
         signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
+    return run_async(main, "asyncio", patient=True)
 
 
 def _count(text: str) -> int:
@@ -76,9 +78,8 @@ def _eca_to_acp(args: argparse.Namespace) -> int:
     command = args.child or [os.path.expanduser(os.environ.get("SANSIO_ECA") or "eca"), "server"]
     if shutil.which(command[0]) is None:
         raise CommandError(f"there is no program {command[0]!r}. {_HOW_TO_GET_IT}")
-    _prepare()
     with traffic_log(args) as log:
-        return run_blocking(lambda: serve(command, max_sessions=args.max_sessions, log=log))
+        return _run(lambda: serve(command, max_sessions=args.max_sessions, log=log))
 
 
 def _setting(text: str) -> tuple[str, str]:
@@ -145,9 +146,8 @@ def _acp_to_a2a(args: argparse.Namespace) -> int:
                 note(f"the token is in {args.token_file}")
             await anyio.sleep_forever()
 
-    _prepare()
     with traffic_log(args) as log:
-        return run_async(main, "asyncio")
+        return _run(main)
 
 
 def add_a2a_to_acp(parser: argparse.ArgumentParser) -> None:
@@ -182,6 +182,5 @@ def _a2a_to_acp(args: argparse.Namespace) -> int:
             client = a2a.Client(url, http=connections, log=log, **options)
             await serve(client, max_sessions=args.max_sessions, log=log)
 
-    _prepare()
     with traffic_log(args) as log:
-        return run_async(main, "asyncio")
+        return _run(main)

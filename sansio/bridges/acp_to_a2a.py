@@ -108,18 +108,18 @@ def prompt_of(message: Message, agent: acp.InitializeResponse) -> list[acp.Conte
     return blocks
 
 
-def settings_of(*metadata: Mapping[str, Any] | None) -> dict[str, str | bool]:
+def settings_of(*metadata: Mapping[str, Any] | None) -> dict[str, str]:
     """Merge the `acpConfig` members of a request's and a message's metadata."""
-    settings: dict[str, str | bool] = {}
+    settings: dict[str, str] = {}
     for each in metadata:
         given = (each or {}).get("acpConfig", {})
-        if not isinstance(given, dict) or not all(type(v) in (str, bool) for v in given.values()):
+        if not isinstance(given, dict) or not all(type(v) is str for v in given.values()):
             raise InvalidParamsError('acpConfig maps names to strings, as in {"mode": "plan"}')
         settings |= given
     return settings
 
 
-def setting_request(session: acp.SessionState, name: str, value: str | bool) -> Request[Any]:
+def setting_request(session: acp.SessionState, name: str, value: str) -> Request[Any]:
     """Return the call that sets a config option, named by id or category, or else the "mode".
 
     Raise `InvalidParamsError`, with the choices, if the session has no such thing.
@@ -132,7 +132,7 @@ def setting_request(session: acp.SessionState, name: str, value: str | bool) -> 
         request = acp.SetSessionConfigOptionRequest(session.id, named[0].id, value)
     elif name == "mode" and session.modes:
         choices = [mode.id for mode in session.modes.available_modes]
-        request = acp.SetSessionModeRequest(session.id, str(value))
+        request = acp.SetSessionModeRequest(session.id, value)
     else:
         names = dict.fromkeys([*["mode"] * bool(session.modes), *(each.id for each in options)])
         known = ", ".join(names) or "none"

@@ -95,6 +95,8 @@ class ECAAdapter(acp.Adapter):
             self._server.cancel(self._turn)
             yield from self._take(self._server.take_events())
         else:
+            self._server = None  # It is still starting, and may be stuck.
+            yield acp.Terminate()
             yield from self._end_turn("cancelled")
 
     def receive_request(self, request: Request[Any]) -> _Actions:
@@ -218,7 +220,7 @@ class ECAAdapter(acp.Adapter):
                 contexts=self._contexts,
                 model=chosen.get("model"),
                 agent=chosen.get("mode"),
-                variant=chosen.get("variant"),
+                variant=chosen.get("variant") or None,
             )
             self._turn = self._server.prompt(prompt)
             self._updates.begin_turn()
@@ -284,16 +286,18 @@ class ECAAdapter(acp.Adapter):
         theirs = chat.selection if chat else self._state.selection
         model = chosen.get("model", theirs.model)
         variant = chosen.get("variant", theirs.variant if model == theirs.model else None)
+        variant = variant or None  # "" stands for the model's default.
         return eca.Selection(model=model, agent=chosen.get("mode", theirs.agent), variant=variant)
 
     def _options(self) -> list[acp.SelectConfigOption]:
         """The server names its agents and models at its own pace, so the list can grow."""
         state, choice = self._state, self._choice()
         agents = state.agents or _BUILT_IN_AGENTS
+        variants = ("", *state.variants) if state.variants else ()
         rows = [
             ("mode", "Agent", "mode", agents, choice.agent or agents[0]),
             ("model", "Model", "model", state.models, choice.model),
-            ("variant", "Variant", "thought_level", state.variants, choice.variant),
+            ("variant", "Variant", "thought_level", variants, choice.variant),
         ]
         options = []
         for key, name, category, values, current in rows:

@@ -12,6 +12,7 @@ import pytest
 from acp import schema
 
 from sansio import acp
+from sansio.bridges._eca_updates import _diffs
 from sansio.bridges.eca_to_acp import ECAAdapter
 from tests.acp.support import joined, text_of
 from tests.bridges.support import BRIDGE, HERE, TEXT, Children, editor_of, linux
@@ -268,3 +269,18 @@ async def test_the_adapter_suits_every_runtime(rt, tmp_path):
         updates = await rt.collect(session.stream("tool"))  # With no handler, it is rejected.
         assert text_of(updates) == "rejected"
         assert any(isinstance(update, acp.ToolCall) for update in updates)
+
+
+@pytest.mark.parametrize(
+    ("diff", "hunks"),
+    [
+        ("--- a\n+++ b\n@@ -0,0 +1,2 @@\n+a\n+\n", [(None, "a\n\n")]),
+        (
+            "@@ -1,2 +1,2 @@ def f\n a\n--b\n+c\n@@ -9 +9,0 @@\n-z",
+            [("a\n-b\n", "a\nc\n"), ("z\n", "")],
+        ),
+        ("@@ -1 +1 @@\n-a\n\\ No newline at end of file\n+a\r\n", [("a", "a\r\n")]),
+    ],
+)
+def test_each_hunk_is_a_diff(diff, hunks):
+    assert [(each.old_text, each.new_text) for each in _diffs("/a", diff)] == hunks

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import mimetypes
 import os
 import threading
@@ -44,8 +45,9 @@ class A2ABackend(Backend):
         self._dialect = ""
         self._stream: TaskStream | None = None
         self._begun, self._over = threading.Event(), threading.Event()
+        self._cancelled: a2a.Task | None = None  # As the call to cancel returned it.
         self._artifact: a2a.Artifact | None = None
-        self._shown: dict[str, list[str]] = {}  # The text of each artifact of the task.
+        self._shown: dict[str, io.StringIO] = {}  # The text of each artifact of the task.
         self._source: tuple[str, str] | None = None
         self._last = ""  # The last character shown.
 
@@ -79,8 +81,10 @@ class A2ABackend(Backend):
         stream = self._client.stream(
             [text, *contexts], task_id=task_id, context_id=self._context_id
         )
-        self._stream = stream
+        self._stream, self._cancelled = stream, None
         try:
+            if self.stopping.is_set():
+                return True
             with stream:
                 for event in stream:
                     self._begun.set()
@@ -89,8 +93,10 @@ class A2ABackend(Backend):
             self._state = ""
             if isinstance(error, a2a.TaskNotFoundError | a2a.UnsupportedOperationError):
                 self.waiting = False  # Or every later prompt would go to a task that is gone.
-            if stream.task_id and self._begun.is_set():
-                raise ChatError(f"lost the task {stream.task_id}: {error}") from error
+            if stream.task_id not in str(error) and self._begun.is_set():
+                raise ChatError(
+                    f"Contact with task {stream.task_id!r} was lost: {error}"
+                ) from error
             raise
         finally:
             self._stream = None
@@ -107,7 +113,8 @@ class A2ABackend(Backend):
         self._state = ""
         if isinstance(stream.result, a2a.Message):
             return True
-        if (task := stream.task) is None or not task.state.settled:
+        task = stream.task if stream.state.settled else self._cancelled or stream.task
+        if task is None or not task.state.settled:
             goes_on = f"the task {task.id}" if task else "the agent"
             self.view.note(f"■ Stopped listening; {goes_on} may go on", "warning")
             return True
@@ -136,7 +143,7 @@ class A2ABackend(Backend):
         deadline.start()
         try:
             if stream.task_id and not over.is_set():
-                self._client.cancel_task(stream.task_id)
+                self._cancelled = self._client.cancel_task(stream.task_id)
             over.wait()
         except (a2a.A2AError, OSError) as error:
             if not stream.state.terminal:
@@ -175,8 +182,8 @@ class A2ABackend(Backend):
             self.view.page(a2a.preview(artifact, limit=100_000))
 
     def _on_reconnect(self, reconnect: Reconnect) -> None:
-        self._state, self.view.activity = "reconnecting", "Reconnecting"
-        self.view.aside(f"{reconnect.error}; trying again in {reconnect.delay:.1f} s", "warning")
+        self._state = "reconnecting"
+        self.view.activity = f"Reconnecting, try {reconnect.attempt} of {_RECONNECT.max_tries}"
 
     def _show(self, event: a2a.Event) -> None:
         if isinstance(event, a2a.Message):
@@ -194,14 +201,14 @@ class A2ABackend(Backend):
 
     def _chunk(self, artifact: a2a.Artifact, *, append: bool) -> None:
         key, text = artifact.artifact_id, artifact.text
-        pieces = self._shown.setdefault(key, [])
+        shown = self._shown.setdefault(key, io.StringIO())
         if not append:  # A replacement often only adds to what has been shown.
-            if text.startswith(shown := "".join(pieces)):
-                text = text[len(shown) :]
+            if text.startswith(shown.getvalue()):
+                text = text[shown.tell() :]
             else:
-                pieces.clear()
+                shown = self._shown[key] = io.StringIO()
                 self.view.note(f"[{artifact.name or 'the artifact'} was replaced]")
-        pieces.append(text)
+        shown.write(text)
         self._write(("artifact", key), text)
         self._others(artifact.parts, "; /artifact shows it")
 
@@ -209,7 +216,8 @@ class A2ABackend(Backend):
         if message is None or message.role is a2a.Role.USER:
             return
         text = message.text
-        if not any("".join(pieces) == text for pieces in self._shown.values()):
+        shown = self._shown.values()  # Some agents repeat an artifact as their last status.
+        if not any(each.tell() == len(text) and each.getvalue() == text for each in shown):
             self._write(("message", message.message_id), text)
         self._others(message.parts, "")
 

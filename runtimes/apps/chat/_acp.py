@@ -51,7 +51,7 @@ class ACPBackend(Backend):
         self._session: Session
         self._ready = False
         self._calls: dict[str, acp.ToolCall] = {}
-        self._rejected: set[str] = set()
+        self._ended: dict[str, Tool] = {}
         self._plan = ""
         self._message_id: str | None = None
 
@@ -95,7 +95,7 @@ class ACPBackend(Backend):
 
     def prompt(self, text: str, contexts: Sequence[Any]) -> bool:
         self.poll()
-        self._calls, self._rejected, self._plan = {}, set(), ""
+        self._calls, self._ended, self._plan = {}, {}, ""
         try:
             with self._session.stream([text, *contexts], permissions=True) as turn:
                 if self.stopping.is_set():
@@ -207,7 +207,7 @@ class ACPBackend(Backend):
             case acp.AgentThoughtChunk():
                 view.thought(update.text)
             case acp.ToolCall() | acp.ToolCallUpdate():
-                view.tool(self._track(update))
+                self._show_tool(self._track(update))
             case acp.Plan(entries):
                 lines = [f"{_PLAN_MARKS.get(e.status, '[ ]')} {e.content}" for e in entries]
                 if lines and (plan := "\n".join(["Plan", *lines])) != self._plan:
@@ -217,29 +217,39 @@ class ACPBackend(Backend):
                 text = f"{title}: {description}" if description else title
                 view.note(text, _LEVELS.get(severity, "info"))
 
+    def _show_tool(self, tool: Tool) -> None:
+        if self._ended.get(tool.key) != tool:  # Some agents report one end twice.
+            self.view.tool(tool)
+        if tool.over:
+            self._ended[tool.key] = tool
+        else:
+            self._ended.pop(tool.key, None)
+
     def _track(self, news: acp.ToolCall | acp.ToolCallPatch) -> Tool:
         key = news.tool_call_id
         known = self._calls.pop(key, None) or acp.ToolCall(key, key)
         self._calls[key] = call = news if isinstance(news, acp.ToolCall) else known.patched(news)
         if len(self._calls) > _MAX_REMEMBERED:
-            del self._calls[next(iter(self._calls))]
+            oldest = next(iter(self._calls))
+            del self._calls[oldest]
+            self._ended.pop(oldest, None)
         state = _STATES.get(call.status, "running")
         tool = Tool(key, call.title, state)
-        if state == "failed" and key in self._rejected:
-            tool = attrs.evolve(tool, state="rejected")
+        if state == "failed" and key in self._ended and self._ended[key].state == "rejected":
+            return self._ended[key]
         return _detailed(tool, call) if tool.over else tool
 
     def _ask(self, turn: PromptStream[Any], request: acp.RequestPermissionRequest) -> None:
         tool = self._track(request.tool_call)
         call = self._calls[tool.key]
-        self.view.tool(tool := attrs.evolve(tool, state="running"))
+        self._show_tool(tool := attrs.evolve(tool, state="running"))
 
         def answer(index: int | None) -> None:
             if index is None:
                 turn.answer(request, request.cancel())
                 return
             if request.options[index].kind.startswith("reject"):
-                self._rejected.add(tool.key)
+                self._show_tool(Tool(tool.key, tool.title, "rejected"))  # The agent may not say.
             turn.answer(request, request.select(request.options[index].option_id))
 
         if self.stopping.is_set() or not request.options:

@@ -36,7 +36,7 @@ class Backend(abc.ABC):
         self.stopping = threading.Event()
         """Set before `stop` is called, for a turn that has yet to begin."""
         self.waiting = False
-        """Whether the peer holds work open until the next prompt. `stop` ends that too."""
+        """Whether the peer has work open between turns. `stop` ends that too."""
         self.wants_secret = False
         """Whether the next prompt may be a password or a key."""
 

@@ -81,9 +81,9 @@ class Chat:
         """Show a failure and go on: nothing that a peer does may end the chat."""
         try:
             yield
-        except BrokenPipeError:
-            raise  # Our stdout. A peer's pipe gives ConnectionClosed.
         except Exception as error:
+            if isinstance(error, BrokenPipeError) and self.view.output_closed:
+                raise
             if not (self._closed or self._aborted):
                 self.failed = True
                 self.view.note(uncoloured(str(error)).strip() or type(error).__name__, "error")

@@ -83,7 +83,7 @@ class ECABackend(Backend):
             self._tools.clear()
             self._is_command = False
         self.wants_secret = turn.result.status == "login"
-        if turn.result.status == "stopped":
+        if turn.result.status == "cancelled":
             self.view.note("■ Stopped", "warning")
         # A provider's failure comes as system text alone.
         return turn.result.status != "finished" or self._answered or not self._complained
@@ -93,6 +93,8 @@ class ECABackend(Backend):
             later, self._later = self._later or (), None
             for update in later:
                 self._show(update)
+        chat = self._client.state.chats.get(self._client.chat_id)
+        self.waiting = bool(chat and chat.running and self.alive)  # As in a hook's follow-up.
 
     def stop(self) -> None:
         self._client.cancel()

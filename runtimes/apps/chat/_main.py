@@ -39,8 +39,13 @@ def run(
         assert log
         chat = Chat(stack.enter_context(open_backend(view, log)), log)
         stack.callback(chat.close)
-        chat.backend.start()
         if isinstance(view, PlainView):
+            chat.backend.start()
             return run_plain(chat, view)
+        print("Starting…", end="", flush=True)
+        try:
+            chat.backend.start()
+        finally:
+            print("\r" + " " * 12, end="\r", flush=True)
         Terminal(chat, view, history).run()
     return 0

@@ -7,24 +7,24 @@ terminal's own sixteen, which suit a light background as well as a dark one.
 from __future__ import annotations
 
 import io
+import itertools
 from collections.abc import Iterable, Sequence
 
 from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode as Node
-from rich import box
+from rich.color import ColorSystem
 from rich.console import Console
-from rich.segment import Segment, Segments
 from rich.syntax import Syntax
-from rich.table import Table
 from rich.text import Text
 
 from ._blocks import Block, lexer
 from ._view import harmless, one_line
 
 # HTML and link definitions would vanish from the page, so they are left as text.
-_PARSER = MarkdownIt("js-default").disable("reference")
-_MAX_NESTING = 24
-_NARROWEST = 8
+_PARSER = MarkdownIt("js-default", {"maxNesting": 20}).disable("reference")
+_MAX_NESTING = 17  # The parser drops what lies past its own limit.
+_MAX_UNCLOSED = 32  # Each "[" with no "]" has the parser search to the end of the block.
+_GUTTER = "   "
 _INLINE = {"strong": "bold", "em": "italic", "s": "strike", "link": "underline"}
 _DIFF = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -35,10 +35,14 @@ _console = Console(
 
 def ansi(lines: Iterable[Text]) -> str:
     """Return the lines with their colour codes, each with its line break."""
-    segments = [segment for line in lines for segment in (*line.render(_console), Segment("\n"))]
-    with _console.capture() as capture:
-        _console.print(Segments(segments), crop=False)
-    return capture.get()
+    parts = []
+    for line in lines:
+        for text, style, _ in line.render(_console):
+            if style and _console.no_color:
+                style = style.without_color
+            parts.append(style.render(text, color_system=ColorSystem.STANDARD) if style else text)
+        parts.append("\n")
+    return "".join(parts)
 
 
 def styled(text: str, style: str = "") -> Text:
@@ -47,8 +51,10 @@ def styled(text: str, style: str = "") -> Text:
     return result
 
 
-def wrapped(text: Text, width: int) -> list[Text]:
-    lines = list(text.wrap(_console, max(width, _NARROWEST), overflow="fold", tab_size=4))
+def wrapped(text: Text, width: int, *, narrowest: int = 8) -> list[Text]:
+    if text.cell_len <= width and "\n" not in text.plain and "\t" not in text.plain:
+        return [text]
+    lines = list(text.wrap(_console, max(width, narrowest), overflow="fold", tab_size=4))
     for line in lines:
         line.rstrip()
     return lines
@@ -92,26 +98,31 @@ def code(source: str, language: str, width: int) -> list[Text]:
 
 def table(rows: Sequence[Sequence[Text]], width: int, aligns: Sequence[str] = ()) -> list[Text]:
     head, *body = rows
-    if width < 6 * len(head):  # Columns would be crushed, so each cell gets a line.
+    if width < 7 * len(head):  # Columns would be crushed, so each cell gets a line.
         pairs = [pair for row in body for pair in zip(head, row, strict=False)]
         cells = [Text.assemble(name, ": ", cell) for name, cell in pairs] or head
         return [line for cell in cells for line in wrapped(cell, width)]
-    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, border_style="dim")
-    for index, cell in enumerate(head):
-        align = aligns[index] if aligns else ""
-        if align.endswith("right"):
-            grid.add_column(cell, overflow="fold", justify="right")
-        else:
-            grid.add_column(
-                cell, overflow="fold", justify="center" if "center" in align else "left"
-            )
-    for row in body:
-        grid.add_row(*row)
-    options = _console.options.update_width(width)
+    # Not rich's Table, which takes about a millisecond for each row.
+    wanted = [max(cell.cell_len for cell in column) for column in zip(*rows, strict=True)]
+    widths, room = list(wanted), width - len(_GUTTER) * (len(head) - 1)
+    for place, index in enumerate(sorted(range(len(head)), key=wanted.__getitem__)):
+        widths[index] = min(wanted[index], room // (len(head) - place))
+        room -= widths[index]
     lines = []
-    for segments in _console.render_lines(grid, options, pad=False):
-        lines.append(Text.assemble(*[(each.text, each.style or "") for each in segments]))
-        lines[-1].rstrip()
+    for row in rows:
+        columns = [wrapped(cell, each, narrowest=2) for cell, each in zip(row, widths, strict=True)]
+        for cells in itertools.zip_longest(*columns, fillvalue=Text()):
+            line = Text(style="bold" if row is head else "")
+            for index, cell in enumerate(cells):
+                spare = widths[index] - cell.cell_len
+                before = {"right": spare, "center": spare // 2}.get(
+                    aligns[index] if aligns else "", 0
+                )
+                line.append(" " * before).append_text(cell).append(" " * (spare - before) + _GUTTER)
+            line.rstrip()
+            lines.append(Text.assemble(line))
+        if row is head:
+            lines.append(styled("─" * (sum(widths) + len(_GUTTER) * (len(head) - 1)), "dim"))
     return lines
 
 
@@ -122,12 +133,14 @@ def block(block: Block, width: int) -> list[Text]:
         lines = code(block.source, block.language, width)
     else:
         source = harmless(block.source)
-        tokens = _PARSER.parse(source)
+        tokens = (
+            _PARSER.parse(source) if source.count("[") - source.count("]") < _MAX_UNCLOSED else []
+        )
         inline = [child for token in tokens for child in token.children or ()]
-        if any(token.level > _MAX_NESTING for token in (*tokens, *inline)):
+        if not tokens or any(token.level > _MAX_NESTING for token in (*tokens, *inline)):
             lines = plain(source, width)
         else:
-            if block.number is not None and tokens:
+            if block.number is not None:
                 tokens[0].attrs["start"] = block.number
             lines = _children(Node(tokens), width, source.split("\n"))
     return prefixed(lines, " " * indent) if indent else lines
@@ -163,7 +176,7 @@ def _node(node: Node, width: int, source: list[str]) -> list[Text]:
             return [styled("─" * width, "dim")]
         case "table":
             rows = [row.children for section in node.children for row in section.children]
-            aligns = [str(cell.attrs.get("style", "")) for cell in rows[0]]
+            aligns = [str(cell.attrs.get("style", "")).partition(":")[2] for cell in rows[0]]
             return table([[_inline(cell) for cell in row] for row in rows], width, aligns)
     return _children(node, width, source)
 

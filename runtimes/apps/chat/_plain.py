@@ -47,7 +47,7 @@ class PlainView(View):
             if "\ud800" <= text[-1:] <= "\udbff":
                 text, self._half = text[:-1], text[-1]
             if text:
-                _write(sys.stdout, text)
+                self._write(sys.stdout, text)
                 self._in_line = not text.endswith("\n")
 
     def end_text(self) -> None:
@@ -63,7 +63,7 @@ class PlainView(View):
 
     def aside(self, text: str, level: Level = "info") -> None:
         with self._lock:
-            _write(sys.stderr, harmless(text) + "\n")
+            self._write(sys.stderr, harmless(text) + "\n")
 
     def page(self, text: str, language: str = "") -> None:
         self.end_text()
@@ -95,11 +95,14 @@ class PlainView(View):
     def withdraw(self, key: str | None = None) -> None:
         """No question stays open."""
 
-
-def _write(file: TextIO, text: str) -> None:
-    text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    file.buffer.write((harmless(text) if file.isatty() else text).encode())
-    file.buffer.flush()
+    def _write(self, file: TextIO, text: str) -> None:
+        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        try:
+            file.buffer.write((harmless(text) if file.isatty() else text).encode())
+            file.buffer.flush()
+        except BrokenPipeError:
+            self.output_closed = True
+            raise
 
 
 def run_plain(chat: Chat, view: PlainView) -> int:
@@ -107,7 +110,7 @@ def run_plain(chat: Chat, view: PlainView) -> int:
     by_hand = os.isatty(0)
     while True:
         if by_hand:
-            _write(sys.stderr, "> ")
+            print("> ", end="", file=sys.stderr, flush=True)
         line = view.read_line()
         if line is None or parse_command(line)[0] == "quit":
             return int(chat.failed and not by_hand)

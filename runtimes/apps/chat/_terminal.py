@@ -36,6 +36,7 @@ from prompt_toolkit.layout import (
     Window,
 )
 from prompt_toolkit.layout.processors import ConditionalProcessor, PasswordProcessor
+from prompt_toolkit.output import create_output
 from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
@@ -52,7 +53,6 @@ _SPINNER = "◐◓◑◒"
 _MENU_ROWS = 8
 _STYLE = {
     "prompt": "bold ansicyan",
-    "rule": "ansibrightblack",
     "completion-menu": "bg:default fg:default",
     "completion-menu.completion.current": "bg:default fg:default reverse",
     "completion-menu.meta.completion": "bg:default fg:ansibrightblack",
@@ -103,17 +103,19 @@ class Terminal:
             history=PrivateHistory(history) if history else InMemoryHistory(),
             multiline=True,
         )
+        output = create_output()
+        if isinstance(output, Vt100_Output):
+            output.enable_cpr = False  # The layout does not need the cursor's row.
         self._app: Application[None] = Application(
             self._layout(),
             style=Style.from_dict(_STYLE),
             key_bindings=self._bindings(),
+            output=output,
             erase_when_done=True,
             min_redraw_interval=0.03,
             before_render=self._before_render,
         )
         self._app.ttimeoutlen, self._app.timeoutlen = 0.05, 0.3  # So that Esc answers at once.
-        if isinstance(self._app.output, Vt100_Output):
-            self._app.output.enable_cpr = False  # The layout does not need the cursor's row.
         view.on_change = self._app.invalidate
 
     def run(self) -> None:
@@ -136,7 +138,7 @@ class Terminal:
             if self._busy_since is None:  # Only this thread starts a worker.
                 self._chat.poll()
             before, status = status, self._status().value
-            if self._busy_since or status != before:
+            if self._busy_since or self._view.stale or status != before:
                 self._app.invalidate()
 
     def _layout(self) -> Layout:
@@ -153,7 +155,6 @@ class Terminal:
                 FormattedTextControl(lambda: self._live),
                 height=lambda: Dimension(max=self._live_height, preferred=self._live_height),
             ),
-            Window(char="─", height=1, style="class:rule"),
             VSplit([Window(FormattedTextControl(">"), width=2, style="class:prompt"), entry]),
             search,
             Window(FormattedTextControl(self._status), height=1),
@@ -168,13 +169,15 @@ class Terminal:
         if output:
             app.renderer.erase()
             app.output.write_raw(output)
-        controls = self._question_lines(min(_MENU_ROWS, max(size.rows - 7, 1))) or self._activity()
+        controls = self._question_lines(min(_MENU_ROWS, max(size.rows - 4, 1))) or self._activity()
         controls += [
             paint.styled(f"Queued: {one_line(line)}", "dim") for line in [*self._queue][:3]
         ]
         lines += [Text(), *[paint.clipped(line, width) for line in controls]]
+        lines += [Text()] * (bool(controls) and size.rows > 12)
         entry = min(self._buffer.document.line_count, size.rows // 3)
-        lines = lines[-max(size.rows - entry - 3, 1) :]
+        menu = _MENU_ROWS if self._buffer.complete_state else 0
+        lines = lines[-max(size.rows - entry - menu - 1, 1) :]
         self._live, self._live_height = ANSI(paint.ansi(lines).removesuffix("\n")), len(lines)
 
     def _activity(self) -> list[Text]:
@@ -206,6 +209,7 @@ class Terminal:
         first = max(min((position or 0) - room // 2, len(question.options) - room), 0)
         count = f" ({len(question.options)})" if len(question.options) > room else ""
         lines = [paint.styled(one_line(question.title) + count, "bold yellow")]
+        lines[0].append("  a key or ↑↓, then Enter", "dim")
         rows = list(enumerate(zip(question.keys(), question.options, strict=True)))
         for index, (key, option) in rows[first : first + room]:
             mark, style = ("❯", "bold cyan") if index == position else (" ", "")
@@ -221,7 +225,7 @@ class Terminal:
         if not backend.alive:
             fields.insert(1, "disconnected")
         fields = [one_line(field) for field in fields if field]
-        hint = self._hint or ("type a key or use ↑↓, then Enter" if self._question() else "/help")
+        hint = self._hint or "/help"
         if cell_len(" · ".join(fields)) + 2 > width:
             del fields[0]
         bar = " " + " · ".join(fields)
@@ -255,7 +259,7 @@ class Terminal:
 
     def _move(self, step: int) -> None:
         if (question := self._question()) and question.options:
-            position = self._position(question)
+            self._hint, position = "", self._position(question)
             position = min(step, 0) if position is None else position + step
             self._cursor = question, position % len(question.options)
 

@@ -20,7 +20,7 @@ _MARKS = {
     "done": ("✓", "green"),
     "failed": ("✗", "red"),
     "rejected": ("✗", "yellow"),
-    "interrupted": ("■", "yellow"),
+    "unfinished": ("■", "yellow"),
 }
 _MAX_UNWRITTEN = 32 * 1024  # Past it, whoever adds text waits for the terminal.
 _MAX_OPEN_TOOLS = 256
@@ -36,6 +36,9 @@ class Transcript(View):
         self.on_change: Callable[[], None] = lambda: None
         self.questions: list[Question] = []
         self.thinking_since: float | None = None
+        self.stale = False
+        """Whether there is text that `take` has yet to show."""
+        self._next_layout = 0.0
         self._lock = threading.Condition()
         self._drawer: int | None = None  # The thread that calls `take`, and must never wait.
         self._unwritten: list[str] = []
@@ -58,13 +61,17 @@ class Transcript(View):
         with self._lock:
             output, self._unwritten, self._unwritten_size = "".join(self._unwritten), [], 0
             self._lock.notify_all()
-            if self._rest is None or self._rest[0] != self.width:
+            now = time.monotonic()
+            due = self.stale and now >= self._next_layout
+            if due or self._rest is None or self._rest[0] != self.width:
                 blocks = self._splitter.rest() if self._splitter else []
-                self._rest = self.width, self._laid_out(blocks)
+                self._rest, self.stale = (self.width, self._laid_out(blocks)), False
+                # A costly end, such as a long table, is laid out less often.
+                self._next_layout = now + 4 * (time.monotonic() - now)
             lines = list(self._rest[1])
             if self._tools and (lines or self._kind != "tool"):
                 lines.append(Text())
-            lines += [paint.clipped(_tool_line(t), self.width) for t in self._tools.values()]
+            lines += [_tool_line(t, self.width) for t in self._tools.values()]
             return output, lines
 
     def echo(self, line: str) -> None:
@@ -79,7 +86,7 @@ class Transcript(View):
             self._make_room()
             with self._lock:
                 self._end_thought()
-                self._splitter, self._rest = self._splitter or BlockSplitter(), None
+                self._splitter, self.stale = self._splitter or BlockSplitter(), True
                 self._write_blocks(self._splitter.feed(text[start : start + _SLICE]))
             self.on_change()
 
@@ -105,7 +112,7 @@ class Transcript(View):
         self.withdraw()
         self.end_text()
         for tool in list(self._tools.values()):
-            self.tool(attrs.evolve(tool, state="interrupted"))
+            self.tool(attrs.evolve(tool, state="unfinished"))
         self.activity = ""
 
     def note(self, text: str, level: Level = "info") -> None:
@@ -123,7 +130,7 @@ class Transcript(View):
         self._write("page", layout(uncoloured(text).rstrip("\n"), self.width), ends=True)
 
     def table(self, rows: Sequence[Sequence[str]]) -> None:
-        cells = [[paint.styled(cell) for cell in row] for row in rows]
+        cells = [[paint.styled(one_line(cell)) for cell in row] for row in rows]
         self._write("page", paint.table(cells, self.width), ends=True)
 
     def tool(self, tool: Tool) -> None:
@@ -187,7 +194,7 @@ class Transcript(View):
             text = paint.styled(line[:1000].expandtabs(4), "dim")
             details.append(paint.clipped(text, self.width - 2))
         details += self._more(len(output) - _OUTPUT_LINES)
-        return [paint.clipped(_tool_line(tool), self.width), *paint.prefixed(details, "  ")]
+        return [_tool_line(tool, self.width), *paint.prefixed(details, "  ")]
 
     def _diffs(self, tool: Tool, limit: int | None) -> list[Text]:
         lines = []
@@ -239,7 +246,8 @@ class Transcript(View):
                 self._lock.wait()
 
 
-def _tool_line(tool: Tool) -> Text:
+def _tool_line(tool: Tool, width: int) -> Text:
     mark, style = _MARKS[tool.state]
     remark = "" if tool.state in ("running", "done") else f" ({tool.state})"
-    return Text.assemble((f"{mark} ", style), one_line(tool.title), (remark, style))
+    title = paint.clipped(paint.styled(one_line(tool.title)), width - 2 - len(remark))
+    return Text.assemble((f"{mark} ", style), title, (remark, style))

@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 import attrs
 
 Level: TypeAlias = Literal["info", "good", "warning", "error"]
-ToolState: TypeAlias = Literal["running", "waiting", "done", "failed", "rejected", "interrupted"]
+ToolState: TypeAlias = Literal["running", "waiting", "done", "failed", "rejected", "unfinished"]
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _COLOURS = re.compile("\x1b\\[[0-9;]*m")
@@ -108,6 +108,8 @@ class View(abc.ABC):
         """What the turn is doing, beside the spinner."""
         self.thoughts = ""
         """The end of the last turn's reasoning."""
+        self.output_closed = False
+        """Whether whoever read the output has left."""
         self.last_tool: Tool | None = None
         """The last finished call that had a diff or an output."""
 

@@ -37,7 +37,7 @@ def is_async(function: Callable[..., Any]) -> bool:
 class BaseHost:
     """The clock, chance and the log, for the core."""
 
-    now = staticmethod(time.time)
+    wall_time = staticmethod(time.time)
     monotonic = staticmethod(time.monotonic)
     random = staticmethod(random.random)
 

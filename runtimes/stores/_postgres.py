@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import uuid
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, ClassVar
 
 import psycopg
@@ -18,6 +18,10 @@ _CHANNEL = "sansio_a2a"  # A payload is the sender's mark and then task ids, wit
 _IDS_IN_NOTICE = 150  # A payload has fewer than 8000 bytes.
 _SCHEMA_LOCK = 0x73616E73696F
 _MAX_IN_USE = 8
+_COLUMNS = {
+    "a2a_events": ("text", "bigint", "text", "bytea", "bytea"),
+    "a2a_tasks": ("text", "text", "text", "text", "bigint", "bigint", "text", "boolean"),
+}
 # So that a connection whose other end has vanished fails, and does not hang. The URL's own win.
 _DEFAULTS = {
     "connect_timeout": "5",
@@ -38,17 +42,12 @@ class _Connection:
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Any:
         return self.raw.execute(sql.replace("?", "%s"), parameters or None, binary=bool(parameters))
 
-    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> None:
-        with self.raw.cursor() as cursor:
-            cursor.executemany(sql.replace("?", "%s"), rows)
-
 
 class PostgresStore(SQLStore):
     TYPES: ClassVar = {"text": 'TEXT COLLATE "C"', "bytes": "BYTEA"}
     # A replica that freezes inside a transaction must not hold its tasks' rows for ever.
-    BEGIN = (
-        "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s'"
-    )
+    BEGIN = """BEGIN ISOLATION LEVEL READ COMMITTED;
+        SET LOCAL idle_in_transaction_session_timeout = '5s'; SET LOCAL lock_timeout = '6s'"""
     NOW = "(extract(epoch FROM now()) * 1000000)::bigint"
     AMONG = "= ANY(?::text[])"
     LOCK = "FOR UPDATE"
@@ -80,12 +79,13 @@ class PostgresStore(SQLStore):
     def _array(self, items: Collection[str]) -> Any:
         return list(items)
 
-    def _add_events(self, db: Connection, rows: list[Any]) -> None:
-        assert isinstance(db, _Connection)
-        with db.raw.cursor() as cursor, cursor.copy("COPY a2a_events FROM STDIN BINARY") as copy:
-            copy.set_types(["text", "int8", "text", "bytea", "bytea"])
-            for row in rows:
-                copy.write_row(row)
+    def _insert(self, db: Connection, table: str, rows: list[Any], ending: str = "") -> None:
+        # Not COPY or a pipeline: no timeout ends those while the server waits for their sender.
+        columns = [list(column) for column in zip(*rows, strict=True)]
+        # An array of nothing but NULL has no binary form that psycopg can tell.
+        marks = ["%s" if column.count(None) == len(rows) else "%b" for column in columns]
+        arrays = ", ".join(map("{}::{}[]".format, marks, _COLUMNS[table]))
+        db.execute(f"INSERT INTO {table} SELECT * FROM unnest({arrays}) {ending}", columns)
 
     def _announce(self, db: Connection, task_ids: list[str]) -> None:
         for start in range(0, len(task_ids), _IDS_IN_NOTICE):
@@ -103,7 +103,9 @@ class PostgresStore(SQLStore):
                     callback(task_ids)
 
     def _is_passing(self, error: Exception) -> bool:
-        return isinstance(error, (psycopg.OperationalError, psycopg.InterfaceError))
+        return isinstance(
+            error, (psycopg.OperationalError, psycopg.InterfaceError)
+        ) and not isinstance(error, psycopg.errors.LockNotAvailable)
 
     def _describe(self, error: Exception) -> str:
         # Further lines may quote rows.

@@ -81,7 +81,6 @@ class Connection(Protocol):
     """It commits each statement by itself, and marks parameters with "?"."""
 
     def execute(self, sql: str, parameters: Sequence[Any] = ..., /) -> Any: ...
-    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> Any: ...
     def close(self) -> None: ...
 
 
@@ -134,8 +133,8 @@ class SQLStore(Store):
     @abstractmethod
     def _describe(self, error: Exception) -> str: ...
 
-    def _add_events(self, db: Connection, rows: list[Any]) -> None:
-        db.executemany("INSERT INTO a2a_events VALUES (?, ?, ?, ?, ?)", rows)
+    @abstractmethod
+    def _insert(self, db: Connection, table: str, rows: list[Any], ending: str = "") -> None: ...
 
     def _announce(self, db: Connection, task_ids: list[str]) -> None:
         """Tell the other workers of changes, when the transaction commits."""
@@ -233,15 +232,19 @@ class SQLStore(Store):
         return results
 
     def _save(self, db: Connection, records: dict[str, TaskRecord], events: list[Any]) -> None:
-        self._add_events(db, events)
-        db.executemany(
-            "INSERT INTO a2a_tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET "
+        self._insert(db, "a2a_events", events)
+        self._insert(
+            db,
+            "a2a_tasks",
+            [(*each[:3], each.state.value, *each[4:]) for each in records.values()],
+            "ON CONFLICT (id) DO UPDATE SET "
             "state = excluded.state, updated = excluded.updated, last_event = excluded.last_event, "
             "worker = excluded.worker, has_webhooks = excluded.has_webhooks",
-            [(*each[:3], each.state.value, *each[4:]) for each in records.values()],
         )
-        if due := [(each.last, each.id) for each in records.values() if each.has_webhooks]:
-            db.executemany("UPDATE a2a_webhooks SET target = ? WHERE task_id = ?", due)
+        if due := [each.id for each in records.values() if each.has_webhooks]:
+            last = "SELECT last_event FROM a2a_tasks WHERE a2a_tasks.id = task_id"
+            sql = f"UPDATE a2a_webhooks SET target = ({last}) WHERE task_id {self.AMONG}"
+            db.execute(sql, [self._array(due)])
         self._announce(db, list(records))
 
     def _is_repeat(self, db: Connection, write: Write, record: TaskRecord) -> bool:

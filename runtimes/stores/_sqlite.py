@@ -70,6 +70,12 @@ class SQLiteStore(SQLStore):
     def _array(self, items: Collection[str]) -> Any:
         return json.dumps(list(items))
 
+    def _insert(self, db: Connection, table: str, rows: list[Any], ending: str = "") -> None:
+        assert isinstance(db, sqlite3.Connection)
+        db.executemany(
+            f"INSERT INTO {table} VALUES ({','.join('?' * len(rows[0]))}) {ending}", rows
+        )
+
     def _listen(self, db: Connection, callback: OnChange, stop: threading.Event) -> None:
         seen = None
         while not stop.wait(_POLL):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, MutableMapping
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -15,7 +16,7 @@ from sansio.a2a.server._endpoint import Endpoint
 from sansio.a2a.server._engine import CLOSING_TIME, Engine
 from sansio.http.server import Limits, ServerRequest, ServerResponse, StreamResponse
 
-from ..._a2a_server import BaseApp, logger
+from ..._a2a_server import BaseApp, is_async, logger
 from .. import http
 from .._native import native
 from ._host import Host
@@ -43,6 +44,10 @@ class AgentApp(BaseApp):
     _closing: tuple[Callable[[], None], anyio.Event] | None = None
 
     async def __aenter__(self) -> Self:
+        handler = inspect.unwrap(self.agent.handler, stop=is_async)
+        # A lambda or another callable may well return something to await.
+        if inspect.isfunction(handler) and not is_async(handler) and handler.__name__ != "<lambda>":
+            raise TypeError("the handler is plain, so serve it with sansio.runtimes.blocking.a2a")
         self._claim()
         try:
             await self._open()

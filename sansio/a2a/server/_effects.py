@@ -66,7 +66,7 @@ def query(method: Callable[..., _T], *args: Any) -> Work[_T]:
 class Host(Protocol):
     """The services of a runtime that never wait."""
 
-    def now(self) -> float:
+    def wall_time(self) -> float:
         """Seconds since 1970."""
 
     def monotonic(self) -> float: ...

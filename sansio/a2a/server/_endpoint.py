@@ -119,7 +119,7 @@ class Endpoint:
         self._engine, self._agent, self._versions = engine, agent, versions
         self._service = Service(engine, agent, deduplicate=deduplicate)
         push = engine.pusher is not None
-        self._cards = Cards(agent, public_url, versions, push=push, now=engine.host.now())
+        self._cards = Cards(agent, public_url, versions, push=push, now=engine.host.wall_time())
         self._prefix = unquote(urlsplit(public_url or "").path)
         self._extensions = [extension.uri for extension in agent.card.capabilities.extensions]
 
@@ -201,7 +201,12 @@ class Endpoint:
         else:
             caller = Caller(identity, dialect.version, extensions)
             result = yield from self._service.unary[kind](operation, caller)
-        return exchange.reply(dialect.encode_result(operation, result, id))
+        body: Any = dialect.encode_result(operation, result, id)
+        if isinstance(operation, ops.ListTasks) and dialect == _DIALECTS["0.3", REST]:
+            # Its spec has a bare array and no pages. An array is given only if it has them all.
+            paged = operation.page_size or operation.page_token or body["nextPageToken"]
+            body = body if paged else body["tasks"]
+        return exchange.reply(body)
 
     def _activate(self, exchange: _Exchange) -> tuple[str, ...]:
         active: dict[str, None] = {}

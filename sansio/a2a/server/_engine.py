@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 from .._errors import A2AError, ServerError
 from .._models import TaskState
 from ._agent import TaskLimits
-from ._effects import Host, Signal, Wait, Work, query, wait_until
+from ._effects import Host, Wait, Work, query, wait_until
 from ._feed import Feed
 from ._push import Pusher
 from ._push_policy import PushPolicy
@@ -39,17 +39,8 @@ def shutting_down() -> A2AError:
     return UnavailableError("The server is shutting down")
 
 
-class _Order:
-    """A write that is not a run's."""
-
-    def __init__(self, write: Write, signal: Signal) -> None:
-        self.write, self.signal = write, signal
-        self.record: TaskRecord | None = None
-        self.done = self.failed = False
-
-
 class Engine:
-    """Every write goes through one queue, and whatever has gathered there is one transaction.
+    """The runs' entries go through one queue, and what has gathered there is one transaction.
 
     A write names the entry that it follows. So when two workers race to answer, cancel or fail a
     task, the store picks one, and a handler that has lost its task can add nothing to it.
@@ -67,7 +58,7 @@ class Engine:
         """The store has been away for longer than a lease, so nobody should go on waiting."""
         self._feeds: WeakValueDictionary[str, Feed] = WeakValueDictionary()
         self._ready: dict[Run, None] = {}
-        self._orders: list[_Order] = []
+        self._reaping: set[str] = set()
         self._stale: set[str] = set()
         self._requests = 0
         self._silent_until = host.monotonic()
@@ -97,7 +88,6 @@ class Engine:
             signal.notify_all()
         for run in list(self.runs):
             self._drop(run, shutting_down())
-        self._give_up(self._orders)
         if self.pusher:
             self.pusher.wake()
         yield from self.attempt(self.store.release, self.worker)
@@ -188,36 +178,27 @@ class Engine:
             if not was_over:
                 run.cancel()
 
-    def end_task(self, record: TaskRecord, state: TaskState) -> Work[TaskRecord | None]:
-        """End a task that runs anywhere or waits. None means that it has changed meanwhile."""
-        if self.closed:
-            raise shutting_down()
-        order = self._order(record, state, None, None if record.worker else record.last)
-        while not order.done:
-            yield Wait(order.signal)
-        if order.failed:
-            raise store_failed()
-        return order.record
+    def cancel(self, record: TaskRecord) -> Work[bool]:
+        """Cancel a task that runs anywhere or waits. False means that it has changed meanwhile.
 
-    def _order(
-        self, record: TaskRecord, state: TaskState, reason: str | None, after: int | None
-    ) -> _Order:
+        Writes to others' tasks stay out of the queue, which a wait for their locks would stop.
+        """
+        write = self._ending(record, TaskState.CANCELED, None)
+        if record.worker:
+            write = write._replace(after=None)
+        (ended,) = yield from query(self.store.commit, [write])
+        if ended:
+            self._wrote(ended)
+        return ended is not None
+
+    def _ending(self, record: TaskRecord, state: TaskState, reason: str | None) -> Write:
         entry, time = status_event(self.host, record.id, record.context_id, state, reason)
-        order = _Order(Write(record.id, after, [entry], time, ""), self.host.new_signal())
-        self._orders.append(order)
-        self._to_write.notify_all()
-        return order
-
-    def _give_up(self, orders: list[_Order]) -> None:
-        while orders:
-            order = orders.pop()
-            order.done = order.failed = True
-            order.signal.notify_all()
+        return Write(record.id, record.last, [entry], time, "")
 
     def _write(self) -> Work[None]:
         batch: dict[Run, Write] = {}
         while not self.closed:
-            if batch or self._ready or self._orders:
+            if batch or self._ready:
                 batch = yield from self._commit(batch)
             else:
                 yield Wait(self._to_write)
@@ -227,26 +208,16 @@ class Engine:
         for run in [run for run in self._ready if run not in batch][:_BATCH]:
             del self._ready[run]
             batch[run] = run.take(self.worker)
-        orders, self._orders = self._orders, []
-        writes = [*batch.values(), *[order.write for order in orders]]
-        records = yield from self.attempt(self.store.commit, writes)
+        records = yield from self.attempt(self.store.commit, list(batch.values()))
         if records is False:
             # Whoever has not been promised anything is told. A running task keeps its events.
-            self._give_up(orders)
             for run in batch:
                 if not run.accepted:
                     self._drop(run, store_failed())
             yield from self.pause(_RETRY)
             return {run: write for run, write in batch.items() if not run.done}
-        for (run, write), record in zip(batch.items(), records, strict=False):
+        for (run, write), record in zip(batch.items(), records, strict=True):
             self._stored(run, write, record)
-        for order, record in zip(orders, records[len(batch) :], strict=True):
-            order.record, order.done = record, True
-            order.signal.notify_all()
-            if record and (feed := self._feeds.get(record.id)):
-                self.learn(feed, record)
-        if self.pusher and any(record and record.has_webhooks for record in records):
-            self.pusher.wake()
         if not self.store.blocks:
             yield from self.attempt(self.store.prune, self._feeds)
         return {}
@@ -261,8 +232,14 @@ class Engine:
         run.feed.signal.notify_all()
         if run.over and not run.pending:
             self.retire(run)
-        self.learn(run.feed, record)
+        self._wrote(record)
         self._start(run)
+
+    def _wrote(self, record: TaskRecord) -> None:
+        if feed := self._feeds.get(record.id):
+            self.learn(feed, record)
+        if self.pusher and record.has_webhooks:
+            self.pusher.wake()
 
     def learn(self, feed: Feed, record: TaskRecord) -> None:
         feed.update(record)
@@ -327,10 +304,21 @@ class Engine:
             yield from self.attempt(self.store.prune, set(self._feeds))
 
     def _fail_orphans(self, running: list[TaskRecord], *, others: bool) -> None:
-        """`after` makes this harmless for a task that has moved on since it was read."""
+        """This does nothing to a task that has moved on since it was read."""
+        orphans: dict[str, list[TaskRecord]] = {}
         for record in running:
-            if record.worker != self.worker:
-                if others:
-                    self._order(record, TaskState.FAILED, _DIED, record.last)
-            elif (feed := self._feeds.get(record.id)) is None or not feed.runs:
-                self._order(record, TaskState.FAILED, _LOST, record.last)
+            feed = self._feeds.get(record.id)
+            if others if record.worker != self.worker else not (feed and feed.runs):
+                orphans.setdefault(record.worker, []).append(record)
+        for worker in orphans.keys() - self._reaping:
+            self._reaping.add(worker)
+            self.host.spawn(self._reap(worker, orphans[worker]))
+
+    def _reap(self, worker: str, records: list[TaskRecord]) -> Work[None]:
+        reason = _LOST if worker == self.worker else _DIED
+        while records and not self.closed:
+            writes = [self._ending(each, TaskState.FAILED, reason) for each in records[-_BATCH:]]
+            del records[-_BATCH:]
+            for ended in filter(None, (yield from self.attempt(self.store.commit, writes)) or ()):
+                self._wrote(ended)
+        self._reaping.remove(worker)

@@ -12,7 +12,7 @@ from .._errors import TaskNotFoundError
 from .._models import Event, Message, Task
 from .._reading import read_event
 from .._reducer import TaskReducer
-from ._effects import Signal, Work, query
+from ._effects import Signal, Wait, Work, query
 from .storage import Entry, Store, TaskRecord
 
 if TYPE_CHECKING:
@@ -110,6 +110,8 @@ class Feed:
             fold(self._reducer, entries)
             self._folded += len(entries)
             self.folded_size += size_of(entries)
+            if self._folded < until:
+                yield Wait(self.signal, 0)  # A long log must not hold the other tasks up.
         task = self._reducer.task
         assert task is not None
         return task, self._folded

@@ -93,6 +93,19 @@ def _checked(event: Any) -> bytes:
         raise LocalProtocolError(f"this cannot be sent: {error}") from error
 
 
+def text_chunk(
+    task_id: str, context_id: str, artifact_id: str, text: str, append: bool, last: bool
+) -> bytes:
+    """Encode the commonest event as `encode` would, in a third of the time."""
+    artifact = {"artifactId": artifact_id, "parts": [{"text": text}]}
+    update: dict[str, Any] = {"taskId": task_id, "contextId": context_id, "artifact": artifact}
+    if append:
+        update["append"] = True
+    if last:
+        update["lastChunk"] = True
+    return _json.dumps({"artifactUpdate": update})
+
+
 def status_event(
     host: Host,
     task_id: str,
@@ -111,7 +124,7 @@ def status_event(
             role=Role.AGENT,
             parts=_parts(content),
         )
-    time = datetime.fromtimestamp(host.now(), UTC)
+    time = datetime.fromtimestamp(host.wall_time(), UTC)
     status = TaskStatus(state=state, message=message, timestamp=time)
     event = StatusUpdate(task_id=task_id, context_id=context_id, status=status, metadata=metadata)
     plain = metadata is None and (content is None or type(content) is str)
@@ -136,7 +149,7 @@ class Run:
         context_id = earlier[0].context_id if earlier else request.message.context_id
         self.context_id = context_id or host.new_id()
         self.message = attrs.evolve(request.message, task_id=feed.id, context_id=self.context_id)
-        time = datetime.fromtimestamp(host.now(), UTC)
+        time = datetime.fromtimestamp(host.wall_time(), UTC)
         self._state = TaskState.WORKING if earlier else TaskState.SUBMITTED
         self._updated = microseconds(time)
         status = TaskStatus(state=self._state, timestamp=time)
@@ -220,22 +233,26 @@ class Run:
         self.check()
         current = artifact_id is None and not whole
         id = artifact_id or (current and self._current_artifact) or self._engine.host.new_id()
-        artifact = Artifact(
-            artifact_id=id,
-            name=name,
-            description=description,
-            parts=_parts(content),
-            metadata=metadata,
-        )
-        event = ArtifactUpdate(
-            task_id=self.feed.id,
-            context_id=self.context_id,
-            artifact=artifact,
-            append=not whole and id in self._artifacts,
-            last_chunk=bool(last),
-        )
-        plain = metadata is None and type(content) is type(id) is type(name) is type(description)
-        entry = Entry(encode(event) if plain and type(id) is str else _checked(event))
+        append = not whole and id in self._artifacts
+        if type(content) is str and type(id) is str and not (name or description or metadata):
+            data = text_chunk(self.feed.id, self.context_id, id, content, append, last)
+        else:
+            artifact = Artifact(
+                artifact_id=id,
+                name=name,
+                description=description,
+                parts=_parts(content),
+                metadata=metadata,
+            )
+            event = ArtifactUpdate(
+                task_id=self.feed.id,
+                context_id=self.context_id,
+                artifact=artifact,
+                append=append,
+                last_chunk=bool(last),
+            )
+            data = _checked(event)
+        entry = Entry(data)
         if self._state is TaskState.SUBMITTED:
             self.status(TaskState.WORKING, None)
         self._admit(entry)

@@ -224,7 +224,7 @@ class Service:
             feed, record = yield from self._load(request.id, caller)
             if record.state.terminal:
                 raise errors.TaskNotCancelableError(f"The task is {record.state.label} already")
-            if (yield from self._engine.end_task(record, TaskState.CANCELED)):
+            if (yield from self._engine.cancel(record)):
                 break
         task, _ = yield from feed.snapshot()
         if record.state.interrupted and self._agent.on_cancel:
@@ -269,6 +269,7 @@ class Service:
                 return None
             fold(reducer, entries)
             after += len(entries)
+            yield Wait(self._engine.host.new_signal(), 0)  # The other tasks' turn.
         return reducer.task
 
     def _webhook(

@@ -113,6 +113,8 @@ async def test_bad_requests(rt):
             ("/message:send", {"body": b"{}", "headers": {"Content-Type": "text/plain"}}, 415),
         ]:
             assert (await wire.fetch(path, **options)).status == status, path
+        assert (await wire.fetch("/v1/tasks")).json() == []
+        assert (await wire.fetch("/v1/tasks?pageSize=5")).json()["tasks"] == []
         for kind in ("application/json", "application/a2a+json"):
             assert (await wire.fetch("/tasks", headers={"Accept": kind})).media_type == kind
 

@@ -4,11 +4,16 @@ import asyncio
 
 import anyio
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from sansio import LocalProtocolError
-from sansio.a2a import InvalidParamsError, Part, TaskState
-from sansio.a2a.server import TaskLimits, TaskStopped
+from sansio.a2a import Artifact, ArtifactUpdate, InvalidParamsError, Part, TaskState
+from sansio.a2a.server import Agent, TaskLimits, TaskStopped
+from sansio.a2a.server._feed import encode
+from sansio.a2a.server._run import text_chunk
 from tests.a2a.server.support import (
+    CARD,
     Refused,
     each_store,
     echo,
@@ -314,3 +319,22 @@ async def test_an_app_runs_once_at_a_time(rt):
             with pytest.raises(LocalProtocolError, match="running already"):
                 async with rt.enter(app):
                     pass
+
+
+async def test_a_handler_of_the_other_kind_is_refused_at_the_start(rt):
+    def plain(ctx):
+        pass
+
+    app = rt.module("a2a").AgentApp(Agent(CARD, echo(rt) if rt.blocking else plain))
+    with pytest.raises(TypeError, match=r"serve it with sansio\.runtimes"):
+        async with rt.enter(app):
+            pass
+
+
+@given(st.text(min_size=1), st.text(), st.booleans(), st.booleans())
+def test_the_quick_encoding_of_text_is_the_codecs(id, content, append, last):
+    artifact = Artifact(artifact_id=id, parts=content)
+    event = ArtifactUpdate(
+        task_id="t", context_id=id, artifact=artifact, append=append, last_chunk=last
+    )
+    assert text_chunk("t", id, id, content, append, last) == encode(event)

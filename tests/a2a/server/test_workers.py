@@ -133,6 +133,25 @@ async def test_a_frozen_worker_cannot_add_to_a_task_that_has_failed(rt, postgres
     assert state(events[-1][1]) == "FAILED"
 
 
+@only("asyncio")
+async def test_a_task_that_is_locked_holds_no_other_up(rt, postgres):
+    import psycopg
+
+    url = postgres.new_url()
+    async with served(rt, echo(rt), store=url) as wire:
+        id = (await wire.send("ask"))["id"]
+        with psycopg.connect(url) as db:
+            db.execute("SELECT * FROM a2a_tasks FOR UPDATE")
+            cancel = rt.spawn(wire.call, "CancelTask", id=id)
+            await rt.until(
+                db_waits := lambda: db.execute(
+                    "SELECT 1 FROM pg_locks WHERE NOT granted"
+                ).fetchall()
+            )
+            assert text(await wire.send()) == "hi" and db_waits()
+        assert state(await cancel) == "CANCELED"
+
+
 @only("asyncio", "blocking")
 async def test_a_lost_database_is_an_error_and_heals(rt, postgres):
     lost = rt.event()

@@ -11,6 +11,7 @@ from .._peer_options import LOGGER, PeerOptions
 from ._peer import Peer, refuse_async_handlers
 from ._sockets import Listener
 from ._tasks import Tasks
+from ._transport import Stream
 
 
 class Server:
@@ -82,13 +83,14 @@ class Server:
                     LOGGER.error("the server accepts no more connections: %s", error)
                 return
             try:
-                self._admit(Peer(transport, executor=self._executor, **self._options))
+                self._admit(transport)
             except Exception:  # As when there are no more threads.
                 LOGGER.exception("cannot serve %s", transport._peer_name)
                 transport.close()
 
-    def _admit(self, peer: Peer) -> None:
-        with self._changed:
+    def _admit(self, transport: Stream) -> None:
+        with self._changed:  # Its first handler may look at `peers`.
+            peer = Peer(transport, executor=self._executor, **self._options)
             self._tasks.start(self._watch, peer)
             self._peers.add(peer)
 

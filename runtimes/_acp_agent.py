@@ -263,6 +263,8 @@ class BaseAgentContext(BaseContext[Any]):
     def _tool_call(self, title: str, fields: ToolFields) -> acp.ToolCall:
         with self.peer._lock:
             call_id = self.session.new_tool_call_id()
+        if self.session.request.METHOD != "session/new":  # Its history has the plain numbers.
+            call_id += f"-{os.urandom(4).hex()}"
         return acp.ToolCall(call_id, title, **tool_fields(fields))
 
     def _asking(self, tool_call_id: str, fields: ToolFields) -> Steps[bool]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
-from sansio import ConnectionClosed, LocalProtocolError, acp
+from sansio import LocalProtocolError, acp
 from sansio.acp import _methods as methods
 from sansio.acp._chunks import read_update
 from sansio.acp._client import ClientMachine, SessionState, salvage_update
@@ -271,6 +271,6 @@ class ClientPeer(ACPPeer):
         if hasattr(self._transport, "pid") and (yield from until(self._flushed, seconds / 2)):
             try:
                 yield self._transport.send_eof
-            except ConnectionClosed:
+            except OSError:
                 return
             yield from self._expect(self._drained, seconds / 2)

@@ -268,7 +268,11 @@ class BasePromptStream(BaseTurnStream[Item, acp.PromptResponse]):
         return self._peer._beginning(self._request, self._queue, read=True, asks=self._asks)
 
     def _time_left(self) -> float | None:
-        return None if self._deadline is None else self._deadline - monotonic()
+        if self._deadline is None or self._queue.ended:
+            return None
+        if (left := self._deadline - monotonic()) <= 0:  # Though updates may never stop coming.
+            raise TimeoutError("the turn did not end in time")
+        return left
 
     def _leave(self, unread: list[Any]) -> None:
         size, self._queue.size = self._queue.size, 0

@@ -26,6 +26,7 @@ from pathlib import Path
 import acp as sdk
 import anyio
 
+from benchmarks import report
 from sansio.runtimes.aio import acp as aio
 from sansio.runtimes.blocking import acp as blocking
 
@@ -155,12 +156,13 @@ def bare_client(name, workloads):
 
 def figure(work, seconds):
     if work == "start-up":
-        return f"{seconds * 1000:.0f} ms"
-    return f"{WORKLOADS[work][1] / seconds:,.0f}/s"
+        return report.Figure(seconds * 1000, "{:,.0f} ms")
+    return report.Figure(WORKLOADS[work][1] / seconds, "{:,.0f}/s")
 
 
-def main():
-    for _ in range(ROUNDS):
+def tables():
+    for number in range(ROUNDS):
+        report.progress(f"round {number + 1} of {ROUNDS}")
         asyncio.run(sdk_client())
         for name in RUNTIMES[:2]:
             anyio.run(aio_client, name, backend=name)
@@ -168,19 +170,31 @@ def main():
         for name in ["SDK", *RUNTIMES]:
             bare_client(name, runs())
             bare_client(name, [])
-    print("| Measure | Runtime | sansio | SDK | Ratio | By CPU time | Target |")
-    print("|---|---|--:|--:|--:|--:|--:|")
+    table = report.Table(
+        "ACP over pipes, beside the official SDK",
+        ["Measure", "Runtime", "sansio", "SDK", "Ratio", "By CPU time"],
+        note="A round trip is a prompt of one word: its request, one update and the response. "
+        "The SDK runs on asyncio in every row.",
+    )
     for ends, work in dict.fromkeys(key[:2] for key in best):
         theirs = best[ends, work, "SDK"]
         for name, target in zip(RUNTIMES, TARGETS[work], strict=True):
             ours = best[ends, work, name]
-            ratio = theirs[0] / ours[0]
-            print(
-                f"| {work}, {ends} | {name} | {figure(work, ours[0])} | {figure(work, theirs[0])} "
-                f"| {ratio:.1f}x | {theirs[1] / ours[1]:.1f}x "
-                f"| {target}x{'' if ratio >= target else ', missed'} |"
+            charted = name == "asyncio" and (ends == "both ends" or work == "start-up")
+            table.rows.append(
+                [
+                    f"{work}, {ends}",
+                    name,
+                    figure(work, ours[0]),
+                    figure(work, theirs[0]),
+                    report.ratio(
+                        theirs[0] / ours[0], target, chart=f"ACP {work}" if charted else None
+                    ),
+                    report.ratio(theirs[1] / ours[1]) if sys.platform == "linux" else "",
+                ]
             )
+    yield table
 
 
 if __name__ == "__main__":
-    main()
+    report.run(tables())

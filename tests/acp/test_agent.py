@@ -1,5 +1,6 @@
 """Our agent, seen from the wire."""
 
+import asyncio
 import contextlib
 import contextvars
 import time
@@ -193,6 +194,31 @@ async def test_a_handler_that_blocks_still_hears_of_a_cancel(rt):
                 assert (list(turn), turn.result.stop_reason) == ([], "cancelled")
     with pytest.raises(TypeError, match="plain function"):
         rt.module("acp").Agent(prompt)
+
+
+@only("asyncio")
+async def test_a_handler_s_own_cancellation_ends_only_its_turn(rt):
+    async def prompt(turn):
+        if turn.text == "late":
+            await asyncio.sleep(0)
+        if turn.text:
+            raise asyncio.CancelledError
+
+    async with joined(rt, make_agent(rt, prompt)) as client:
+        session = await client.new_session()
+        reasons = [(await session.prompt(text)).stop_reason for text in ("early", "late", "")]
+    assert reasons == ["cancelled", "cancelled", "end_turn"]
+
+
+async def test_tool_call_ids_do_not_repeat_those_of_a_session_s_history(rt):
+    async def prompt(turn):
+        await rt(turn.say(await rt(turn.start_tool_call("Look"))))
+
+    agent, ids = make_agent(rt, prompt, resume_session=lambda *_: None), set()
+    for _ in range(2):
+        async with joined(rt, agent) as client:
+            ids.add((await rt((await rt(client.resume_session("old"))).prompt_text(""))).text)
+    assert len(ids - {"call-1"}) == 2
 
 
 async def test_plans_and_tool_calls(rt):

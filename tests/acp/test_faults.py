@@ -59,6 +59,9 @@ async def test_a_flood_is_held_back(rt):
             assert len(turn._queue.items) < 1500
             items = rt.iterate(turn)
             assert {(await anext(items)).text for _ in range(3000)} == {"x" * 1000}
+    async with rogue(rt, "flood", close_timeout=0.5) as connected:
+        with pytest.raises(TimeoutError, match="did not end in time"):
+            await rt((await rt(connected.new_session())).prompt_text("", timeout=0.05))
     assert not is_running(connected.transport.pid)
 
 

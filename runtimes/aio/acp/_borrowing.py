@@ -36,11 +36,13 @@ class BorrowingPeer(TurnPeer):
     def _lend(self, work: Coroutine[Any, Any, None]) -> Generator[Any, Any, bool]:
         """Await `work`, with context variables of its own. Return whether it waited."""
         run = self._tasks._variables.copy().run
+        # On asyncio a handler can end in a cancellation of its own, which is not the reader's.
+        over = StopIteration, self._tasks.cancelled
         try:
             waiting_for = run(work.send, None)
-        except StopIteration:
+        except over:
             return False
-        scope = anyio.CancelScope()
+        scope = anyio.CancelScope(shield=True)
         self._loops.add(scope)
         self._tasks.start(self._run_loop, self._read, scope)
         try:
@@ -51,5 +53,5 @@ class BorrowingPeer(TurnPeer):
                     waiting_for = run(work.throw, error)
                 else:
                     waiting_for = run(work.send, outcome)
-        except StopIteration:
+        except over:
             return True

@@ -266,7 +266,8 @@ class Session:
             ) from error
         except OSError as error:
             kind = CertificateError if isinstance(error, ValueError) else ConnectError
-            raise kind(f"cannot connect to {where}: {_cause(error)}") from error
+            prefix = f"cannot connect to {where}: "  # A shipped transport has said that already.
+            raise kind(prefix + _cause(error).rpartition(prefix)[2]) from error
 
     def _tunnel(self, outer: _Call, url: URL, proxy: URL) -> Steps[None]:
         headers = Headers({"Host": url.address})

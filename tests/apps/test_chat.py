@@ -382,7 +382,7 @@ def test_a_peer_that_cannot_be_reached_is_an_error(tmp_path):
     ]:
         done = piped(*args, stdin=b"", cwd=tmp_path)
         assert done.returncode == status and message in done.stderr
-        assert b"Traceback" not in done.stderr
+        assert b"Traceback" not in done.stderr and done.stderr.count(b"cannot connect") < 2
 
 
 def test_without_the_extra_it_says_what_to_install():

@@ -76,6 +76,7 @@ class Connection:
         self._last_id = 0
         self._calls: dict[int, tuple[str, Callable[[Any], Any] | None]] = {}
         self._deadlines: dict[int, float] = {}
+        self._abandoned = 0  # Cancelled calls whose response may still be on its way.
         # By identity, since a peer may use one id, or null, for several requests at once.
         self._serving: dict[int, tuple[RequestReceived, _Batch | None]] = {}
         self._cancellable: dict[Id, RequestReceived] = {}
@@ -145,6 +146,7 @@ class Connection:
         if self._calls.pop(call_id, None) is None:
             return False
         self._deadlines.pop(call_id, None)
+        self._abandoned += 1
         if self._cancellation:
             self.send_notification(self._cancellation.method, {self._cancellation.key: call_id})
         return True
@@ -388,6 +390,7 @@ class Connection:
         call_id: Any = message.get("id")
         call = self._calls.pop(call_id, None) if type(call_id) in (int, float) else None
         if call is None:
+            self._abandoned = max(0, self._abandoned - 1)
             return StrayResponse(message) if "result" in message or "error" in message else None
         call_id, (method, read) = int(call_id), call
         self._deadlines.pop(call_id, None)

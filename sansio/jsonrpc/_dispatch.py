@@ -139,10 +139,11 @@ class Dispatcher:
         """Whether to read. It is False while messages or responses are piling up."""
         if self._queue and self._queued_bytes > self._max_queued:
             return False
-        # Responses pile up when the peer calls and does not read. If this side waits for an
+        # Responses pile up when the peer calls and does not read. If this side is owed an
         # answer too, it reads on for much longer, or two such peers would block each other.
         connection = self._connection
-        room = 8 * self._max_queued + (4 * connection._max_size if connection._calls else 0)
+        owed = connection._calls or connection._abandoned
+        room = 8 * self._max_queued + (4 * connection._max_size if owed else 0)
         return connection._unsent_responses <= room
 
     @property

@@ -276,3 +276,16 @@ def test_a_batch_of_members_that_only_name_jsonrpc_earns_one_error():
     assert len(connection.receive_message(json.dumps([{"jsonrpc": 0}] * 2000))) == 1
     (reply,) = connection.messages_to_send()
     assert json.loads(reply)["error"]["code"] == -32600
+
+
+def test_two_sides_that_gave_up_on_large_calls_do_not_both_stop_reading():
+    connection = Connection()
+    dispatcher = Dispatcher(connection, {"big": lambda _: "x" * 100}, max_queued_bytes=10)
+    call_id = connection.send_request("big")
+    dispatcher.receive_data(line(id="theirs", method="big"))
+    dispatcher.run_jobs()
+    connection.cancel(call_id)
+    assert dispatcher.wants_input  # The other side is in the same state, with our answer unsent.
+    dispatcher.receive_data(line(id=call_id, result="late"))
+    dispatcher.run_jobs()
+    assert not dispatcher.wants_input

@@ -100,7 +100,9 @@ def _figures(table: Table) -> list[tuple[str, Figure]]:
     found = []
     for row in table.rows:
         names = [cell for cell in row[:3] if isinstance(cell, str) and cell]
-        for column, cell in zip(table.header, row, strict=True):
+        for index, (column, cell) in enumerate(zip(table.header, row, strict=True)):
+            if table.header.count(column) > 1:  # Such a column is about the one before it.
+                column = f"{table.header[index - 1]}, {column.lower()}"
             if isinstance(cell, Figure):
                 found.append((f"{table.title}: {'; '.join([*names, column])}", cell))
     return found

@@ -115,13 +115,18 @@ def tables() -> Iterator[report.Table]:
                 imports[client] = min(imported, imports.get(client, imported))
                 rates[client, binding] = max(rate, rates.get((client, binding), 0))
         server.shutdown()
-    header = ["Client", "JSON-RPC", "Ratio", "HTTP+JSON", "Ratio", "Import", "Ratio"]
-    table = report.Table("A2A client", header, note="Typed stream events per client CPU second.")
+    header = ["Client", "JSON-RPC", "Ratio", "HTTP+JSON", "Ratio", "Import", "Share"]
+    table = report.Table(
+        "A2A stream events and import time",
+        header,
+        note="Typed stream events per client CPU second.",
+    )
+    label = "A2A stream, client vs a2a-sdk"
     for client, name in CLIENTS.items():
         ours = client != "a2a-sdk"
         row: list[str | report.Figure] = [name]
         for binding in BINDINGS:
-            chart = "A2A stream, client" if (client, binding) == ("asyncio", "JSONRPC") else None
+            chart = label if (client, binding) == ("asyncio", "JSONRPC") else None
             ratio = report.ratio(rates[client, binding] / rates["a2a-sdk", binding], 4, chart=chart)
             row += [report.Figure(rates[client, binding]), ratio if ours else ""]
         share = report.Figure(imports[client] / imports["a2a-sdk"], "{:.2f}x", at_most=0.5)

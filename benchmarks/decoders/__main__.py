@@ -43,7 +43,7 @@ _SCALES = {
 _WORKLOADS = (
     "`single` is one message a chunk, `bulk` 64 KiB chunks, `fields` adds event and id (or "
     "Content-Type), `crlf` has CRLF line ends, `unicode` is non-ASCII text in 1,400-byte chunks, "
-    "and `large` is one 8 MiB message in 16 KiB chunks. Ratios are of CPU time, the peer's over ours."
+    "and `large` is one 8 MiB message in 16 KiB chunks. Ratios are the peer's CPU time over ours."
 )
 
 

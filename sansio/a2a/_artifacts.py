@@ -136,7 +136,7 @@ def _download(link: Link, request: Request, policy: DownloadPolicy) -> Flow[None
         if size is not None and size > policy.max_size:
             raise DownloadError(
                 f"{parse_url(request.url)} is over the size limit of {policy.max_size} bytes",
-                hint="Raise the limit if files this large are expected.",
+                hint="Raise the download policy's max_size if files this large are expected.",
             )
 
     total = None

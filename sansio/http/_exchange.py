@@ -46,6 +46,7 @@ class Exchange:
         except h11.LocalProtocolError as error:
             raise LocalProtocolError(f"{request} cannot be sent: {error}") from error
         self.outgoing = self._h11.send(head) + (request.body or b"")
+        self._unparsed = 0  # Bytes that h11 holds.
         self._chunks: Dechunker | None = None
         self._left: int | None = None  # Of a Content-Length.
         self._inflater: Inflater | None = None
@@ -55,10 +56,11 @@ class Exchange:
     def receive_head(self, data: bytes) -> Response | None:
         self.answered = True
         self._h11.receive_data(data)
+        self._unparsed += len(data)
         try:
-            event = self._h11.next_event()
+            event = self._next_head()
             while isinstance(event, h11.InformationalResponse) and event.status_code != 101:
-                event = self._h11.next_event()
+                event = self._next_head()
         except h11.RemoteProtocolError as error:
             fault = f"is not HTTP/1.1: {error!s:.100}"
             if error.error_status_hint == 431:
@@ -75,6 +77,14 @@ class Exchange:
         self.receive_data(self._h11.trailing_data[0])
         del self._h11, self.outgoing  # A stream may stay open for days.
         return Response(self.request, event.status_code, headers, event.reason.decode("latin-1"))
+
+    def _next_head(self) -> object:
+        event = self._h11.next_event()
+        if isinstance(event, h11.Response | h11.InformationalResponse):
+            before, self._unparsed = self._unparsed, len(self._h11.trailing_data[0])
+            if before - self._unparsed > MAX_HEAD:  # h11 limits only an unfinished one.
+                raise h11.RemoteProtocolError("the head is too long", error_status_hint=431)
+        return event
 
     def _start_body(self, status: int, headers: Headers) -> None:
         # RFC 9112 §6.3. h11 has checked both fields.

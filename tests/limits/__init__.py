@@ -1,0 +1,1 @@
+"""The cases of tests/test_limits.py."""

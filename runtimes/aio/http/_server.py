@@ -85,17 +85,23 @@ async def serve(
     """
     listener = await listen_tcp(host, port, tls=tls)
     server = Server(app, listener, tls is not None, limits or Limits(), log)
-    failure = None
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(server._accept, tasks)
-        try:
-            yield server
-        except anyio.get_cancelled_exc_class():
-            raise
-        except BaseException as error:  # Kept apart, or it would come out in a group.
-            failure = error
-        finally:
-            await server._stop()
+    failure: BaseException | None = None
+    try:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(server._accept, tasks)
+            try:
+                yield server
+            except anyio.get_cancelled_exc_class():
+                raise
+            except BaseException as error:  # Kept apart, or it would come out in a group.
+                failure = error
+            finally:
+                await server._stop()
+    except BaseExceptionGroup as group:
+        # As a handler's sys.exit(), or Ctrl-C, which trio raises in whichever task is running.
+        failure = group.split(anyio.get_cancelled_exc_class())[1] or group
+        while isinstance(failure, BaseExceptionGroup) and len(failure.exceptions) == 1:
+            failure = failure.exceptions[0]
     if failure is not None:
         raise failure
 

@@ -325,3 +325,19 @@ def test_a_stray_cancellation_ends_one_connection_only(builtin):
     builtin.start(app)
     assert builtin.request(path="/stray").is_closed()
     assert builtin.request().reply() == (200, b"")
+
+
+@only("trio")
+@pytest.mark.parametrize("place", ["handler", "producer"])
+async def test_ctrl_c_in_a_servers_task_comes_out_alone(rt, place):
+    async def interrupted(_):
+        raise KeyboardInterrupt  # trio raises it in whichever task is running.
+
+    async def app(request):
+        return StreamResponse.sse(interrupted)
+
+    with pytest.raises(KeyboardInterrupt), socket.socket() as client:
+        async with rt.module("http").serve(app if place == "producer" else interrupted) as server:
+            client.connect(server.address)
+            client.sendall(b"GET / HTTP/1.1\r\nHost: x\r\n\r\n")
+            await anyio.sleep(PATIENCE)

@@ -114,11 +114,14 @@ def _timestamp(text: str) -> float | None:
 def read_body(response: Response, *, max_size: int = MAX_SIZE) -> Flow[Response]:
     """Return a copy of the response with its whole body, of at most `max_size` once inflated."""
     body = bytearray()
-    while data := (yield Read(response)):
-        body += data
-        if len(body) > max_size:
-            yield from _too_large(response, max_size)
-    return attrs.evolve(response, body=bytes(body))
+    try:
+        while data := (yield Read(response)):
+            body += data
+            if len(body) > max_size:
+                yield from _too_large(response, max_size)
+        return attrs.evolve(response, body=bytes(body))
+    finally:
+        body.clear()  # An error's traceback would keep it until the collector next runs.
 
 
 def _too_large(response: Response, max_size: int) -> Flow[None]:

@@ -58,9 +58,11 @@ async def client_body(rt):
     ) as server:
         async with client_of(rt) as client:
             assert len((await rt(client.fetch(server.url))).body) == FRAME
+            errors = []  # None of them may keep what had been read.
             for _ in range(3):
-                with refused(RemoteProtocolError, "max_size"):
+                with refused(RemoteProtocolError, "max_size") as caught:
                     await rt(client.fetch(server.url))
+                errors.append(caught.value)
 
 
 @case(180, on=["blocking"])

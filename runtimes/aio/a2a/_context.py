@@ -98,6 +98,12 @@ class TaskContext(BaseContext):
         """Decline to do the task."""
         self._run.end(TaskState.REJECTED, content, metadata)
 
+    async def cancel(
+        self, content: Content | None = None, *, metadata: Metadata = None
+    ) -> NoReturn:
+        """End the task as canceled, when the work that it stands for was canceled elsewhere."""
+        self._run.end(TaskState.CANCELED, content, metadata)
+
     async def sleep(self, seconds: float) -> None:
         await anyio.sleep(seconds)
         self._run.check()

@@ -97,6 +97,11 @@ class TaskContext(BaseContext):
         with self._host.lock:
             self._run.end(TaskState.REJECTED, content, metadata)
 
+    def cancel(self, content: Content | None = None, *, metadata: Metadata = None) -> NoReturn:
+        """End the task as canceled, when the work that it stands for was canceled elsewhere."""
+        with self._host.lock:
+            self._run.end(TaskState.CANCELED, content, metadata)
+
     def sleep(self, seconds: float) -> None:
         """Wait for that long, or until a cancel, which raises."""
         self._host.drive(self._run.sleep(seconds))

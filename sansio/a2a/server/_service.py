@@ -13,6 +13,7 @@ import attrs
 from ... import _json
 from ..._errors import LocalProtocolError
 from ...http._url import parse_url
+from ...jsonrpc import ValidationError
 from .. import _errors as errors
 from .. import _operations as ops
 from .._models import Message, PushConfig, PushConfigPage, Task, TaskPage, TaskState
@@ -155,8 +156,11 @@ class Service:
             if extension.required and extension.uri not in caller.extensions:
                 raise errors.ExtensionRequiredError(f"The extension {extension.uri} is required")
         try:
-            check_depth(request.message.to_json())
-        except ValueError as error:
+            check_depth(data := (message := request.message).to_json())
+            unknown = message.extra or any(part.extra for part in message.parts)
+            if unknown and Message.from_json(data) != message:  # The log must read as written.
+                raise ValueError("an unknown member clashes with a known one")
+        except (ValueError, ValidationError) as error:
             raise errors.InvalidParamsError(f"message: {error}") from error
 
     def _repeated(self, key: str, caller: Caller) -> Work[Feed | None]:
@@ -289,7 +293,10 @@ class Service:
             raise errors.InvalidParamsError("url: this server does not push to that address")
         # In 0.3, the config that has no id of its own goes by the task's.
         id = config.id or (task_id if caller.version == "0.3" else self._engine.host.new_id())
-        data = _json.dumps(attrs.evolve(config, id=id, task_id=task_id).to_json())
+        # Unknown members are not kept: on a second reading, one might be taken for a known one.
+        login = config.authentication and attrs.evolve(config.authentication, extra={})
+        config = attrs.evolve(config, id=id, task_id=task_id, authentication=login, extra={})
+        data = _json.dumps(config.to_json())
         if len(data) > _MAX_CONFIG_SIZE:
             raise errors.InvalidParamsError(f"The config is over {_MAX_CONFIG_SIZE} bytes")
         others = [] if new else (yield from query(self._store.webhooks, task_id))

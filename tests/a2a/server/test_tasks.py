@@ -72,7 +72,13 @@ async def test_a_reply_makes_no_task_unless_the_caller_will_not_wait(rt):
 
 @pytest.mark.parametrize(
     ("method", "expected"),
-    [("ask", "INPUT_REQUIRED"), ("ask_auth", "AUTH_REQUIRED"), ("reject", "REJECTED")],
+    [
+        ("ask", "INPUT_REQUIRED"),
+        ("ask_auth", "AUTH_REQUIRED"),
+        ("reject", "REJECTED"),
+        ("fail", "FAILED"),
+        ("cancel", "CANCELED"),
+    ],
 )
 async def test_a_last_word_ends_the_handler(rt, method, expected):
     unwound, went_on = rt.event(), []

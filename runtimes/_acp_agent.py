@@ -37,6 +37,7 @@ _KEYWORDS = {
     "set_config_option": "session/set_config_option",
 }
 _LAST_TURNS_SECONDS = 1  # How long turns may go on after the client's last message.
+_POURING = 1000  # Updates in that time.
 
 
 class ServingOptions(TypedDict, total=False):
@@ -99,6 +100,7 @@ class AgentPeer(ACPPeer):
         self, transport: Any, routes: dict[str, Route], machine: AgentMachine, **options: Any
     ) -> None:
         self._machine = machine
+        self._updates = 0
         super().__init__(transport, routes, **options)
 
     def _receive(self, job: Job) -> BaseContext[Any] | None:
@@ -173,6 +175,7 @@ class AgentPeer(ACPPeer):
         return write_update
 
     def _queue_update(self, session: AgentSession, update: Any) -> None:
+        self._updates += 1
         if session._held is None and (message := self._write_update(session.id, update)):
             self._connection._queue(message)
         elif notification := self._machine.update(session, update):
@@ -190,11 +193,15 @@ class AgentPeer(ACPPeer):
 
     def _winding_down(self) -> Steps[None]:
         """ACP has no shutdown but the end of stdin, and an agent must not outlive it for long."""
-        while not (yield from until(lambda: self._stopped, _LAST_TURNS_SECONDS)):
-            if not self._writing:
-                for context in list(self._active.values()):
-                    context._cancel()
+        while True:
+            self._updates = 0
+            if (yield from until(lambda: self._stopped, _LAST_TURNS_SECONDS)):
                 return
+            # An answer that is ready, and only being poured out, is let through.
+            if not self._writing and self._updates < _POURING:
+                break
+        for context in list(self._active.values()):
+            context._cancel()
 
 
 class BaseAgentContext(BaseContext[Any]):

@@ -31,9 +31,9 @@ from sansio.runtimes.aio import acp as aio
 from sansio.runtimes.blocking import acp as blocking
 
 ROUNDS = 3
-REPEATS = 3
+REPEATS = 2
 WORDS = 5000
-TRIPS = 400
+TRIPS = 300
 LONG = " ".join(f"wörd{number}" for number in range(WORDS))
 WORKLOADS = {"updates": ([LONG], WORDS), "round trips": (["ping"] * TRIPS, TRIPS)}
 RUNTIMES = ["asyncio", "trio", "blocking"]
@@ -132,7 +132,8 @@ def exchange(agent, data):
     return b"".join(reads)
 
 
-def bare_client(name, workloads):
+@contextlib.contextmanager
+def started(name):
     start, pipe = time.perf_counter(), subprocess.PIPE
     with subprocess.Popen(agent_command(name), stdin=pipe, stdout=pipe) as agent:
         reply = exchange(agent, request(1, "initialize", protocolVersion=1))
@@ -140,18 +141,25 @@ def bare_client(name, workloads):
         if json.loads(reply)["result"]["protocolVersion"] != 1:
             raise SystemExit(f"a wrong reply to initialize: {reply!r}")
         exchange(agent, request(2, "session/new", cwd=os.getcwd(), mcpServers=[]))
+        yield agent
+
+
+def bare_client():
+    with contextlib.ExitStack() as stack:
+        agents = {name: stack.enter_context(started(name)) for name in ["SDK", *RUNTIMES]}
         prompt_request = partial(request, method="session/prompt", sessionId="echo-1")
-        for work, prompts in workloads:
+        for work, prompts in runs() * 2:
             requests = [
                 prompt_request(number, prompt=[{"type": "text", "text": prompt}])
                 for number, prompt in enumerate(prompts, 3)
             ]
-            with timing(("agent alone", work, name), agent.pid):
-                replies = [exchange(agent, data) for data in requests]
-            for prompt, reply in zip(prompts, replies, strict=True):
-                *updates, response = map(json.loads, reply.splitlines())
-                text = "".join(each["params"]["update"]["content"]["text"] for each in updates)
-                check(text, response["result"]["stopReason"], prompt)
+            for name, agent in agents.items():
+                with timing(("agent alone", work, name), agent.pid):
+                    replies = [exchange(agent, data) for data in requests]
+                for prompt, reply in zip(prompts, replies, strict=True):
+                    *updates, response = map(json.loads, reply.splitlines())
+                    text = "".join(each["params"]["update"]["content"]["text"] for each in updates)
+                    check(text, response["result"]["stopReason"], prompt)
 
 
 def figure(work, seconds):
@@ -167,9 +175,7 @@ def tables():
         for name in RUNTIMES[:2]:
             anyio.run(aio_client, name, backend=name)
         blocking_client()
-        for name in ["SDK", *RUNTIMES]:
-            bare_client(name, runs())
-            bare_client(name, [])
+        bare_client()
     table = report.Table(
         "ACP over pipes, beside the official SDK",
         ["Measure", "Runtime", "sansio", "SDK", "Ratio", "By CPU time"],

@@ -41,7 +41,7 @@ def add_agent_arguments(parser: argparse.ArgumentParser) -> None:
 
 def make_client(args: argparse.Namespace, **options: Any) -> Client:
     """Return a client that is not yet open."""
-    if (args.url is None) == (not args.child):
+    if (args.url is None) == (not any(args.child[:1])):
         raise UsageError("name the agent by --url URL or by -- CMD..., and only one of them")
     if args.url is not None and not args.url.lower().startswith(("http://", "https://")):
         raise UsageError("--url must start with http:// or https://")

@@ -56,7 +56,7 @@ def add_wrap(parser: argparse.ArgumentParser) -> None:
 def _wrap(args: argparse.Namespace) -> int:
     from ..blocking.acp import Bridge
 
-    if not args.child:
+    if not any(args.child[:1]):
         raise UsageError("name the command to wrap after --")
     prompts = acp.PromptCapabilities(embedded_context=True)
     with traffic_log(args) as log:
@@ -93,6 +93,9 @@ def add_emulate(parser: argparse.ArgumentParser) -> None:
 
 def _emulate(args: argparse.Namespace) -> int:
     from ..testing.acp import Emulator
+
+    if args.child[:1] == [""]:
+        raise UsageError("the command after -- is empty")
 
     def main() -> None:
         where = {"host": args.host, "port": args.port}

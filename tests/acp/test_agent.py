@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+import random
 import time
 
 import pytest
@@ -219,6 +220,33 @@ async def test_tool_call_ids_do_not_repeat_those_of_a_session_s_history(rt):
         async with joined(rt, agent) as client:
             ids.add((await rt((await rt(client.resume_session("old"))).prompt_text(""))).text)
     assert len(ids - {"call-1"}) == 2
+
+
+async def test_many_sessions_with_cancels_at_any_point(rt):
+    async def prompt(turn):
+        for number in range(int(turn.text)):
+            await rt(turn.say(f"{number} "))
+            if number % 3 == 2:
+                await rt(turn.request_permission("call") if number % 2 else turn.sleep(0.001))
+
+    async def converse(session, dice):
+        for _ in range(25):
+            length, cancel_at, numbers = dice.randrange(9), dice.randrange(16), []
+            async with rt.enter(session.stream(str(length))) as turn:
+                async for update in rt.iterate(turn):
+                    numbers.append(int(update.text))
+                    if numbers[-1] == cancel_at:
+                        await rt(session.cancel())
+            assert numbers == list(range(len(numbers)))
+            if turn.result.stop_reason == "cancelled":
+                assert cancel_at in numbers
+            else:
+                assert len(numbers) == length
+
+    async with joined(rt, make_agent(rt, prompt), on_permission=lambda *_: True) as client:
+        sessions = [await rt(client.new_session()) for _ in range(6)]
+        for task in [rt.spawn(converse, s, random.Random(n)) for n, s in enumerate(sessions)]:
+            await task
 
 
 async def test_plans_and_tool_calls(rt):

@@ -125,7 +125,8 @@ def test_wrap(run, monkeypatch):
     flags = ["--env", "SET=a=b", "--env", "PASSED", "--unset", "HOME"]
     wrap = [*SANSIO, "acp", "wrap", *flags, "--", *python(code)]
     assert run("prompt", "hi", "--", *wrap)[:2] == (0, "hi a=b on None None\n")
-    assert run("wrap")[0] == 2
+    for args in [("wrap",), ("wrap", "--", ""), ("prompt", "a", "--", ""), ("emulate", "--", "")]:
+        assert run(*args)[0] == 2
 
 
 def test_registry(run):

@@ -10,6 +10,8 @@ import tempfile
 import threading
 from pathlib import Path
 
+import anyio
+
 from benchmarks.soak.gauges import use_one_arena
 from tests.harness import Runtime
 
@@ -25,6 +27,7 @@ def main(name, mib=None):
     import resource
 
     function, budget, runtimes = CASES[name]
+    faulthandler.enable()
     faulthandler.dump_traceback_later(100, exit=True)
     # Or each thread gets an arena of its own, whose free pages count against the cap.
     use_one_arena()
@@ -44,6 +47,8 @@ def main(name, mib=None):
 
 def serve():
     """Fork for each line of input, and answer with the status and the output."""
+    for backend in "asyncio", "trio":
+        anyio.run(anyio.sleep, 0, backend=backend)  # Imported once, for all the forks.
     for line in sys.stdin:
         with tempfile.TemporaryFile("w+") as output:
             if not (pid := os.fork()):

@@ -99,7 +99,7 @@ async def acp_message_size(rt):
             list(session.stream(str(FRAME)))
 
 
-@case(200, on=["asyncio", "blocking"])
+@case(200, on=["trio"])
 async def acp_files_and_terminals(rt):
     from sansio import acp
     from sansio.jsonrpc import RPCError
@@ -235,7 +235,8 @@ async def a2a_tasks_webhooks_and_names(rt):
             await add("another")
 
 
-@case(400, on=["asyncio"])
+# msgspec reserves half as much again as it writes, and crashes where it is refused that.
+@case(480, on=["asyncio"])
 async def a2a_task_size(rt):
     from sansio import a2a
 

@@ -41,7 +41,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     child: list[str] = []
     for name, summary in _COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
+        command = commands.add_parser(name, help=summary, description=summary)
         if argv[:1] == [name]:
             module = importlib.import_module(f".{name}", __name__)
             module.add_arguments(command)

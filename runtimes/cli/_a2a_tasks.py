@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import contextlib
 import mimetypes
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from sansio.a2a._remote import SendOptions
 from ..blocking.a2a import TaskStream
 from ._a2a_agent import add_agent_arguments, connect
 from ._a2a_show import Printer
-from ._output import CommandError, UsageError, json_line, note, write_text
+from ._output import CommandError, UsageError, json_line, note, stdin, write_text
 
 
 def count(text: str) -> int:
@@ -102,7 +101,7 @@ def _message(args: argparse.Namespace) -> tuple[list[Part], SendOptions]:
     parts = [Part(data=_parsed("--data", text)) for text in args.data]
     parts += map(attachment, args.file)
     try:
-        text = sys.stdin.buffer.read().decode("utf-8-sig") if args.text == "-" else args.text
+        text = stdin().read().decode("utf-8-sig") if args.text == "-" else args.text
         text.encode()
     except UnicodeError:
         raise CommandError("the text is not UTF-8; to send it as it is, use --file") from None

@@ -15,7 +15,7 @@ from sansio import acp
 from sansio.jsonrpc import RPCError
 
 from ..blocking.acp import Client, LocalFiles, LocalTerminals, Session
-from ._output import CommandError, UsageError, note, write_text
+from ._output import CommandError, UsageError, note, stdin, write_text
 from ._traffic import add_traffic_arguments, traffic_log
 
 _CANCEL_SECONDS = 3  # How long a cancelled turn is waited for.
@@ -194,9 +194,7 @@ def _run(args: argparse.Namespace) -> int:
             client = make_client(
                 args, log=log, stderr="inherit" if args.verbose else "keep", **limits
             )
-            text = (
-                sys.stdin.buffer.read().decode(errors="replace") if args.text == "-" else args.text
-            )
+            text = stdin().read().decode(errors="replace") if args.text == "-" else args.text
             return _converse(args, text, client, printer)
     except acp.AuthenticationRequired as error:
         raise CommandError(

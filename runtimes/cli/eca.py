@@ -15,7 +15,7 @@ from sansio.jsonrpc import RPCError
 
 from ..blocking.eca import Client
 from ._chat import add_eca
-from ._output import CommandError, UsageError, note, write_text
+from ._output import CommandError, UsageError, note, stdin, write_text
 from ._serving import unwinding_signals
 from ._traffic import add_traffic_arguments, traffic_log
 
@@ -99,7 +99,7 @@ def _context(text: str) -> eca.ChatContext:
 
 def _prompt(args: argparse.Namespace) -> int:
     contexts = [_context(text) for text in args.context]
-    text = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if args.text == "-" else args.text
+    text = stdin().read().decode("utf-8-sig", "replace") if args.text == "-" else args.text
     if not text.strip():
         raise UsageError("the prompt is empty")
     printer = _Printer()

@@ -161,7 +161,7 @@ def card(data: JSON) -> None:
         data["supportsAuthenticatedExtendedCard"] = True
     for scheme in data.get("securitySchemes", {}).values():
         for kind, key in SCHEME_KEYS.items():
-            if key in scheme:
+            if isinstance(scheme.get(key), dict):  # Anything else is a member that is not known.
                 scheme.update(scheme[key], type=kind)
                 rename(scheme, "location", "in")
     for holder in (data, *data["skills"]):

@@ -75,6 +75,8 @@ def check_result(dialect, operation, body):
     repr(result)
     if isinstance(result, AgentCard):
         sent(codec.encode_card(result))
+    if result.extra.keys() & {"error", "jsonrpc"}:
+        return  # HTTP+JSON has no envelope, so an unknown member with such a name reads as one.
     for other in codec.DIALECTS:
         again = other.decode_result(operation, sent(other.encode_result(operation, result, 1)))
         same(type(again), type(result), f"{other} changes a result")

@@ -221,6 +221,7 @@ async def _emit(ctx: TaskContext, outputs: Iterable[translation.Output]) -> None
                 TaskState.AUTH_REQUIRED: ctx.ask_auth,
                 TaskState.COMPLETED: ctx.complete,
                 TaskState.REJECTED: ctx.reject,
+                TaskState.CANCELED: ctx.cancel,
+                TaskState.FAILED: ctx.fail,
             }
-            set_state = setters.get(output.state, ctx.fail)
-            await set_state(output.parts or None, metadata=output.metadata)
+            await setters[output.state](output.parts or None, metadata=output.metadata)

@@ -1,7 +1,7 @@
 """Run the benchmarks beside their peers, and write a Markdown report, JSON and a chart.
 
 It needs Linux and the `bench` extra, and valgrind for the instruction counts. All of them take
-about seven minutes. Run it on an idle machine. Each benchmark checks its outputs, and explains its
+several minutes. Run it on an idle machine. Each benchmark checks its outputs, and explains its
 method in the docstring of its module. A missed target is marked; only a failure exits with 1.
 """
 
@@ -79,13 +79,14 @@ def _machine() -> dict[str, Any]:
 
 def _run(name: str, *options: object) -> dict[str, Any]:
     """Run one benchmark in a process of its own, so that none inherits another's heap."""
-    start, load = time.monotonic(), os.getloadavg()[0]
+    start, cpu, load = time.monotonic(), sum(os.times()[2:4]), os.getloadavg()[0]
     environment = os.environ | {JSON_VARIABLE: "1"}
     command = module_command(name, *options)
     done = subprocess.run(command, stdout=subprocess.PIPE, text=True, cwd=ROOT, env=environment)
     return {
         "failed": done.returncode != 0,
         "seconds": round(time.monotonic() - start, 1),
+        "cpu_seconds": round(sum(os.times()[2:4]) - cpu, 1),
         "load_before": round(load, 2),
         "tables": [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")],
     }
@@ -108,14 +109,19 @@ def _figures(table: Table) -> list[tuple[str, Figure]]:
     return found
 
 
-def _markdown(results: dict[str, Any], figures: list[tuple[str, Figure]]) -> str:
+def _misses(table: Table) -> list[str]:
+    lines = [f"- {place}: {figure}" for place, figure in _figures(table) if figure.missed]
+    return lines if len(lines) <= 5 else [f"- {table.title}: {len(lines)}, marked in the table"]
+
+
+def _markdown(results: dict[str, Any], tables: list[Table]) -> str:
     machine = results["machine"]
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
-    targets = [(place, figure) for place, figure in figures if figure.target]
-    misses = [f"- {place}: {figure}" for place, figure in targets if figure.missed]
+    targets = [figure for table in tables for _, figure in _figures(table) if figure.target]
+    misses = [line for table in tables for line in _misses(table)]
     tally = (
         f"A figure's target follows it in brackets. Of {len(targets)} targets, "
-        f"{len(targets) - len(misses)} were met{'. The others:' if misses else '.'}"
+        f"{sum(not each.missed for each in targets)} were met{'. The others:' if misses else '.'}"
     )
     parts = [
         "Measured by `python -m benchmarks` on {date}, with {python} on {system} and {cores} cores "
@@ -150,9 +156,8 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--output",
         type=Path,
-        default=Path("build/benchmarks"),
         metavar="FOLDER",
-        help="for results.md, results.json and chart.svg (%(default)s)",
+        help="for results.md, results.json and chart.svg (build/benchmarks, or build/capture)",
     )
     add(
         "--chart",
@@ -177,6 +182,7 @@ def main(argv: list[str] | None = None) -> int:
         parser.error("--framing needs --capture")
     if sys.platform != "linux":
         parser.error("the benchmarks need Linux")
+    args.output = args.output or Path("build", "capture" if args.capture else "benchmarks")
     names, options, runs = list(dict.fromkeys(args.names or BENCHMARKS)), [], {}
     try:
         if args.capture:
@@ -202,8 +208,9 @@ def main(argv: list[str] | None = None) -> int:
 
     tables = [table for run in results["benchmarks"].values() for table in _tables(run)]
     figures = [each for table in tables for each in _figures(table)]
-    markdown = _markdown(results, figures)
+    markdown = _markdown(results, tables)
     files = {args.output / "results.md": markdown}
+    (args.output / "chart.svg").unlink(missing_ok=True)
     failed = [name for name, run in runs.items() if run["failed"]]
     if bars := [(figure.chart, figure.value) for _, figure in figures if figure.chart]:
         svg = files[args.output / "chart.svg"] = chart.draw(bars, results["machine"]["python"])

@@ -48,7 +48,8 @@ class Figure:
 
 def ratio(value: float, at_least: float | None = None, *, chart: str | None = None) -> Figure:
     """Our speed over a peer's."""
-    return Figure(value, "{:.2f}x" if value < 2 else "{:.1f}x", at_least, chart=chart)
+    close = value < 2 or abs(value - (at_least or 0)) < 0.1
+    return Figure(value, "{:.2f}x" if close else "{:.1f}x", at_least, chart=chart)
 
 
 @dataclass

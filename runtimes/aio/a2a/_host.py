@@ -118,7 +118,7 @@ class Host(BaseHost):
                 run.raised(error)  # On asyncio, awaiting a cancelled future comes here too.
             elif rest is not None:
                 run.raised(rest)
-            if isinstance(error, GeneratorExit):
+            if isinstance(error, GeneratorExit | KeyboardInterrupt):
                 raise
         else:
             run.returned(result)

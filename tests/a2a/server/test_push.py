@@ -2,8 +2,10 @@
 
 import contextlib
 import queue
+import ssl
 
 import pytest
+import trustme
 
 from sansio.a2a import PushConfig
 from sansio.a2a.server import PushPolicy, TaskLimits
@@ -188,3 +190,20 @@ async def test_configs_are_checked_and_paged(rt, store_url):
         second = await wire.call("ListTaskPushNotificationConfigs", **listing)
         assert [each["id"] for each in first["configs"] + second["configs"]] == ["a", "b", "c"]
         assert "nextPageToken" not in second
+
+
+@only("asyncio", "blocking")
+async def test_a_webhook_over_tls_is_verified(rt, caplog):
+    authority, receiver = trustme.CA(), Receiver(rt)
+    theirs, ours = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    authority.issue_cert("127.0.0.1").configure_cert(theirs)
+    with serve(receiver, tls=theirs) as server:
+        inline = {"taskPushNotificationConfig": {"url": server.url}}
+        async with served(rt, echo(rt), push=LOCAL, push_tls=ours) as wire:
+            await wire.send("", inline)
+            await rt.until(lambda: caplog.text.count("CertificateError") == 2)
+            assert receiver.requests.empty()
+            authority.configure_trust(ours)
+            await wire.send("", inline)
+            states = [state(each.json()) for each in await receiver.take(2)]
+    assert states == ["SUBMITTED", "COMPLETED"]

@@ -115,6 +115,8 @@ def _check(key: str, value: Any, expected: Any) -> None:
     kind = next((kind for kind in kinds if _fits(value, kind)), None)
     if kind is None:
         raise _mistake(key, f"expected {' or '.join(map(_wanted, kinds))}")
+    if kind is str and "\0" in value:
+        raise _mistake(key, "it has a NUL character")
     if kind is list:
         for index, item in enumerate(value):
             _check(f"{key}[{index}]", item, str)
@@ -189,6 +191,9 @@ class Profile:
                 raise self._mistake(f"auth.{key}", f'it goes only with type = "{owner}"')
         if auth["type"] == "basic" and "username" not in auth and sources != ["netrc"]:
             raise self._mistake("auth.username", "it is missing")
+        if "name" in auth and auth.get("location", "header") == "header":
+            with self._reading("auth.name"):
+                Headers({auth["name"]: ""})
         return sources[0]
 
     def describe_auth(self) -> str:
@@ -210,6 +215,8 @@ class Profile:
         if auth["type"] == "basic":
             with self._reading("auth.username"):
                 return Basic(username, secret, cache=True)
+        if isinstance(secret, str) and len(secret.strip().splitlines()) != 1:
+            raise self._mistake(f"auth.{self._source}", "the secret is not one line of text")
         if auth["type"] == "bearer":
             return Bearer(secret, cache=True)
         location = auth.get("location", "header")

@@ -117,9 +117,10 @@ class Printer:
     def finish(self, result: Task | Message | None) -> int:
         """Print the marker, and return the exit status of a send."""
         if isinstance(result, Task) and not self._json and self._source is None:
-            # Some agents answer in the history alone.
+            # Some agents answer in the history alone. A canceled task's has an old question.
             self._texts.clear()
-            for message in result.history[-1:] if result.state.settled else ():
+            answered = result.state.settled and result.state is not TaskState.CANCELED
+            for message in result.history[-1:] if answered else ():
                 self._message(message)
         self.end_line()
         if not isinstance(result, Task):

@@ -222,7 +222,7 @@ def _segment(name: str, value: str) -> str:
 
 
 def _from_query(key: str, value: Any) -> Any:
-    if key in ("historyLength", "pageSize") and re.fullmatch(r"-?[0-9]{1,18}", str(value)):
+    if key == "status" and re.fullmatch("[0-9]", str(value)):
         return int(value)
     if key == "includeArtifacts":
         return {"true": True, "false": False}.get(str(value).lower(), value)
@@ -233,14 +233,11 @@ def _check(operation: Operation) -> None:
     """Apply the rules that a server holds a request to, and that a client lets a reply break."""
     if isinstance(operation, ops.SendMessage):
         message = operation.message
-        given = {
-            "messageId": message.message_id,
-            "role": message.role is not Role.UNSPECIFIED,
-            "parts": message.parts,
-        }
-        for name, value in given.items():
-            if not value:
+        for name, given in (("messageId", message.message_id), ("parts", message.parts)):
+            if not given:
                 raise ValidationError("it is missing or empty", name, "message")
+        if message.role is Role.UNSPECIFIED:
+            raise ValidationError("it is missing or unknown; a caller's is user", "role", "message")
         for index, part in enumerate(message.parts):
             unset = (part.text, part.raw, part.url).count(None) + (part.data is ABSENT)
             if unset != 3:

@@ -89,7 +89,7 @@ def read(body: Any, status: int) -> A2AError:
         fits = (c for s, words, c in _GUESSES if s == status and re.search(words, message, re.I))
         cls = next(fits, None)
     if cls in (errors.InvalidParamsError, errors.InvalidRequestError, errors.InternalError):
-        message += _violations(details)
+        message += _violations(details, message)
         for words, meant in _MISCODED:
             if re.match(words, message):
                 cls, code = meant, None
@@ -97,8 +97,8 @@ def read(body: Any, status: int) -> A2AError:
     return cls(message, code=code, data=data)
 
 
-def _violations(details: list[Any]) -> str:
-    """Name the fields of a google.rpc.BadRequest."""
+def _violations(details: list[Any], message: str) -> str:
+    """Name the fields of a google.rpc.BadRequest, unless the message has said the same."""
     found = [
         f"{violation.get('field')}: {violation.get('description')}"
         for detail in details
@@ -106,4 +106,5 @@ def _violations(details: list[Any]) -> str:
         for violation in detail["fieldViolations"]
         if isinstance(violation, dict)
     ]
+    found = [text for text in found if text not in message]
     return f" ({'; '.join(found)})" if found else ""

@@ -6,7 +6,8 @@
 Servers differ in what a subscription sends: what was missed, what is new, or everything, after
 a snapshot or not. So a stream is believed as it stands only if it is the first, or if its ids
 count on from the last. One that opens with a snapshot is checked against it (see `Seam`), and
-against another at its end. In any doubt the client goes by snapshots, which are always right.
+against another at its end. In any doubt the client goes by snapshots, which are always right,
+unless the agent speaks in status messages that its snapshots do not keep.
 """
 
 from __future__ import annotations
@@ -226,14 +227,13 @@ class Following:
 
     def _subscription(self) -> Flow[OSError]:
         reply = yield from self._open(SubscribeToTask(id=self._id))
-        if reply.streams and reply.dialect.version == "0.3":
-            # If the task has settled meanwhile, this stream may never say a word.
-            task = yield from self._witness()
-            if task is not None and task.state.settled:
-                yield Close(reply.response)
-                yield from self._emit(self._take(task, missed=True))
-                return _ended(reply.response)
-        return (yield from self._read(reply, first=False)) or _ended(reply.response)
+        task = (yield from self._witness()) if reply.streams and self._version == "0.3" else None
+        # If the task has settled meanwhile, this stream either replays or never says a word.
+        late = task is not None and task.state.settled
+        cut = yield from self._read(reply, first=False, late=late)
+        if late and not self._settled:
+            raise _Doubt
+        return cut or _ended(reply.response)
 
     def _poll(self, *, answered: bool) -> Flow[None]:
         """Get the task until it settles, the less often the longer nothing happens."""
@@ -322,7 +322,7 @@ class Following:
             self._before, self._unacknowledged = None, ""
         return self._ledger.catch_up(event, missed=missed)
 
-    def _read(self, reply: Reply, *, first: bool) -> Flow[OSError | None]:
+    def _read(self, reply: Reply, *, first: bool, late: bool = False) -> Flow[OSError | None]:
         """Deliver a stream's events until it ends. Return the error that cut it, if one did."""
         if not reply.streams:
             if isinstance(reply.result, Task):
@@ -332,7 +332,7 @@ class Following:
         self._opening, self._seam = True, None
         while True:
             try:
-                data = yield Read(reply.response, _LINGER if self._settled else None)
+                data = yield Read(reply.response, _LINGER if late or self._settled else None)
             except (OSError, RemoteProtocolError) as error:
                 return error if isinstance(error, OSError) else ConnectionClosed(str(error))
             fault: Exception | None = None
@@ -403,10 +403,13 @@ class Following:
                 raise _Doubt
             return False
         # There is no telling a replay from a stream that has skipped what was missed.
-        if not follows(event_id, self._last_id) and (task := (yield from self._witness())):
-            out += self._take(task, missed=True)
-            raise _Doubt
-        return True
+        if follows(event_id, self._last_id) or not (task := (yield from self._witness())):
+            return True
+        if self._ledger.is_only_in_stream(event, task):
+            self._unverified = True
+            return True
+        out += self._take(task, missed=True)
+        raise _Doubt
 
     def _take_resumed(self, event: Event, out: list[Event]) -> Flow[None]:
         message = message_of(event)

@@ -114,6 +114,13 @@ class Ledger:
                 return True
         return False
 
+    def is_only_in_stream(self, event: Event, snapshot: Task) -> bool:
+        """Whether the event has a new message, and the snapshot nothing that a stream repeats."""
+        message = message_of(event)
+        kept = (each for each in snapshot.history if each.role is not Role.USER)
+        new = message is not None and not self.has_heard(message)
+        return new and not snapshot.artifacts and all(map(self.has_heard, kept))
+
     def catch_up(self, snapshot: Task, *, missed: bool = True) -> list[Event]:
         """Return the events that lead to the snapshot. `missed` says that some may be lost."""
         mine = self.reducer.task
@@ -219,6 +226,7 @@ class Seam:
         self._ledger = ledger
         self._event_id = event_id
         self._echoing = True
+        self._last_word = snapshot.status.message
         self._missed: dict[str, Parts] = {}  # Of each artifact that has had no chunk since.
         resumed = ledger.reducer.task_id != ""
         for artifact in (TaskReducer(snapshot).task or snapshot).artifacts:
@@ -232,6 +240,9 @@ class Seam:
     def repeats(self, message: Message) -> bool:
         """Whether the message is an old one again, as those before the first new one may be."""
         self._echoing = self._echoing and self._ledger.has_heard(message)
+        if message.message_id and message == self._last_word:
+            self._last_word = None  # A replay has reached it, past some that no history keeps.
+            return True
         return self._echoing
 
     def fits(self, update: ArtifactUpdate) -> bool:

@@ -113,13 +113,13 @@ def text_of(parts: Iterable[Part]) -> str:
 class Message(Model):
     """One turn of the user or the agent. A string stands for a text part in `parts`.
 
-    A client gives a message an id when it has none.
+    A client gives a message an id when it has none. An unknown role is read as `UNSPECIFIED`.
     """
 
     message_id: str = ""
     context_id: Quiet[str] = ""
     task_id: Quiet[str] = ""
-    role: Role = Role.UNSPECIFIED
+    role: Annotated[Role, Wire(default_on_error=True)] = Role.UNSPECIFIED
     parts: tuple[Part, ...] = attrs.field(default=(), converter=as_parts)
     reference_task_ids: Quiet[tuple[str, ...]] = ()
     extensions: Quiet[tuple[str, ...]] = ()

@@ -7,6 +7,7 @@ goes straight to its model; any other is first reshaped by the function here for
 from __future__ import annotations
 
 import binascii
+import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
@@ -248,17 +249,21 @@ _RESHAPE: dict[type, Callable[[JSON], None]] = {
     card.AgentInterface: _interface,
     card.AgentCard: _card,
 }
-_ALWAYS_RESHAPED = {"replaced", "schemes", "data"}
+_NUMBERS = {"historyLength", "pageSize", "totalSize"}  # ProtoJSON and queries may quote them.
+_ALWAYS_RESHAPED = {"replaced", "schemes", "data", *_NUMBERS}
 
 
 def _reader(cls: type) -> Callable[[Any, Any], Any]:
     read, reshape = _model(cls), _RESHAPE.get(cls)
     keys = {field.name: field.key for field in fields_of(cls)}
-    plain = set(keys.values()) - _ALWAYS_RESHAPED
+    plain, numbers = set(keys.values()) - _ALWAYS_RESHAPED, _NUMBERS.intersection(keys.values())
 
     def structure(data: Any, _: Any) -> Any:
         if type(data) is dict and not plain.issuperset(data):
             data = {keys.get(key, key): value for key, value in data.items()}  # From snake_case.
+            for key in numbers:
+                if type(text := data.get(key)) is str and re.fullmatch("-?[0-9]{1,18}", text):
+                    data[key] = int(text)
             if reshape is not None:
                 reshape(data)
         return read(data, cls)

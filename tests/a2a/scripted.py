@@ -31,6 +31,7 @@ class Network:
         self.requests = []
         self.items = []
         self.sleeps = []
+        self.timeouts = []
         self.now = 1e9
         self._random = random.Random(0)
         self._bodies = {}
@@ -56,7 +57,8 @@ class Network:
                 response = Response(request, status, Headers(headers))
                 self._bodies[response] = iter(pieces)
                 return response
-            case flows.Read(response):
+            case flows.Read(response, timeout):
+                self.timeouts.append(timeout)
                 piece = next(self._bodies[response], b"")
                 if isinstance(piece, Exception):
                     raise piece

@@ -91,6 +91,8 @@ def test_stdin_files_and_json(run, url, tmp_path, monkeypatch):
     assert kinds == ["task", "statusUpdate", *["artifactUpdate"] * 2, "statusUpdate"]
     code, _, err = run("send", url, "a", "--file", tmp_path)
     assert (code, "cannot read" in err) == (1, True)
+    monkeypatch.setattr("sys.stdin", None)
+    assert run("send", url, "-") == (2, "", "sansio: there is no stdin to read\n")
 
 
 def test_cancel_list_and_push(run, url):
@@ -161,6 +163,8 @@ def test_an_answer_that_is_a_message_or_only_in_the_history(run):
     with Scripted(result(message), result(task("completed", history=(message,)))) as server:
         for _ in range(2):
             assert run("send", server.url, "hi", "--no-card")[:2] == (0, "hello\n")
+    with Scripted(result(task("canceled", history=(message,)))) as server:
+        assert run("cancel", server.url, "t", "--no-card")[:2] == (0, "")
 
 
 def test_a_continued_send_prints_only_what_is_new(run):
@@ -290,9 +294,13 @@ def test_a_profile_supplies_the_secret(run, configure, monkeypatch, tmp_path, au
             "auth.env: the variable NOT_SET is not set",
         ),
         ("auth = { type = 'bearer', command = 'no-such-program' }", "auth.command: cannot run"),
+        ("auth = { type = 'bearer', command = [\"\\u0000\"] }", "auth.command[0]: it has a NUL"),
+        ("auth = { type = 'bearer', env = 'TWO' }", "auth.env: the secret is not one line"),
+        ("auth = { type = 'api-key', name = 'a b', env = 'X' }", "auth.name: a header name"),
     ],
 )
-def test_a_mistake_in_a_profile_is_reported_with_its_key(run, configure, line, words):
+def test_a_mistake_in_a_profile_is_reported_with_its_key(run, configure, monkeypatch, line, words):
+    monkeypatch.setenv("TWO", f"{SECRET}\n{SECRET}")
     sock, nowhere = http.unused_url()
     configure(f"[profiles.bad]\nurl = '{nowhere}'\n{line}")
     with sock:

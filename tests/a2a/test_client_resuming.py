@@ -189,11 +189,29 @@ def test_0_3_without_ids_polls():
 
 
 def test_0_3_with_ids_does_not_wait_on_a_subscription_to_a_task_that_has_settled():
-    silent = [TimeoutError("it must not be read")]
+    silent = [TimeoutError("it says nothing")]
     first = [frame(V03, task(), id="1"), CUT]
     network = scripted(first, silent, task("completed", "a"), served=card(version="0.3"))
     assert network.run(RemoteAgent(URL).stream("hi")).text == network.text == "a"
-    assert len(network.sleeps) == 1
+    assert (len(network.sleeps), 0.5 in network.timeouts) == (1, True)
+
+
+@pytest.mark.parametrize("ids", ["1234", "kzqm"])
+@pytest.mark.parametrize("dialect", [V1, V03], ids=lambda dialect: dialect.version)
+def test_a_replay_brings_the_status_messages_that_no_snapshot_keeps(dialect, ids):
+    log = [task(), update("working", "a"), update("working", "b"), update("completed", "c")]
+    frames = [frame(dialect, event, id=id) for event, id in zip(log, ids, strict=True)]
+    ended, served = task(status=log[-1].status), card(version=dialect.version)
+    network = scripted([*frames[:2], CUT], frames[2:], ended, served=served)
+    network.run(RemoteAgent(URL).stream("hi"))
+    assert network.text == "abc"
+
+
+def test_a_replay_after_a_snapshot_does_not_repeat_its_status_message():
+    replay = [update("working", "a"), update("working", "b"), update("completed")]
+    network = scripted([task(), CUT], [task(status=replay[1].status), *replay], task("completed"))
+    network.run(RemoteAgent(URL).stream("hi"))
+    assert sorted(network.text) == ["a", "b"]
 
 
 @pytest.mark.parametrize("cut", [False, True])

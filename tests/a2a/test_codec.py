@@ -143,6 +143,10 @@ def test_reading_is_tolerant():
     odd = a2a.TaskStatus.from_json({"state": "paused", "timestamp": 5})
     assert odd == a2a.TaskStatus()
     assert Part.from_json({"kind": "video", "src": 1}).to_json() == {"kind": "video", "src": 1}
+    assert Message.from_json({"role": "assistant", "parts": [{"text": "a"}]}).text == "a"
+    assert a2a.TaskPage.from_json({"totalSize": "5"}).total_size == 5
+    listing = V1_REST.decode_request(codec.ListTasks, {"status": "3", "page_size": "2"})
+    assert (listing.status.label, listing.page_size) == ("completed", 2)
 
 
 @pytest.mark.parametrize(
@@ -159,6 +163,7 @@ def test_a_bad_request_names_its_field(change, field):
     with pytest.raises(a2a.InvalidParamsError) as caught:
         V1_REST.decode_request(codec.SendMessage, {"message": MESSAGE.to_json() | change})
     assert caught.value.data[0]["fieldViolations"][0]["field"] == field
+    assert V1_REST.decode_error(V1_REST.encode_error(caught.value)[1]).message.count(field) == 1
 
 
 def places(value):

@@ -91,6 +91,7 @@ class BridgePeer(AgentPeer):
     def __init__(self, *args: Any, settings: _Settings, **options: Any) -> None:
         self._settings = settings
         self._links: dict[acp.AgentSession, _Link] = {}
+        self._processes: set[Any] = set()
         self._unclean: Exception | None = None
         super().__init__(*args, **options)
 
@@ -115,9 +116,13 @@ class BridgePeer(AgentPeer):
 
     def _cleaning_up(self) -> Steps[None]:
         """End every child, all at once. Raise if one would not end."""
-        for link in list(self._links.values()):
-            self._detach(link.closing())  # type: ignore[arg-type]
-        yield from until(lambda: not self._links)
+        try:
+            for link in list(self._links.values()):
+                self._detach(link.closing())  # type: ignore[arg-type]
+            yield from until(lambda: not self._links)
+        finally:  # A client that loses patience sends a signal, which must leave nothing running.
+            for process in self._processes:
+                process.kill()
         if self._unclean:
             raise self._unclean
 
@@ -279,6 +284,7 @@ class _Link:
         except (OSError, ValueError, TypeError) as error:
             cause = ConnectionClosed(getattr(error, "strerror", None) or str(error))
         else:
+            peer._processes.add(process)
             peer._detach(self._reading(child, process))
             peer._detach(self._writing(child, process))
             yield from until(lambda: child.doomed or child.drained)
@@ -289,6 +295,7 @@ class _Link:
                 yield peer._closing_of(process)
             except OSError as error:
                 self._unclean = peer._unclean = error
+            peer._processes.remove(process)
             cause = yield process._cause
         self._child, self._cause = None, (child.doomed and self._cause) or str(cause)
         for call_id in self._calls:

@@ -6,6 +6,7 @@ import json
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -127,6 +128,37 @@ def test_wrap(run, monkeypatch):
     assert run("prompt", "hi", "--", *wrap)[:2] == (0, "hi a=b on None None\n")
     for args in [("wrap",), ("wrap", "--", ""), ("prompt", "a", "--", ""), ("emulate", "--", "")]:
         assert run(*args)[0] == 2
+
+
+def test_a_signal_during_the_clean_up_leaves_no_child():
+    agent = """
+import sys
+from sansio import acp
+from sansio.runtimes.blocking.acp import Bridge
+
+class Patient(acp.Adapter):
+    def open(self, request):
+        return [acp.Spawn(["sh", "-c", "echo $$ >&2; exec sleep 60"]), acp.Answer(request)]
+
+    def close(self):
+        print("closing", file=sys.stderr, flush=True)
+        return []
+
+Bridge(Patient, close_timeout=100).serve()
+"""
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", agent], **pipes) as bridge:
+        bridge.stdin.writelines(conversation("").splitlines(keepends=True)[:2])
+        bridge.stdin.flush()
+        pid = int(bridge.stderr.readline())
+        bridge.stdin.close()
+        assert bridge.stderr.readline() == b"closing\n"
+        bridge.send_signal(signal.SIGINT)
+        bridge.wait(30)
+    deadline = time.monotonic() + 10
+    while is_running(pid) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert not is_running(pid)
 
 
 def test_registry(run):

@@ -22,17 +22,16 @@ import asyncio
 import contextlib
 import json
 import os
-import resource
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from benchmarks import report
+from benchmarks.processes import cpu_seconds, module_command, raise_file_limit, resident_kib
 from benchmarks.report import Figure, Table, ratio
 from sansio.a2a import AgentCard
 from sansio.a2a.server import Agent
@@ -45,7 +44,7 @@ CONNECTIONS, ROUNDS, ROUND_SECONDS = 16, 3, 0.4
 SHORT, LONG = "over the wire", " ".join(f"word{n}" for n in range(200))
 STREAMS, TASKS = 1000, 100_000
 COMPLETED = "TASK_STATE_COMPLETED"
-ITSELF = [sys.executable, "-m", "benchmarks.a2a_server"]
+ITSELF = module_command("a2a_server")
 CARD = AgentCard(name="benchmark")
 
 
@@ -96,15 +95,6 @@ class Connection:
         return b"".join(parts)
 
 
-def cpu_time(pid: int) -> float:
-    return time.clock_gettime(~pid << 3 | 2)  # What clock_getcpuclockid gives on Linux.
-
-
-def resident_mib() -> float:
-    pages = int(Path("/proc/self/statm").read_text().split()[1])
-    return pages * os.sysconf("SC_PAGESIZE") / 2**20
-
-
 async def rates(pid: int, port: int, streaming: bool) -> tuple[float, float]:
     """Return the best rate by the clock, and the best by the server's CPU time."""
     method, text, check = (
@@ -124,9 +114,9 @@ async def rates(pid: int, port: int, streaming: bool) -> tuple[float, float]:
     await work(connections[0], 0)
     by_clock = by_cpu = 0.0
     for _ in range(ROUNDS):
-        start, used = time.perf_counter(), cpu_time(pid)
+        start, used = time.perf_counter(), cpu_seconds(pid)
         done = await asyncio.gather(*[work(each, start + ROUND_SECONDS) for each in connections])
-        elapsed, used = time.perf_counter() - start, cpu_time(pid) - used
+        elapsed, used = time.perf_counter() - start, cpu_seconds(pid) - used
         count = sum(check(reply, text) for replies in done for reply in replies)
         by_clock, by_cpu = max(by_clock, count / elapsed), max(by_cpu, count / used)
     for connection in connections:
@@ -161,7 +151,7 @@ def echo(*options: str) -> Any:
 
 def speed() -> Table:
     header = ["Server", "Sends/s", "By CPU time", "Events/s", "By CPU time"]
-    table = Table("A2A server", header)
+    table = Table("A2A sends and stream events", header)
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         servers = {
@@ -186,7 +176,7 @@ def speed() -> Table:
             for (by_clock, by_cpu), theirs, target in zip(found, peer, (3, 4), strict=True):
                 aimed = name.count(",") == 1 and name.startswith("sansio")
                 charted = name == "sansio, asyncio" and target == 4
-                chart = "A2A stream, server" if charted else None
+                chart = "A2A stream, server vs a2a-sdk" if charted else None
                 row += [
                     Figure(by_clock),
                     ratio(by_cpu / theirs, target if aimed else None, chart=chart),
@@ -268,12 +258,12 @@ async def memory_over_tasks() -> list[float]:
     async with AgentApp(Agent(CARD, handler)) as app:
         for _ in range(5):
             await asyncio.gather(*[work(TASKS // 5 // 50) for _ in range(50)])
-            sizes.append(resident_mib())
+            sizes.append(resident_kib() / 1024)
     return sizes
 
 
 def scale() -> Table:
-    table = Table("A2A server, at scale", ["Measure", "Result"])
+    table = Table("At scale", ["Measure", "Result"])
     with tempfile.TemporaryDirectory() as folder:
         for name, store in (("memory", "memory:"), ("SQLite", f"sqlite:///{folder}/tasks.db")):
             report.progress(f"chunks, {name}")
@@ -293,8 +283,7 @@ def scale() -> Table:
 
 
 def tables() -> Iterator[Table]:
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65_536), most))
+    raise_file_limit()
     yield speed()
     yield scale()
 

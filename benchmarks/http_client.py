@@ -194,7 +194,7 @@ def compare(runtime: str, url: str) -> tuple[list[list[Any]], list[Any]]:
                 target = None if mode == "paced" else TARGETS.get(name)
                 ratio = report.ratio(rate.get(name, 0) / rate["httpx"], target)
                 if (runtime, mode, name) == ("asyncio", "each", "C"):
-                    ratio.chart = "SSE over HTTP, client vs httpx-sse"
+                    ratio.chart = "SSE flood, HTTP client vs httpx-sse"
                 row += [Figure(rate[name]), ratio] if name in rate else ["", ""]
             rows.append(row)
     with start("sansio", runtime) as worker:

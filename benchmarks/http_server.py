@@ -250,7 +250,7 @@ def tables() -> Iterator[Table]:
         for ours, peers in zip(results[name][1:], results[PEER][1:], strict=True):
             row += [Figure(ours), "" if name == PEER else report.ratio(ours / peers)]
         if target:
-            row[-1].chart = "SSE over HTTP, server vs sse-starlette"
+            row[-1].chart = "SSE flood, HTTP server vs sse-starlette"
         table.rows.append(row)
     yield table
 

@@ -9,7 +9,7 @@ a client that writes prepared bytes and only looks for the response's end. Start
 spawn to the `initialize` reply. Every echo is checked, outside the timed part for the bare client.
 
 A figure is the best of several rounds, in which the libraries take turns. The ratio by CPU time
-(client and agent together, or the agent alone; Linux only) is the steadier on a busy machine.
+(client and agent together, or the agent alone) is the steadier on a busy machine.
 """
 
 import asyncio
@@ -27,6 +27,8 @@ import acp as sdk
 import anyio
 
 from benchmarks import report
+from benchmarks.processes import cpu_seconds
+from benchmarks.runtime import RUNTIMES
 from sansio.runtimes.aio import acp as aio
 from sansio.runtimes.blocking import acp as blocking
 
@@ -36,7 +38,6 @@ WORDS = 5000
 TRIPS = 300
 LONG = " ".join(f"wörd{number}" for number in range(WORDS))
 WORKLOADS = {"updates": ([LONG], WORDS), "round trips": (["ping"] * TRIPS, TRIPS)}
-RUNTIMES = ["asyncio", "trio", "blocking"]
 TARGETS = {"updates": (4, 4, 4), "round trips": (2, 1.1, 2), "start-up": (3, 2.5, 3)}
 
 best = defaultdict(lambda: (float("inf"), float("inf")))
@@ -48,20 +49,15 @@ def agent_command(name):
     return [sys.executable, "-m", "sansio.runtimes.cli", "acp", "echo", "--runtime", name]
 
 
-def cpu_of(pid):
-    # The clock that clock_getcpuclockid(3) names.
-    return time.clock_gettime(~pid << 3 | 2) if sys.platform == "linux" else float("nan")
-
-
 def record(key, wall, cpu):
     best[key] = min(wall, best[key][0]), min(cpu, best[key][1])
 
 
 @contextlib.contextmanager
 def timing(key, *pids):
-    wall, cpu = time.perf_counter(), sum(map(cpu_of, pids))
+    wall, cpu = time.perf_counter(), sum(map(cpu_seconds, pids))
     yield
-    record(key, time.perf_counter() - wall, sum(map(cpu_of, pids)) - cpu)
+    record(key, time.perf_counter() - wall, sum(map(cpu_seconds, pids)) - cpu)
 
 
 def runs():
@@ -137,7 +133,9 @@ def started(name):
     start, pipe = time.perf_counter(), subprocess.PIPE
     with subprocess.Popen(agent_command(name), stdin=pipe, stdout=pipe) as agent:
         reply = exchange(agent, request(1, "initialize", protocolVersion=1))
-        record(("agent alone", "start-up", name), time.perf_counter() - start, cpu_of(agent.pid))
+        record(
+            ("agent alone", "start-up", name), time.perf_counter() - start, cpu_seconds(agent.pid)
+        )
         if json.loads(reply)["result"]["protocolVersion"] != 1:
             raise SystemExit(f"a wrong reply to initialize: {reply!r}")
         exchange(agent, request(2, "session/new", cwd=os.getcwd(), mcpServers=[]))
@@ -194,9 +192,11 @@ def tables():
                     figure(work, ours[0]),
                     figure(work, theirs[0]),
                     report.ratio(
-                        theirs[0] / ours[0], target, chart=f"ACP {work}" if charted else None
+                        theirs[0] / ours[0],
+                        target,
+                        chart=f"ACP {work} vs the official SDK" if charted else None,
                     ),
-                    report.ratio(theirs[1] / ours[1]) if sys.platform == "linux" else "",
+                    report.ratio(theirs[1] / ours[1]),
                 ]
             )
     yield table

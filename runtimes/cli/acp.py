@@ -1,15 +1,10 @@
-"""`sansio acp`: drive or serve an Agent Client Protocol agent.
-
-Each subcommand is a function `MODULE.FUNCTION(parser)` that adds its arguments and sets `run`.
-Only the one that is asked for is imported.
-"""
+"""`sansio acp`: drive or serve an Agent Client Protocol agent."""
 
 from __future__ import annotations
 
 import argparse
-import importlib
-from collections.abc import Sequence
-from typing import Any
+
+from ._arguments import add_subcommands
 
 TAKES_CHILD = True
 
@@ -23,19 +18,5 @@ _COMMANDS = {
 }
 
 
-class _Subcommand(argparse.ArgumentParser):
-    """A parser that gets its arguments when it is chosen."""
-
-    home = ""
-
-    def parse_known_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:  # type: ignore[override]
-        module, _, function = self.home.partition(".")
-        getattr(importlib.import_module(f".{module}", __package__), function)(self)
-        return super().parse_known_args(args, namespace)
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    commands = parser.add_subparsers(metavar="COMMAND", required=True, parser_class=_Subcommand)
-    for name, (home, summary) in _COMMANDS.items():
-        description = f"{summary[0].upper()}{summary[1:]}."
-        commands.add_parser(name, help=summary, description=description).home = home
+    add_subcommands(parser, _COMMANDS)

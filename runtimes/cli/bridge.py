@@ -6,32 +6,27 @@ import argparse
 import logging
 import os
 import shutil
-import signal
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 
 from sansio.jsonrpc import RPCError
 
+from ._arguments import add_subcommands
 from ._output import CommandError, UsageError, note
 from ._serving import add_serving_arguments, announce, run_async
 from ._traffic import add_traffic_arguments, traffic_log
-from .acp import _Subcommand
 
 TAKES_CHILD = True
 
 _COMMANDS = {
-    "eca-to-acp": "be an ACP agent that runs an ECA server",
-    "acp-to-a2a": "serve an ACP agent over A2A",
-    "a2a-to-acp": "be an ACP agent that talks to a remote A2A agent",
+    "eca-to-acp": ("bridge.add_eca_to_acp", "be an ACP agent that runs an ECA server"),
+    "acp-to-a2a": ("bridge.add_acp_to_a2a", "serve an ACP agent over A2A"),
+    "a2a-to-acp": ("bridge.add_a2a_to_acp", "be an ACP agent that talks to a remote A2A agent"),
 }
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    commands = parser.add_subparsers(metavar="COMMAND", required=True, parser_class=_Subcommand)
-    for name, summary in _COMMANDS.items():
-        description = f"{summary[0].upper()}{summary[1:]}."
-        command = commands.add_parser(name, help=summary, description=description)
-        command.home = f"bridge.add_{name.replace('-', '_')}"
+    add_subcommands(parser, _COMMANDS)
 
 
 class _Stderr(logging.Handler):
@@ -41,9 +36,6 @@ class _Stderr(logging.Handler):
 
 def _run(main: Callable[[], Awaitable[None]]) -> int:
     logging.getLogger("sansio").addHandler(_Stderr())  # A warning may quote a peer.
-    # A closed terminal would end the bridge at once, and leave its children behind.
-    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:
-        signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
     return run_async(main, "asyncio", patient=True)
 
 

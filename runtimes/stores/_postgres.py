@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import uuid
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, ClassVar
 
 import psycopg
@@ -17,7 +17,6 @@ from ._sql import Connection, SQLStore
 _CHANNEL = "sansio_a2a"  # A payload is the sender's mark and then task ids, with spaces between.
 _IDS_IN_NOTICE = 150  # A payload has fewer than 8000 bytes.
 _SCHEMA_LOCK = 0x73616E73696F
-_MAX_IN_USE = 8
 _COLUMNS = {
     "a2a_events": ("text", "bigint", "text", "bytea", "bytea"),
     "a2a_tasks": ("text", "text", "text", "text", "bigint", "bigint", "text", "boolean"),
@@ -60,15 +59,10 @@ class PostgresStore(SQLStore):
         except psycopg.Error:
             raise ValueError("the PostgreSQL URL is malformed") from None  # It would be quoted.
         self._mark = uuid.uuid4().hex
-        self._slots = threading.Semaphore(_MAX_IN_USE)
         super().__init__(max_age, max_tasks)
 
     def _connect(self) -> Connection:
         return _Connection(self._settings)
-
-    def _use(self, work: Callable[[Connection], Any]) -> Any:
-        with self._slots:
-            return super()._use(work)
 
     def _has_schema(self, db: Connection) -> bool:
         db.execute(f"SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})")

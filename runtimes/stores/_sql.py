@@ -72,7 +72,7 @@ _PAGE_ENTRIES = 1000
 _PAGE_SIZE = 1024 * 1024
 _PRUNED = 500  # Tasks in one transaction.
 _PRUNINGS = 20  # Transactions in one call, which must leave time to renew the lease.
-_MAX_IDLE = 8
+_MAX_CONNECTIONS = 8
 
 _T = TypeVar("_T")
 
@@ -107,6 +107,7 @@ class SQLStore(Store):
     def __init__(self, max_age: float | None, max_tasks: int | None) -> None:
         self._max_age, self._max_tasks = max_age, max_tasks
         self._lock = threading.Lock()
+        self._slots = threading.Semaphore(_MAX_CONNECTIONS)
         self._idle: list[Connection] = []
         self._closed = False
         self._watcher: tuple[threading.Thread, threading.Event] | None = None
@@ -144,6 +145,10 @@ class SQLStore(Store):
         return False
 
     def _use(self, work: Callable[[Connection], _T]) -> _T:
+        with self._slots:
+            return self._attempt(work)
+
+    def _attempt(self, work: Callable[[Connection], _T]) -> _T:
         """Every use can be repeated, so one that finds its connection dead gets a fresh one."""
         with self._lock:
             if self._closed:
@@ -164,7 +169,7 @@ class SQLStore(Store):
                     raise StoreError(self._describe(error)) from None
                 db = None
         with self._lock:
-            if not self._closed and len(self._idle) < _MAX_IDLE:
+            if not self._closed:
                 self._idle.append(db)
                 return result
         db.close()

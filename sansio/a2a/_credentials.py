@@ -52,9 +52,11 @@ class Credentials:
         try:
             value = self._source()
         except OSError as error:  # It must not pass for a fault of the agent's connection.
-            raise AuthenticationError(
+            failure = AuthenticationError(
                 f"Getting the credentials failed: {error}", hint="Check where they come from."
-            ) from error
+            )
+            failure._local = True
+            raise failure from error
         if isinstance(value, Awaitable):
             yield Emit([pending := PendingSecret(value)])
             value = pending.value

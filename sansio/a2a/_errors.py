@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeGuard
 
 
 class A2AError(Exception):
@@ -27,6 +27,7 @@ class A2AError(Exception):
     retry_after: float | None = None
     task_id: str = ""
     _refusal: Exception | None = None  # The HTTPError, which is what paces a retry.
+    _local = False  # It is a client's own, whatever its class.
 
     def __init__(
         self, message: str = "", *, code: int | None = None, data: Any = None, hint: str = ""
@@ -204,3 +205,11 @@ CODED: tuple[type[A2AError], ...] = (
     ExtensionRequiredError,
     VersionNotSupportedError,
 )
+
+
+def is_refusal(error: BaseException) -> TypeGuard[A2AError]:
+    """Whether a server's caller may see the error, unlike one from a call to another agent."""
+    if not isinstance(error, A2AError) or error.status is not None or error._local:
+        return False
+    findings = CardError, DownloadError, InvalidResponseError, OutcomeUnknownError, TaskLostError
+    return not isinstance(error, findings)

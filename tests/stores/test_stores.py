@@ -199,6 +199,18 @@ def test_others_writes_are_announced(shared_url):
             watcher.watch(news.put)
 
 
+def test_many_threads_share_a_few_connections(shared_url):
+    used = set()
+
+    def work(db):
+        used.add(db)
+        time.sleep(0.02)
+
+    with open_store(shared_url) as store, ThreadPoolExecutor(24) as pool:
+        list(pool.map(store._use, [work] * 24))
+    assert 0 < len(used) <= 8
+
+
 def test_a_newer_schema_is_refused(shared_url):
     with open_store(shared_url) as store:
         store._change("UPDATE a2a_schema SET version = 2")

@@ -125,7 +125,8 @@ class Endpoint:
 
     def handle(self, request: ServerRequest) -> Work[ServerResponse | Streaming]:
         # A proxy may strip the public URL's path, or pass it on.
-        if self._prefix and not request.prefix and (inner := request.under(self._prefix)):
+        inner = request.under(self._prefix) if self._prefix and not request.prefix else None
+        if inner and not (self._prefix == "/v1" and _is_0_3_route(request)):
             request = attrs.evolve(inner, prefix="")
         if request.path in _CARDS or request.path == "/healthz":
             if request.method not in ("GET", "HEAD"):
@@ -152,7 +153,7 @@ class Endpoint:
 
     def _public(self, error: Exception) -> A2AError:
         """Return what the client may know of an error."""
-        if isinstance(error, A2AError) and error.status is None:
+        if errors.is_refusal(error):
             return error
         if self._engine.closed:
             return shutting_down()
@@ -235,6 +236,12 @@ class Endpoint:
         finally:
             self._engine.count_request(-1)
         return True
+
+
+def _is_0_3_route(request: ServerRequest) -> bool:
+    """Those start with /v1, as do the routes of 1.0 under that prefix, which name their version."""
+    found = match_route(request.method, request.path)
+    return bool(found and found[0].version == "0.3") and _Exchange(request).version[:2] != "1."
 
 
 def _not_allowed(methods: str) -> RequestRejected:

@@ -243,7 +243,7 @@ class Engine:
 
     def learn(self, feed: Feed, record: TaskRecord) -> None:
         feed.update(record)
-        if record.state.terminal:
+        if feed.record and feed.record.state.terminal:  # That may be newer than this record.
             # A run that is over may be looking at its own last write, whose result is on its way.
             for run in [run for run in feed.runs if not run.over and run.accepted]:
                 self._drop(run)

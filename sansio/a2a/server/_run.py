@@ -22,7 +22,7 @@ import attrs
 from ... import _json
 from ..._errors import LocalProtocolError
 from ...jsonrpc import ABSENT, ValidationError
-from .._errors import A2AError
+from .._errors import A2AError, is_refusal
 from .._models import (
     Artifact,
     ArtifactUpdate,
@@ -311,8 +311,7 @@ class Run:
             _, rest = BaseExceptionGroup("", [error]).split(TaskStopped)
         if rest is None:
             return
-        # One with a status is another agent's answer to the handler, not meant for this caller.
-        refusal = error if isinstance(error, A2AError) and error.status is None else None
+        refusal = error if is_refusal(error) else None
         if refusal is None or self.over:
             self._engine.host.report(f"the handler of task {self.feed.id} failed", error)
         if self.over:

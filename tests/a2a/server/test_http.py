@@ -160,6 +160,16 @@ async def test_the_card_says_what_is_served(rt):
             make_app(rt, echo(rt), **bad)
 
 
+@only("asyncio")
+async def test_a_public_path_that_is_also_the_start_of_the_routes_of_0_3(rt):
+    async with served(rt, echo(rt), public_url="https://agents.test/v1") as wire:
+        for passed_on in "", "/v1":
+            for version, route, key in ("1.0", "", "parts"), ("", "/v1", "content"):
+                path, headers = f"{passed_on}{route}/message:send", {"A2A-Version": version}
+                response = await wire.fetch(path, headers, json={"message": message()})
+                assert key in response.json()["task"]["history"][0]
+
+
 @only("trio")
 async def test_extensions(rt):
     extensions = (AgentExtension(uri="urn:a", required=True), AgentExtension(uri="urn:b"))

@@ -1,6 +1,7 @@
 """The life of a task, as its handler and its caller see it."""
 
 import asyncio
+import threading
 
 import anyio
 import pytest
@@ -8,10 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sansio import LocalProtocolError
-from sansio.a2a import Artifact, ArtifactUpdate, InvalidParamsError, Part, TaskState
+from sansio.a2a import Artifact, ArtifactUpdate, Bearer, InvalidParamsError, Part, TaskState
 from sansio.a2a.server import Agent, TaskLimits, TaskStopped
 from sansio.a2a.server._feed import encode
 from sansio.a2a.server._run import text_chunk
+from sansio.runtimes.stores import open_store
 from tests.a2a.server.support import (
     CARD,
     Refused,
@@ -189,6 +191,47 @@ async def test_an_a2a_error_refuses_the_message_or_fails_the_task(rt):
         assert (await wire.fetch("/message:stream", json={"message": message()})).status == 400
         task = await wire.send("late")
         assert (state(task), status_text(task)) == ("FAILED", "No such city")
+
+
+@only("asyncio")
+async def test_the_errors_of_a_call_to_another_agent_are_not_the_callers(rt, caplog):
+    def secret():
+        raise FileNotFoundError("/private/token")
+
+    async def handler(ctx):
+        options = {"credentials": Bearer(secret)} if ctx.text == "secret" else {}
+        async with rt.module("a2a").Client(f"{wire.url}/private.json", **options) as client:
+            await client.card()
+
+    async with served(rt, handler) as wire:
+        for what in "card", "secret":
+            assert status_text(await wire.send(what)) == "The agent failed with an internal error."
+    assert ["/private" in str(record.exc_info[1]) for record in caplog.records] == [True, True]
+
+
+async def test_a_cancel_that_overtakes_the_start_keeps_the_handler_from_running(rt, tmp_path):
+    stored, canceled, called = threading.Event(), threading.Event(), []
+
+    def slow_to_return(writes):
+        records = commit(writes)
+        if not stored.is_set():
+            stored.set()
+            assert canceled.wait(30)
+        return records
+
+    async def handler(ctx):
+        called.append(ctx.text)
+
+    with open_store(f"sqlite:///{tmp_path}/tasks.db") as store:
+        commit, store.commit, store.watch = store.commit, slow_to_return, lambda callback: None
+        async with served(rt, handler, store=store) as wire:
+            starting = rt.spawn(wire.start, "first")
+            await rt.until(stored.is_set)
+            await wire.call("CancelTask", id=(await wire.call("ListTasks"))["tasks"][0]["id"])
+            canceled.set()
+            await starting
+            await wire.send("second")
+    assert called == ["second"]
 
 
 async def test_what_cannot_be_sent_is_refused_at_the_call(rt):

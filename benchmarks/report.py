@@ -36,7 +36,7 @@ class Figure:
     @property
     def target(self) -> str | None:
         if self.at_least is not None:
-            return f"≥ {self.at_least:g}"
+            return f"≥ {self.at_least:,g}"
         return None if self.at_most is None else f"≤ {self.at_most:,g}"
 
     def __str__(self) -> str:

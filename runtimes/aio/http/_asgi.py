@@ -50,7 +50,7 @@ class ASGIApp:
         streams = dict(self._streams)
         for stream in streams:
             stream._end(shared.SHUTTING_DOWN)
-        with anyio.move_on_after(self._limits.shutdown_timeout):
+        with anyio.move_on_after(self._limits.close_timeout):
             for finished in streams.values():
                 await finished.wait()
 

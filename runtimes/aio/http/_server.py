@@ -128,7 +128,7 @@ class Server:
     async def aclose(self) -> None:
         """Stop listening, cut open streams off, and wait for their producers to clean up.
 
-        Handlers that are running get `Limits.shutdown_timeout` to reply, and are then cancelled.
+        Handlers that are running get `Limits.close_timeout` to reply, and are then cancelled.
         """
         await self._stop()
         for connection in self._served | self._refused:
@@ -178,7 +178,7 @@ class _Connection:
         if self._stream:
             self._stream._end(shared.SHUTTING_DOWN)
         if self._busy:
-            self._scope.deadline = anyio.current_time() + self._server._limits.shutdown_timeout
+            self._scope.deadline = anyio.current_time() + self._server._limits.close_timeout
         else:
             self._scope.cancel()
 
@@ -188,7 +188,7 @@ class _Connection:
             with self._scope:
                 await self._converse()
             if self._scope.cancelled_caught and self._busy:
-                logger.warning("a reply was not finished within shutdown_timeout")
+                logger.warning("a reply was not finished within close_timeout")
         except OSError:
             pass  # The client left, stopped reading, or failed its TLS handshake.
         except Exception:

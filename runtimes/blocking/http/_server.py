@@ -81,7 +81,7 @@ class Server:
     def close(self) -> None:
         """Stop listening, cut open streams off, and wait for their producers to clean up.
 
-        Handlers that are running get `Limits.shutdown_timeout` to reply. If any of them or any
+        Handlers that are running get `Limits.close_timeout` to reply. If any of them or any
         producer still runs after that, its connection is closed and this raises `TimeoutError`.
         """
         with self._lock:
@@ -94,7 +94,7 @@ class Server:
         for connection in connections:
             connection.stop()
         others = [each for each in connections if threading.current_thread() not in each.threads]
-        budget = self._limits.shutdown_timeout
+        budget = self._limits.close_timeout
         join_all([each.threads[0] for each in others], budget)
         for connection in others:
             connection.transport.close()

@@ -122,6 +122,6 @@ def join_all(threads: Iterable[threading.Thread], budget: float) -> int:
 
 def overran(count: int, budget: float) -> TimeoutError:
     return TimeoutError(
-        f"{count} handlers or producers still run after {budget:g} s (shutdown_timeout); "
+        f"{count} handlers or producers still run after {budget:g} s (close_timeout); "
         "a producer must wait with stream.sleep, or be woken by stream.on_close"
     )

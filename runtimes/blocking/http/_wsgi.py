@@ -48,14 +48,14 @@ class WSGIApp:
     def end_streams(self) -> None:
         """Cut off the streams that are open, and wait for their producers to clean up.
 
-        If one still runs after `Limits.shutdown_timeout`, this raises `TimeoutError`.
+        If one still runs after `Limits.close_timeout`, this raises `TimeoutError`.
         """
         with self._lock:
             streams = dict(self._streams)
         for stream in streams:
             stream._end(shared.SHUTTING_DOWN)
-        if running := join_all(streams.values(), self._limits.shutdown_timeout):
-            raise overran(running, self._limits.shutdown_timeout)
+        if running := join_all(streams.values(), self._limits.close_timeout):
+            raise overran(running, self._limits.close_timeout)
 
     def __call__(self, environ: _Environ, start_response: Callable[..., Any]) -> Iterable[bytes]:
         with ExitStack() as cleanup:
@@ -197,7 +197,7 @@ class _Body:
     def close(self) -> None:
         self._stream._end(shared.DISCONNECTED)
         if self._thread:
-            join_all([self._thread], self._owner._limits.shutdown_timeout)
+            join_all([self._thread], self._owner._limits.close_timeout)
         if self._tap:
             self._tap.close(self._stream._reason or "")
         self._cleanup.close()

@@ -20,7 +20,7 @@ class Limits:
 
     `request_timeout` covers a request from its first byte to its last. `idle_timeout` is the wait
     for the next request on a connection. `send_timeout` is how long a client may leave a reply
-    unread. `shutdown_timeout` is what running handlers get when the server closes.
+    unread. `close_timeout` is what running handlers get when the server closes.
     """
 
     max_head_size: int = attrs.field(default=64 * 1024, validator=_positive)
@@ -29,7 +29,7 @@ class Limits:
     request_timeout: float = attrs.field(default=30, validator=_positive)
     idle_timeout: float = attrs.field(default=75, validator=_positive)
     send_timeout: float = attrs.field(default=60, validator=_positive)
-    shutdown_timeout: float = attrs.field(default=5, validator=attrs.validators.ge(0))
+    close_timeout: float = attrs.field(default=5, validator=attrs.validators.ge(0))
 
 
 def head_too_large(limits: Limits, *, in_url: bool = False) -> RequestRejected:

@@ -185,7 +185,7 @@ def test_shutdown_lets_a_running_handler_reply(builtin):
             await builtin.wait(gate)
         return ServerResponse(b"done")
 
-    builtin.start(app, limits=Limits(shutdown_timeout=PATIENCE))
+    builtin.start(app, limits=Limits(close_timeout=PATIENCE))
     idle, busy = builtin.request(), builtin.request(path="/slow")
     assert idle.reply()[0] == 200 and started.wait(PATIENCE)
     stopping = threading.Thread(target=builtin.stop)
@@ -218,7 +218,7 @@ def test_shutdown_keeps_its_budget_and_says_what_overran(builtin, caplog):
         await builtin.wait(gate)
         return ServerResponse()
 
-    builtin.start(app, limits=Limits(shutdown_timeout=0.05))
+    builtin.start(app, limits=Limits(close_timeout=0.05))
     client = builtin.request()
     assert started.wait(PATIENCE)
     if builtin.rt.blocking:
@@ -226,7 +226,7 @@ def test_shutdown_keeps_its_budget_and_says_what_overran(builtin, caplog):
             builtin.stop()
     else:
         builtin.stop()
-        assert "shutdown_timeout" in caplog.text
+        assert "close_timeout" in caplog.text
     assert client.is_closed()
     gate.set()
 
@@ -239,7 +239,7 @@ def test_shutdown_does_not_wait_for_a_client_that_stopped_reading(builtin):
             await builtin.rt(stream.send(bytes(1 << 20)))
             sent.append(1)
 
-    builtin.stream(producer, limits=Limits(shutdown_timeout=1000, send_timeout=1000))
+    builtin.stream(producer, limits=Limits(close_timeout=1000, send_timeout=1000))
     builtin.request()
     until(lambda: sent)
     builtin.stop()

@@ -136,7 +136,7 @@ def serve(chunks, limits, streams, hangs_up):
 def check_server(knobs, wire):
     flags, limit, splitting, _ = knobs
     limits = Limits(
-        max_head_size=limit + 1 if flags & 1 else 65536,
+        max_header_size=limit + 1 if flags & 1 else 65536,
         max_body_size=limit % 16 if flags & 2 else 65536,
     )
     streams, hangs_up = flags & 12 == 12, not flags & 16

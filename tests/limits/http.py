@@ -187,9 +187,9 @@ async def server_head(rt):
     async with serving(rt) as server:
         for chunks, status, text in (
             (pieces(most, start, end), 200, "0"),
-            (pieces(most + 1, start, end), 431, "max_head_size"),
-            (pieces(100 * MIB, start), 431, "max_head_size"),
-            (pieces(100 * MIB, b"GET /"), 414, "max_head_size"),
+            (pieces(most + 1, start, end), 431, "max_header_size"),
+            (pieces(100 * MIB, start), 431, "max_header_size"),
+            (pieces(100 * MIB, b"GET /"), 414, "max_header_size"),
         ):
             got = await rt.in_thread(exchange, server.address, chunks)
             assert got[0] == status and text in got[1], got

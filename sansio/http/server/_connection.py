@@ -136,7 +136,7 @@ class ServerConnection:
             self._input = self._input.lstrip(b"\r\n")  # RFC 9112 §2.2
             if self._input:
                 self._state = _State.READING
-                self._parser = h11.Connection(h11.SERVER, self._limits.max_head_size)
+                self._parser = h11.Connection(h11.SERVER, self._limits.max_header_size)
                 if self._used:
                     self._deadline = now + self._limits.request_timeout
             elif self._eof or (self._used and now >= self._deadline):
@@ -233,8 +233,8 @@ class ServerConnection:
             parser.receive_data(data)
             self._fed += len(data)
         while True:
-            oversize = self._head is None and self._fed > limits.max_head_size
-            start = parser.trailing_data[0][: limits.max_head_size] if oversize else b"\n"
+            oversize = self._head is None and self._fed > limits.max_header_size
+            start = parser.trailing_data[0][: limits.max_header_size] if oversize else b"\n"
             try:
                 event = parser.next_event()
             except h11.RemoteProtocolError as error:
@@ -245,7 +245,7 @@ class ServerConnection:
                 raise RequestRejected(error.error_status_hint, f"bad request: {reason}") from None
             if type(event) is h11.Request:
                 # h11 measures only a head that is still incomplete.
-                if oversize and self._fed - len(parser.trailing_data[0]) > limits.max_head_size:
+                if oversize and self._fed - len(parser.trailing_data[0]) > limits.max_header_size:
                     raise head_too_large(limits, in_url=b"\n" not in start)
                 self._begin(event)
                 if parser.they_are_waiting_for_100_continue:

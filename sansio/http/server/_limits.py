@@ -23,7 +23,7 @@ class Limits:
     unread. `close_timeout` is what running handlers get when the server closes.
     """
 
-    max_head_size: int = attrs.field(default=64 * 1024, validator=_positive)
+    max_header_size: int = attrs.field(default=64 * 1024, validator=_positive)
     max_body_size: int = attrs.field(default=64 * 1024 * 1024, validator=attrs.validators.ge(0))
     max_connections: int = attrs.field(default=10_000, validator=_positive)
     request_timeout: float = attrs.field(default=30, validator=_positive)
@@ -34,7 +34,7 @@ class Limits:
 
 def head_too_large(limits: Limits, *, in_url: bool = False) -> RequestRejected:
     status, part = (414, "URL") if in_url else (431, "head")
-    limit = f"{limits.max_head_size} bytes (max_head_size)"
+    limit = f"{limits.max_header_size} bytes (max_header_size)"
     return RequestRejected(status, f"the request's {part} is over the limit of {limit}")
 
 
@@ -75,7 +75,7 @@ def check_hosted(head: ServerRequest, limits: Limits, active: int) -> int | None
         raise too_busy(limits)
     url_size = len(head.prefix) + len(head.path) + len(head.query)
     fields_size = sum(len(name) + len(value) + 4 for name, value in head.headers)
-    if url_size + fields_size > limits.max_head_size:
-        raise head_too_large(limits, in_url=url_size > limits.max_head_size)
+    if url_size + fields_size > limits.max_header_size:
+        raise head_too_large(limits, in_url=url_size > limits.max_header_size)
     length = head.headers.get("content-length")
     return declared_size(length, limits) if length else None

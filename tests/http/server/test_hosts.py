@@ -287,9 +287,9 @@ def test_sends_from_many_tasks_stay_whole(host):
 
 
 def test_size_limits(host):
-    host.start(hello, limits=Limits(max_head_size=1000, max_body_size=10))
+    host.start(hello, limits=Limits(max_header_size=1000, max_body_size=10))
     status, body = host.request(fields=f"X: {'x' * 1000}\r\n").reply()
-    assert status == 431 and b"1000 bytes (max_head_size)" in body
+    assert status == 431 and b"1000 bytes (max_header_size)" in body
     assert host.request(path="/" + "x" * 1000).reply()[0] == 414
     status, body = host.request("POST", fields="Content-Length: 11\r\n").reply()
     assert status == 413 and b"10 bytes (max_body_size)" in body

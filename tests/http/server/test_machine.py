@@ -21,7 +21,7 @@ from sansio.http.server._stream import StreamBody
 GET = b"GET / HTTP/1.1\r\nHost: x\r\n\r\n"
 POST = b"POST / HTTP/1.1\r\nHost: x\r\n"
 CHUNKED = POST + b"Transfer-Encoding: chunked\r\n\r\n"
-SMALL = Limits(max_head_size=100, max_body_size=10)
+SMALL = Limits(max_header_size=100, max_body_size=10)
 
 
 def outcome(chunks, limits=SMALL):

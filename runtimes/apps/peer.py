@@ -27,7 +27,7 @@ from ._guard import Guard, is_loopback
 from ._inspect import Refused, class_names, describe_error, evaluate, run_tests
 from ._peer_tools import custom_tools
 
-__all__ = ["DEFAULT_PORT", "DENYLIST", "PeerServer", "eca_tools", "serve_peer"]
+__all__ = ["DEFAULT_PORT", "DENYLIST", "PeerServer", "eca_tools", "serve"]
 
 DEFAULT_PORT = 8086
 
@@ -45,7 +45,7 @@ _OPERATIONS = {
 FilePath = str | os.PathLike[str]
 
 
-def serve_peer(
+def serve(
     *,
     port: int = DEFAULT_PORT,
     token_file: FilePath | None = None,
@@ -93,7 +93,7 @@ def _default_token_file(port: int) -> Path:
 
 
 class PeerServer:
-    """A running peer server, from `serve_peer`."""
+    """A running peer server, from `serve`."""
 
     def __init__(
         self, url: str, address: tuple[str, int], token_file: Path, stack: contextlib.ExitStack

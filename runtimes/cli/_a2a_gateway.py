@@ -8,7 +8,7 @@ import os
 import anyio
 import attrs
 
-from ..apps.gateway import Settings, serve_gateway
+from ..apps.gateway import Settings, serve
 from ._output import UsageError, note
 from ._serving import add_serving_arguments, announce, run_async
 from ._traffic import add_traffic_arguments, traffic_log
@@ -36,7 +36,7 @@ def _run(args: argparse.Namespace) -> int:
 
 async def _serve(settings: Settings, args: argparse.Namespace) -> None:
     with traffic_log(args) as log:
-        async with serve_gateway(settings, store=args.store, log=log) as server:
+        async with serve(settings, store=args.store, log=log) as server:
             announce(server.url)
             if f"{settings.compass_api_base_url}/".startswith(f"{server.url}/"):
                 note("nobody can sign in: A2A_COMPASS_API_BASE_URL is this gateway's own address")

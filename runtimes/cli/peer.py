@@ -7,7 +7,7 @@ import json
 import os
 import sys
 
-from ..apps.peer import DEFAULT_PORT, DENYLIST, eca_tools, serve_peer
+from ..apps.peer import DEFAULT_PORT, DENYLIST, eca_tools, serve
 from ._output import UsageError, note, write_text
 from ._serving import add_serving_arguments, announce, run_blocking, sleep_forever
 from ._traffic import add_traffic_arguments, traffic_log
@@ -58,7 +58,7 @@ def _serve(args: argparse.Namespace) -> None:
             raise UsageError(f"--allow {name}: the denylist has {', '.join(DENYLIST)}")
     with (
         traffic_log(args) as log,
-        serve_peer(
+        serve(
             host=args.host,
             port=args.port,
             token_file=args.token_file,

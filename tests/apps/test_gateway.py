@@ -13,7 +13,7 @@ import pytest
 from sansio.a2a import TaskNotFoundError, TaskState
 from sansio.http import HTTPError
 from sansio.runtimes.aio import TrafficLog, a2a, http
-from sansio.runtimes.apps.gateway import SKILLS, Argument, Settings, Skill, _upstream, serve_gateway
+from sansio.runtimes.apps.gateway import SKILLS, Argument, Settings, Skill, _upstream, serve
 from sansio.runtimes.blocking.http import Client
 from tests.a2a.peers import free_port
 from tests.apps.compass import ADA, BOB, Compass, basic, reply, rpc, skill
@@ -37,7 +37,7 @@ async def gateway(*, settings=(), dialect=(), **options):
             **{"port": 0, "compass_api_base_url": compass.base_url, **dict(settings)}
         )
         async with (
-            serve_gateway(settings, **options) as server,
+            serve(settings, **options) as server,
             a2a.Client(server.url, headers=basic(ADA), **dict(dialect)) as client,
         ):
             yield compass, server.url, client

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from sansio.runtimes.apps.peer import DENYLIST, serve_peer
+from sansio.runtimes.apps.peer import DENYLIST, serve
 
 SANSIO = [sys.executable, "-m", "sansio.runtimes.cli"]
 
@@ -49,7 +49,7 @@ def start(tmp_path):
     servers = []
 
     def start(**options):
-        servers.append(serve_peer(**{"port": 0, "token_file": tmp_path / "token", **options}))
+        servers.append(serve(**{"port": 0, "token_file": tmp_path / "token", **options}))
         return servers[-1]
 
     yield start

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from sansio.runtimes.apps.peer import serve_peer
+from sansio.runtimes.apps.peer import serve
 from sansio.runtimes.cli import main
 
 TEXTS = [
@@ -24,7 +24,7 @@ def tools(request, tmp_path, capsys):
         if not shutil.which(program):
             pytest.skip(f"{program} is not installed")
     token_file = tmp_path / """it's a "{{code}}" ${env:HOME} $(token)"""
-    with serve_peer(port=0, token_file=token_file, timeout=30) as server:
+    with serve(port=0, token_file=token_file, timeout=30) as server:
         port = str(server.address[1])
         assert main(["peer", "tools", "--port", port, "--token-file", str(token_file)]) == 0
         printed = capsys.readouterr().out

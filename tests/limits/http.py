@@ -248,10 +248,10 @@ async def server_send_timeout(rt):
 
 @case(100)
 def peer_server():
-    from sansio.runtimes.apps.peer import serve_peer
+    from sansio.runtimes.apps.peer import serve
 
     with tempfile.TemporaryDirectory() as folder:
-        server = serve_peer(port=0, token_file=Path(folder, "token"), timeout=60)
+        server = serve(port=0, token_file=Path(folder, "token"), timeout=60)
         login = b"Authorization: Bearer %b\r\n" % server.token_file.read_bytes().strip()
 
         def evaluate(source, size=100):

@@ -70,7 +70,7 @@ def _agent(upstream: Upstream, contract: Contract, card: AgentCard) -> Agent:
 
 
 @asynccontextmanager
-async def serve_gateway(
+async def serve(
     settings: Settings,
     *,
     skills: Mapping[str, Skill] = SKILLS,

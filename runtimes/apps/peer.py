@@ -19,8 +19,7 @@ from typing import Any, Self
 
 from sansio.http.server import Limits, RequestRejected, ServerRequest, ServerResponse
 
-from ..blocking import TrafficLog
-from ..blocking.http import serve
+from ..blocking import TrafficLog, http
 from ._deadline import Interrupted, Job
 from ._denylist import DENYLIST
 from ._guard import Guard, is_loopback
@@ -70,7 +69,7 @@ def serve(
     with contextlib.ExitStack() as stack:
         # The order of closing is the reverse: a handler that waits for a job must be let go first.
         server = stack.enter_context(
-            serve(application, host=host, port=port, limits=_LIMITS, log=log)
+            http.serve(application, host=host, port=port, limits=_LIMITS, log=log)
         )
         stack.callback(application.stop)
         path = token_file or _default_token_file(server.address[1])

@@ -9,8 +9,8 @@ from sansio.a2a import AgentCard, AgentSkill
 from sansio.a2a.server import Agent, Identity, basic_auth
 from sansio.http.server import RequestRejected
 
-from ...aio import TrafficLog
-from ...aio.a2a import AgentApp, TaskContext, serve
+from ...aio import TrafficLog, a2a
+from ...aio.a2a import AgentApp, TaskContext
 from ...aio.http import Client, Server
 from ._compass import COMMANDS, SKILLS
 from ._contract import Contract
@@ -83,5 +83,5 @@ async def serve(
         upstream = Upstream(settings, calls=calls, logins=logins)
         agent = _agent(upstream, Contract(skills, commands), _card(skills))
         app = AgentApp(agent, store=store, public_url=settings.public_url, push=None)
-        async with serve(app, host=settings.host, port=settings.port, log=log) as server:
+        async with a2a.serve(app, host=settings.host, port=settings.port, log=log) as server:
             yield server

@@ -70,7 +70,13 @@ def _add_common(parser: argparse.ArgumentParser) -> None:
     add("--max-tasks", type=int, metavar="N", help="delete all but the newest tasks")
     add("--public-url", metavar="URL", help="the address that the card gives")
     add("--deduplicate", action="store_true", help="answer a repeated message id with its task")
-    add("--grace", type=float, default=0, metavar="SECONDS", help="for running tasks at shutdown")
+    add(
+        "--grace-period",
+        type=float,
+        default=0,
+        metavar="SECONDS",
+        help="for running tasks at shutdown",
+    )
     add(
         "--allow-webhook",
         action="append",
@@ -153,7 +159,7 @@ def _serve(agent: Agent, args: argparse.Namespace, **policy: Any) -> int:
             "public_url": args.public_url,
             "push": None if args.no_push else PushPolicy(**policy),
             "deduplicate": args.deduplicate,
-            "limits": TaskLimits(grace=args.grace),
+            "limits": TaskLimits(grace_period=args.grace_period),
         }
         runtime.AgentApp(agent, **options)  # No file is made for a command that is wrong.
         store = open_store(args.store, max_age=args.max_age, max_tasks=args.max_tasks)

@@ -58,11 +58,11 @@ class TaskLimits:
 
     `max_running` counts one process's handlers, `max_task_size` the JSON of one task's events,
     and `max_webhooks` one task's push configs. A process that has not been heard from for `lease`
-    is taken for dead, and its tasks fail. `grace` is what handlers get when the server closes.
+    is taken for dead, and its tasks fail. `grace_period` is what handlers get when the server closes.
     """
 
     max_running: int = attrs.field(default=10_000, validator=gt(0))
     max_task_size: int = attrs.field(default=256 * 1024 * 1024, validator=gt(0))
     max_webhooks: int = attrs.field(default=20, validator=gt(0))
     lease: float = attrs.field(default=10.0, validator=[gt(0), attrs.validators.le(86_400)])
-    grace: float = attrs.field(default=0.0, validator=[ge(0), attrs.validators.le(86_400)])
+    grace_period: float = attrs.field(default=0.0, validator=[ge(0), attrs.validators.le(86_400)])

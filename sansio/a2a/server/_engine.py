@@ -76,7 +76,7 @@ class Engine:
     def close(self) -> Work[None]:
         """Fail the tasks that still run, and let their clients and webhooks hear of it."""
         host, self.closing = self.host, True
-        yield from wait_until(host, self._quiet, lambda: not self.runs, self.limits.grace)
+        yield from wait_until(host, self._quiet, lambda: not self.runs, self.limits.grace_period)
         for run in list(self.runs):
             run.abort(_SHUT_DOWN)
         if not (yield from wait_until(host, self._quiet, lambda: not self.runs, CLOSING_TIME)):

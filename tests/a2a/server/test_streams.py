@@ -172,7 +172,7 @@ async def test_grace_lets_a_task_finish(rt):
         await rt(ctx.working())
         await go.wait()
 
-    app = make_app(rt, handler, limits=TaskLimits(grace=60))
+    app = make_app(rt, handler, limits=TaskLimits(grace_period=60))
     async with (
         rt.enter(rt.module("a2a").serve(app)) as server,
         connected(rt, server.url) as wire,

@@ -29,7 +29,7 @@ class AgentOptions(TypedDict, total=False):
     extensions: Iterable[str]
     cache: CardCache | None
     downloads: DownloadPolicy | None
-    timeout: float | None
+    request_timeout: float | None
     idle_timeout: float | None
     reconnect: Backoff | None
     on_reconnect: Callable[[Reconnect], object] | None

@@ -86,7 +86,7 @@ def agent_options(args: argparse.Namespace) -> tuple[str, AgentOptions]:
     options["extensions"] = list(dict.fromkeys([*options.get("extensions", ()), *args.extension]))
     options["trusted_origins"] = [*options.get("trusted_origins", ()), *args.trust_origin]
     flags = {"binding": args.binding, "version": args.a2a_version}
-    flags |= {"idle_timeout": args.idle_timeout, "timeout": args.idle_timeout}
+    flags |= {"idle_timeout": args.idle_timeout, "request_timeout": args.idle_timeout}
     options |= {name: value for name, value in flags.items() if value is not None}
     if args.no_card:
         options["use_card"] = False

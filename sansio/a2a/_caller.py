@@ -50,7 +50,7 @@ class Caller:
     version: str | None
     extensions: tuple[str, ...]
     cache: CardCache
-    timeout: float | None
+    request_timeout: float | None
     idle_timeout: float | None
     max_size: int
 
@@ -68,7 +68,7 @@ class Caller:
             if refresh:
                 self.cache.clear(url)
             exact = self.card_url is not None
-            found = yield from discover(self.link, url, exact, self.cache, self.timeout)
+            found = yield from discover(self.link, url, exact, self.cache, self.request_timeout)
             self._found_at = now
         elif found.card is not None:
             found = found._replace(from_cache=True)
@@ -140,7 +140,7 @@ class Caller:
 
         But those that encode once also have an error body of their own: a bare JSON-RPC error.
         """
-        request = Request(join(to.url, "/v1/tasks/0"), idle_timeout=self.timeout)
+        request = Request(join(to.url, "/v1/tasks/0"), idle_timeout=self.request_timeout)
         response = yield from self.link.open(request)
         try:
             body = yield from self.link.json(response, self.max_size)
@@ -178,7 +178,7 @@ class Caller:
             method=method,
             headers=headers,
             body=None if body is None else _json.dumps(body),
-            idle_timeout=self.idle_timeout if sends or operation.STREAMS else self.timeout,
+            idle_timeout=self.idle_timeout if sends or operation.STREAMS else self.request_timeout,
         )
         try:
             response = yield from self.link.open(request)

@@ -65,7 +65,7 @@ class RemoteAgent:
     `credentials` and `headers` go to the origin of `url` and to `trusted_origins`, and to no
     other. `on_secret` hears of each secret before it is sent, so that a log can hide it.
 
-    `timeout` bounds a silence in calls that need no work of the agent. Sends and streams wait
+    `request_timeout` bounds a silence in calls that need no work of the agent. Sends and streams wait
     as long as it takes, unless there is an `idle_timeout`. `reconnect` paces the tries after a
     cut, and None turns them off. `poll_interval` is the longest wait between two polls.
     `max_size` is the limit for one reply or event.
@@ -85,7 +85,7 @@ class RemoteAgent:
         extensions: Iterable[str] = (),
         cache: CardCache | None = None,
         downloads: DownloadPolicy | None = None,
-        timeout: float | None = 60.0,
+        request_timeout: float | None = 60.0,
         idle_timeout: float | None = None,
         reconnect: Backoff | None = DEFAULT_BACKOFF,
         on_reconnect: Callable[[Reconnect], object] | None = None,
@@ -107,7 +107,7 @@ class RemoteAgent:
             version=version and version_of(version),
             extensions=_strings("extensions", extensions),
             cache=self.cache,
-            timeout=checked_timeout("timeout", timeout),
+            request_timeout=checked_timeout("request_timeout", request_timeout),
             idle_timeout=checked_timeout("idle_timeout", idle_timeout),
             max_size=max_size,
         )
@@ -233,7 +233,9 @@ class RemoteAgent:
 
     def read(self, part: Part) -> Flow[None]:
         """Emit a part's content as `Chunk`s. A URL is fetched only as `downloads` allows."""
-        return _artifacts.read(self._caller.link, part, self._downloads, self._caller.timeout)
+        return _artifacts.read(
+            self._caller.link, part, self._downloads, self._caller.request_timeout
+        )
 
 
 def _strings(name: str, values: Iterable[str]) -> tuple[str, ...]:

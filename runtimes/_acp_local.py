@@ -42,7 +42,9 @@ def _authorize(path: str, roots: Sequence[str]) -> Path:
     if not os.path.isabs(path):
         raise _refusal(f"the path {path!r:.200} is not absolute")
     real = Path(os.path.realpath(path))
-    if not any(real.is_relative_to(os.path.realpath(root)) for root in roots):
+    # At a loop of links, or a name that is too long, realpath gives up and leaves links in.
+    resolved = Path(os.path.realpath(real)) == real
+    if not (resolved and any(real.is_relative_to(os.path.realpath(root)) for root in roots)):
         raise _refusal(f"the path {path!r:.200} is outside the session's workspace")
     return real
 

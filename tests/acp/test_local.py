@@ -37,6 +37,7 @@ def work(tmp_path):
     (tmp_path / "work" / "out").symlink_to("../work-too")
     (tmp_path / "work" / "in").symlink_to("file")
     (tmp_path / "work" / "dangling").symlink_to("../work-too/new")
+    (tmp_path / "work" / "loop").symlink_to("loop")
     return tmp_path / "work"
 
 
@@ -62,7 +63,8 @@ async def test_paths_outside_the_workspace_are_refused(rt, work):
     module = rt.module("acp")
     options = {"files": module.LocalFiles(), "terminals": module.LocalTerminals()}
     async with agent_side(rt, work, **options) as agent:
-        for path in ["../work-too/file", "out/file", "out/../more/file", "dangling", "x/../../y/z"]:
+        paths = ["../work-too/file", "out/file", "out/../more/file", "dangling", "x/../../y/z"]
+        for path in [*paths, "loop/../out/file", "loop/../loop/../out/file"]:
             for attempt in (
                 lambda path: agent.read_text_file(path),
                 lambda path: agent.write_text_file(path, "changed"),

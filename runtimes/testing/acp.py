@@ -12,6 +12,7 @@ import itertools
 import sys
 import threading
 import types
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
@@ -111,14 +112,18 @@ class Emulator:
                     if sum(map(router.receive_line, decoder.receive_data(data))):
                         LOGGER.warning("dropping updates that no prompt's stream has come for")
                     self._changed.notify_all()
+                    answers = router.data_to_send()
+                self._tell_agent(answers)
+                with self._changed:
                     self._changed.wait_for(lambda: router.wants_input)
             self._end(str(self._link._cause() or "the agent has stopped"))
         except (OSError, RemoteProtocolError) as error:
             self._end(str(error))
 
     def _tell_agent(self, data: bytes) -> None:
-        with contextlib.suppress(OSError):  # The reader fails the open requests.
-            self._link.send(data)
+        if data:
+            with contextlib.suppress(OSError):  # The reader fails the open requests.
+                self._link.send(data)
 
     def _answer(self, request: ServerRequest) -> ServerResponse | StreamResponse:
         if (request.method, request.path) != ("POST", ROUTE):
@@ -140,10 +145,16 @@ class Emulator:
             if reply.is_single:
                 self._router.close(reply)
                 return ServerResponse(line(reply.pop()), headers=JSON)
-        return StreamResponse.ndjson(partial(self._produce, reply), headers=NDJSON)
+
+        def produce(stream: ResponseStream) -> None:
+            stream.on_close(leave)
+            self._produce(reply, stream)
+
+        # It runs once, and also if the client is gone before the producer could start.
+        leave = weakref.finalize(produce, self._leave, reply)
+        return StreamResponse.ndjson(produce, headers=NDJSON)
 
     def _produce(self, reply: Reply, stream: ResponseStream) -> None:
-        stream.on_close(partial(self._leave, reply))
         is_turn = reply.method == "session/prompt"
         while True:
             with self._changed:
@@ -173,7 +184,8 @@ class Emulator:
 
     def _leave(self, reply: Reply) -> None:
         with self._changed:
-            data = self._router.close(reply)
+            self._router.close(reply)
+            data = self._router.data_to_send()
             self._changed.notify_all()
         self._tell_agent(data)
 

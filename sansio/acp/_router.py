@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from itertools import starmap
 from typing import Any
 
 from .._json import JSONError, dumps, loads
@@ -53,6 +54,9 @@ class Reply:
         self.messages: deque[tuple[Message, int]] = deque()
         self.size = 0
         self.answered = self.cancelled = False
+        self.left = False  # Its client has gone, and the agent has yet to answer.
+        self.asked: dict[Any, str] = {}  # The methods of the agent's open requests, by id.
+        self.unsent = b""  # A prompt that waits for the end of a turn that was left.
 
     @property
     def is_single(self) -> bool:
@@ -76,13 +80,15 @@ class Reply:
 class Router:
     """Gives each request an id of its own, and each of the agent's messages a reply to go in.
 
-    A message for a session that has no open stream waits for that session's next one.
+    A message for a session that has no open stream waits for that session's next one. For a
+    client that has left, the router cancels the work, answers the agent, and drops its updates.
     """
 
     def __init__(self) -> None:
         self.ended = ""
         self._replies: dict[int, Reply] = {}
         self._last_id = 0
+        self._unsent = b""
         self._sessions: set[str] = set()
         self._waiting: Inbox[tuple[Message, int]] = Inbox(16 * _HIGH_WATER)
 
@@ -107,13 +113,19 @@ class Router:
             if not found:
                 return b"", _NO_CONTENT
             message["params"] = {"requestId": found[-1].number}
+        if method is None:
+            for each in self._replies.values():
+                each.asked.pop(message.get("id"), None)
         if method is None or "id" not in message:
             return line(message), _NO_CONTENT
         if self.ended:
             return b"", _refusal(message["id"], ErrorCode.INTERNAL_ERROR, self.ended)
         self._last_id += 1
         reply = self._replies[self._last_id] = Reply(message, self._last_id)
-        return line({**message, "id": reply.number}), reply
+        data = line({**message, "id": reply.number})
+        if method == _PROMPT and any(turn.left for turn in self._turns(reply.session_id)):
+            data, reply.unsent = b"", data  # Or the two turns' updates could not be told apart.
+        return data, reply
 
     def receive_line(self, data: bytes) -> bool:
         """Take a message of the agent's. Return True if older ones have begun to be dropped."""
@@ -126,14 +138,22 @@ class Router:
         if "method" in message:
             return self._place(message, len(data))
         if (reply := self._replies.get(message.get("id"))) and not reply.answered:
-            self._release(reply, "result" in message)
+            self._release(reply, "result" in message and not reply.left)
             reply.add({**message, "id": reply.its_id}, len(data))
             reply.answered = True
+            if reply.left:
+                del self._replies[reply.number]
+                self._send_held(reply.session_id)
             if "result" in message and reply.method in OPENING:
                 self._sessions.add(reply.session_id or _member(message, "result", "sessionId"))
             elif "result" in message and reply.method in ("session/close", "session/delete"):
                 self._sessions.discard(reply.session_id)
         return False
+
+    def data_to_send(self) -> bytes:
+        """Return what `receive_line` and `close` have for the agent."""
+        data, self._unsent = self._unsent, b""
+        return data
 
     def receive_eof(self, reason: str) -> None:
         """The agent is gone: fail every request, now and later."""
@@ -143,22 +163,31 @@ class Router:
                 reply.add(_error(reply.its_id, ErrorCode.INTERNAL_ERROR, reason), 0)
                 reply.answered = True
 
-    def close(self, reply: Reply) -> bytes:
-        """Forget a reply. Return what stops the agent's work, if its client left early."""
-        self._replies.pop(reply.number, None)
-        if reply.answered:
-            return b""
-        reply.answered = True
-        if reply.method == _PROMPT:
-            return line({"method": "session/cancel", "params": {"sessionId": reply.session_id}})
-        return line({"method": "$/cancel_request", "params": {"requestId": reply.number}})
+    def close(self, reply: Reply) -> None:
+        """A reply is over. If its client left early, stop the agent's work."""
+        if reply.answered or reply.unsent:
+            self._replies.pop(reply.number, None)
+            return
+        reply.left, reply.size = True, 0
+        reply.messages.clear()
+        self._unsent += _cancellation(reply) + b"".join(starmap(_declining, reply.asked.items()))
+
+    def _turns(self, session_id: Any) -> list[Reply]:
+        replies = self._replies.values()
+        return [each for each in replies if (each.method, each.session_id) == (_PROMPT, session_id)]
+
+    def _send_held(self, session_id: Any) -> None:
+        if not any(turn.left for turn in self._turns(session_id)):
+            for turn in self._turns(session_id):
+                if turn.unsent:
+                    self._unsent += turn.unsent + _cancellation(turn) * turn.cancelled
+                    turn.unsent = b""
 
     def _cancel(self, session_id: Any, message: Message) -> tuple[bytes, ServerResponse]:
         if session_id not in self._sessions:
             return b"", ServerResponse.text("bad request: no such session\n", status=400)
-        for reply in self._replies.values():
-            if reply.method == _PROMPT and reply.session_id == session_id:
-                reply.cancelled = True
+        for turn in self._turns(session_id):
+            turn.cancelled = True
         message.pop("id", None)
         return line(message), _NO_CONTENT
 
@@ -178,8 +207,14 @@ class Router:
             fitting += [each for each in replies[::-1] if each.session_id in (session_id, None)]
         if not fitting:
             return self._waiting.put((message, size), size)
-        self._release(fitting[0], True)
-        fitting[0].add(message, size)
+        reply, is_request = fitting[0], "id" in message
+        if not reply.left:
+            self._release(reply, True)
+            reply.add(message, size)
+            if is_request:
+                reply.asked[message["id"]] = message["method"]
+        elif is_request:
+            self._unsent += _declining(message["id"], message["method"])
         return False
 
     def _release(self, reply: Reply, accepted: bool) -> None:
@@ -191,6 +226,18 @@ class Router:
                     reply.add(message, size)
                 else:
                     self._waiting.put((message, size), size)
+
+
+def _cancellation(reply: Reply) -> bytes:
+    if reply.method == _PROMPT:
+        return line({"method": "session/cancel", "params": {"sessionId": reply.session_id}})
+    return line({"method": "$/cancel_request", "params": {"requestId": reply.number}})
+
+
+def _declining(its_id: Any, method: str) -> bytes:
+    if method == "session/request_permission":
+        return line({"id": its_id, "result": {"outcome": {"outcome": "cancelled"}}})
+    return line(_error(its_id, ErrorCode.REQUEST_CANCELLED, "the client has left"))
 
 
 def _fault(message: Any) -> str:

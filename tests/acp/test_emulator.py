@@ -1,12 +1,16 @@
 """The emulator under httpx, and our client's HTTP transport against it."""
 
 import json
+import socket
+import struct
 import threading
+from urllib.parse import urlsplit
 
 import httpx
 import pytest
 
 from sansio import ConnectionClosed, acp
+from sansio.acp._router import Router, line
 from sansio.runtimes.blocking.acp import Agent
 from sansio.runtimes.testing.acp import Emulator, acp_emulator  # noqa: F401
 from tests.acp.support import client, make_agent, program, text_of
@@ -145,6 +149,51 @@ def test_a_user_s_agent():
         assert list(map(gist, replay)) == ["history", None]
         turn = http.prompt("old")
         next(turn), turn.close()  # A client that leaves cancels its turn.
+        assert stopped.wait(30)
+
+
+def test_a_turn_that_was_left_is_wound_up_before_the_next():
+    router, about = Router(), {"params": {"sessionId": "s"}}
+    prompt = line({"id": 1, "method": "session/prompt", **about})
+
+    def agent_says(*messages):
+        for message in messages:
+            router.receive_line(line(message))
+        sent = map(json.loads, router.data_to_send().splitlines())
+        return [each.get("method") or each.get("result") or each["error"]["code"] for each in sent]
+
+    _, first = router.receive_post(prompt)
+    agent_says(*({"id": n, "method": "session/request_permission", **about} for n in (7, 8)))
+    router.receive_post(line({"id": 7, "result": {}}))
+    router.close(first)
+    assert agent_says() == ["session/cancel", {"outcome": {"outcome": "cancelled"}}]
+    data, second = router.receive_post(prompt)
+    late = {"method": "session/update", **about}, {"id": 9, "method": "fs/read_text_file", **about}
+    assert (data, agent_says(*late)) == (b"", [-32800])
+    assert agent_says({"id": first.number, "result": {}}) == ["session/prompt"]
+    agent_says({"id": second.number, "result": {}})
+    assert ["result" in message for message, _ in second.messages] == [True]
+
+
+def test_a_client_that_leaves_before_its_stream_begins_cancels_its_turn():
+    begun, gone, stopped = (threading.Event() for _ in range(3))
+
+    def prompt(turn):
+        try:
+            turn.sleep(60)
+        finally:
+            stopped.set()
+
+    with Emulator(Agent(prompt)) as emulator, Caller(emulator) as http:
+        params = {"sessionId": http.begin(), "prompt": []}
+        emulator.on_request_body = lambda _: (begun.set(), gone.wait(30))
+        body = line({"id": 1, "method": "session/prompt", "params": params})
+        with socket.create_connection(("127.0.0.1", urlsplit(http.url).port)) as raw:
+            raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            head = b"POST /v1/acp HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n" % len(body)
+            raw.sendall(head + body)
+            assert begun.wait(30)
+        gone.set()
         assert stopped.wait(30)
 
 

@@ -1,7 +1,7 @@
 """The client's side of ECA, above JSON-RPC: the handshake, turns, approvals and stopping.
 
 A turn ends once its prompt has been answered and its chat has said "finished", in either order.
-An answer whose status is not "prompting" ends it alone, since nothing more need follow.
+An answer whose status is "login", "idle" or "error" ends it alone: nothing more need follow.
 
 Content names a chat, not a prompt. So a prompt to a running chat stops that turn and is sent
 when it has ended: the old turn's "finished" could not be told from the new one's.
@@ -293,7 +293,7 @@ class Session:
 
     def _settle(self, turn: _Turn) -> None:
         answer = turn.answer
-        if answer and (turn.finished or answer.status != "prompting"):
+        if answer and (turn.finished or answer.status in ("login", "idle")):
             status = "login" if answer.status == "login" else "finished"
             status = "cancelled" if turn.stopping else status
             result = TurnResult(chat_id=turn.chat_id, status=status, model=answer.model)

@@ -65,7 +65,10 @@ def test_the_lifecycle():
     assert sent(client) == [("exit", None)]
 
 
-@pytest.mark.parametrize(("first", "last"), [(answer(), FINISHED), (FINISHED, answer())])
+@pytest.mark.parametrize(
+    ("first", "last"),
+    [(answer(), FINISHED), (FINISHED, answer()), (answer(status="unheard of"), FINISHED)],
+)
 def test_a_turn_needs_both_its_answer_and_its_finish(client, first, last):
     assert endings(client.receive_data(first)) == []
     assert endings(client.receive_data(last)) == [(1, "finished")]

@@ -16,6 +16,7 @@ from sansio.jsonrpc import RPCError
 
 from ..blocking.acp import Client, LocalFiles, LocalTerminals, Session
 from ._output import CommandError, UsageError, note, stdin, write_text
+from ._serving import unwinding_signals
 from ._traffic import add_traffic_arguments, traffic_log
 
 _CANCEL_SECONDS = 3  # How long a cancelled turn is waited for.
@@ -157,11 +158,24 @@ def _cancel_on_interrupt(client: Client, session: Session) -> Iterator[threading
         signal.signal(signal.SIGINT, previous)
 
 
+def _unread(session: Session) -> list[acp.SessionUpdate]:
+    with contextlib.suppress(acp.Overflow):  # The client has warned of it.
+        return session.take_updates()
+    return session.take_updates()
+
+
 def _converse(args: argparse.Namespace, text: str, client: Client, printer: _Printer) -> int:
-    with client:
+    with contextlib.ExitStack() as afterwards, client:
         session = open_session(args, client)
         note(f"[session] {session.id}")
-        earlier = session.take_updates()
+        earlier = _unread(session)
+
+        @afterwards.push
+        def show_the_rest(_: object, error: BaseException | None, __: object) -> None:
+            """Some agents go on behind their response, and a turn that fails leaves some unread."""
+            if error is None or isinstance(error, Exception):  # A signal waits for no reader.
+                printer.show(_unread(session))
+
         printer.show(earlier if args.session is None else ())  # A history is not the answer.
         with (
             _cancel_on_interrupt(client, session) as interrupted,
@@ -177,7 +191,6 @@ def _converse(args: argparse.Namespace, text: str, client: Client, printer: _Pri
                     printer.note(
                         f"[permission] {title}: {'allowed' if allowed else 'rejected'}{hint}"
                     )
-    printer.show(session.take_updates())  # Some agents go on behind their response.
     printer.finish()
     note(f"[stop] {turn.result.stop_reason}")
     return 130 if interrupted.is_set() else 0
@@ -187,10 +200,8 @@ def _run(args: argparse.Namespace) -> int:
     printer = _Printer()
     limit = args.timeout
     limits = {} if limit is None else {"startup_timeout": limit, "request_timeout": limit}
-    # The agent has a process group of its own, so only our clean-up would end it.
-    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
-        with traffic_log(args) as log:
+        with unwinding_signals(), traffic_log(args) as log:
             client = make_client(
                 args, log=log, stderr="inherit" if args.verbose else "keep", **limits
             )
@@ -204,5 +215,4 @@ def _run(args: argparse.Namespace) -> int:
         details = "" if error.data is None else f": {error.data!r:.500}"
         raise CommandError(f"the agent answered: {error}{details}") from None
     finally:
-        signal.signal(signal.SIGTERM, previous)
         printer.finish()

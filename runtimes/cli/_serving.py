@@ -8,14 +8,14 @@ import signal
 import sys
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import NoReturn
 
 from ._output import UsageError, note
 
 
 class _Terminated(BaseException):
-    """SIGTERM, raised in the main thread so that `with` blocks clean up."""
+    """SIGTERM or SIGHUP, raised in the main thread so that `with` blocks clean up."""
 
 
 def _port(text: str) -> int:
@@ -49,30 +49,32 @@ def announce(address: str | tuple[str, int]) -> None:
     note(f"listening on {address}")
 
 
+def _ending_signals() -> list[signal.Signals]:
+    """SIGTERM, and the SIGHUP of a closed terminal, unless that is ignored, as under nohup."""
+    hangs_up = hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL
+    return [signal.SIGTERM, signal.SIGHUP] if hangs_up else [signal.SIGTERM]
+
+
 @contextmanager
-def unwinding_signals() -> Iterator[None]:
+def unwinding_signals(
+    leave: Callable[[int], NoReturn] = lambda number: sys.exit(128 + number),
+) -> Iterator[None]:
     """Let SIGTERM and SIGHUP leave by the `with` blocks: only they end a child's process group."""
     with ExitStack() as stack:
-        for number in filter(None, (signal.SIGTERM, getattr(signal, "SIGHUP", None))):
-            if signal.getsignal(number) == signal.SIG_DFL:  # Not under nohup.
-                signal.signal(number, lambda number, _: sys.exit(128 + number))
-                stack.callback(signal.signal, number, signal.SIG_DFL)
+        for number in _ending_signals():
+            previous = signal.signal(number, lambda number, _: leave(number))
+            stack.callback(signal.signal, number, previous)
         yield
 
 
 def run_blocking(main: Callable[[], object]) -> int:
-    """Call `main` until it returns, or Ctrl-C or SIGTERM unwinds it. Return the exit status."""
+    """Call `main` until it returns, or a signal unwinds it. Return the exit status."""
 
     def terminate(*_: object) -> NoReturn:
         raise _Terminated
 
-    previous = signal.signal(signal.SIGTERM, terminate)
-    try:
+    with suppress(_Terminated), unwinding_signals(terminate):
         main()
-    except _Terminated:
-        pass
-    finally:
-        signal.signal(signal.SIGTERM, previous)
     return 0
 
 
@@ -83,7 +85,7 @@ def sleep_forever() -> NoReturn:
 
 
 def run_async(main: Callable[[], Awaitable[object]], runtime: str, *, patient: bool = False) -> int:
-    """Run `main` on "asyncio" or "trio" until it returns, or Ctrl-C or SIGTERM cancels it.
+    """Run `main` on "asyncio" or "trio" until it returns, or a signal cancels it.
 
     With `patient`, a second signal does not cut the clean-up short, so that must have a bound.
     """
@@ -99,7 +101,7 @@ def run_async(main: Callable[[], Awaitable[object]], runtime: str, *, patient: b
     ) -> None:
         nonlocal status
         try:
-            with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+            with anyio.open_signal_receiver(signal.SIGINT, *_ending_signals()) as signals:
                 task_status.started()
                 status = 130 if await anext(signals) == signal.SIGINT else 0
                 scope.cancel()

@@ -47,6 +47,12 @@ def prompt(its_id):
         update(sessionUpdate="hologram", depth=3)
         send(method="session/update", params=[])
         say("\ude00")
+    if how == "late failure":  # In one write, so that the text is there when the error is read.
+        error = {"jsonrpc": "2.0", "id": its_id, "error": {"code": 1, "message": "too late"}}
+        sys.stdout.reconfigure(write_through=False)
+        print(json.dumps(error))
+        say("last words")
+        return
     if how == "untimely":
         say("during ")
     if how == "environment":

@@ -79,6 +79,7 @@ def test_prompt(run, flags, ending):
     ("how", "flags", "status", "out", "err"),
     [
         ("untimely", [], 0, "before during after", "end_turn"),
+        ("late failure", [], 1, "last words", "too late"),
         ("junk", [], 0, "😀", "end_turn"),
         ("locked", [], 1, "", "oauth (Log in). Choose one with --auth"),
         ("locked", ["--auth", "oauth"], 0, "unset", "end_turn"),
@@ -106,6 +107,26 @@ def test_ctrl_c_cancels_the_turn():
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 130
         assert process.stderr.read().endswith(b"[stop] cancelled\n")
+
+
+@pytest.mark.parametrize(("ending", "status"), [("SIGTERM", 143), ("SIGHUP", 129)])
+def test_a_signal_to_prompt_leaves_no_agent(ending, status):
+    with started("prompt", "hi", "--", *program("rogue_agent", "stubborn")) as process:
+        pid = int(process.stdout.read1())
+        process.send_signal(getattr(signal, ending))
+        assert (process.wait(60), is_running(pid)) == (status, False)
+
+
+def test_a_hangup_to_wrap_leaves_no_child():
+    with started("wrap", "--", "sh", "-c", "echo $$ >&2; exec sleep 60") as wrap:
+        *opening, prompt = conversation("").splitlines(keepends=True)
+        wrap.stdin.writelines(opening), wrap.stdin.flush()
+        *_, opened = (json.loads(wrap.stdout.readline()) for _ in opening)
+        wrap.stdin.write(prompt.replace(b"echo-1", opened["result"]["sessionId"].encode()))
+        wrap.stdin.flush()
+        pid = int(wrap.stderr.readline())
+        wrap.send_signal(signal.SIGHUP)
+        assert (wrap.wait(60), is_running(pid)) == (0, False)
 
 
 def test_emulate(run, monkeypatch):

@@ -65,9 +65,9 @@ class RemoteAgent:
     `credentials` and `headers` go to the origin of `url` and to `trusted_origins`, and to no
     other. `on_secret` hears of each secret before it is sent, so that a log can hide it.
 
-    `request_timeout` bounds a silence in calls that need no work of the agent. Sends and streams wait
-    as long as it takes, unless there is an `idle_timeout`. `reconnect` paces the tries after a
-    cut, and None turns them off. `poll_interval` is the longest wait between two polls.
+    `request_timeout` bounds a silence in calls that need no work of the agent. Sends and streams
+    wait as long as it takes, unless there is an `idle_timeout`. `reconnect` paces the tries after
+    a cut, and None turns them off. `poll_interval` is the longest wait between two polls.
     `max_size` is the limit for one reply or event.
     """
 

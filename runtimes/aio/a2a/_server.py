@@ -91,7 +91,7 @@ class AgentApp(BaseApp):
         await self.aclose()
 
     async def aclose(self) -> None:
-        """Refuse new messages, fail the tasks that outlast `TaskLimits.grace_period`, and end streams."""
+        """Refuse new messages, fail the tasks that outlast the `grace_period`, and end streams."""
         if self._closing:
             ask, closed = self._closing
             ask()

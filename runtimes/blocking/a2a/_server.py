@@ -67,7 +67,7 @@ class AgentApp(BaseApp):
         return self
 
     def close(self) -> None:
-        """Refuse new messages, fail the tasks that outlast `TaskLimits.grace_period`, and end streams."""
+        """Refuse new messages, fail the tasks that outlast the `grace_period`, and end streams."""
         if (closing := self._closing) and self._process == os.getpid():
             with closing[0]:
                 closing[1].close()

@@ -58,7 +58,7 @@ class TaskLimits:
 
     `max_running` counts one process's handlers, `max_task_size` the JSON of one task's events,
     and `max_webhooks` one task's push configs. A process that has not been heard from for `lease`
-    is taken for dead, and its tasks fail. `grace_period` is what handlers get when the server closes.
+    is taken for dead, and its tasks fail. `grace_period` is what handlers get at shutdown.
     """
 
     max_running: int = attrs.field(default=10_000, validator=gt(0))

@@ -2,6 +2,8 @@
 
 Real peers mix their dialects, so there is one reader. An object whose members are all known
 goes straight to its model; any other is first reshaped by the function here for its class.
+What is lifted out of a wrapper is reshaped too, or it would pass as unknown now, and be refused
+when the model is read back from a store.
 """
 
 from __future__ import annotations
@@ -89,7 +91,7 @@ def _part(data: JSON) -> None:
     for tag in ("kind", "type"):  # Before 0.2 it was "type".
         if data.get(tag) in ("text", "data", "file"):
             tagged = bool(data.pop(tag))
-    if isinstance(data.get("file"), dict):
+    while isinstance(data.get("file"), dict):
         file = {camel(key): value for key, value in data.pop("file").items()}
         if isinstance(encoded := file.get("fileWithBytes"), str):
             file["fileWithBytes"] = _encoded_once(encoded)
@@ -158,7 +160,10 @@ def _authentication(data: JSON) -> None:
 def _push_config(data: JSON) -> None:
     rename(data, "push_notification_config", "pushNotificationConfig")
     if isinstance(data.get("pushNotificationConfig"), dict):
-        data.update(data.pop("pushNotificationConfig"))
+        inner = dict(data.pop("pushNotificationConfig"))
+        rename(inner, "task_id", "taskId")
+        _push_config(inner)
+        data.update(inner)
         match str(data.pop("name", "")).split("/"):
             case ["tasks", task_id, _, config_id]:
                 data["taskId"] = data.get("taskId") or task_id
@@ -181,6 +186,7 @@ def _scheme(data: JSON) -> None:
         for kind, wrapper in SCHEME_KEYS.items():
             if camel(key) == wrapper and isinstance(data[key], dict):
                 inner = {camel(name): value for name, value in data.pop(key).items()}
+                _scheme(inner)
                 data.update(inner, type=kind)
     rename(data, "in", "location")
 

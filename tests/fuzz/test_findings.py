@@ -2,8 +2,9 @@
 
 import pytest
 
-from sansio.a2a import AgentCard, codec
+from sansio.a2a import AgentCard, Part, PushConfig, SecurityScheme, codec
 from sansio.a2a._reading import SCHEME_KEYS
+from sansio.jsonrpc import ValidationError
 
 
 @pytest.mark.parametrize("key", SCHEME_KEYS.values())
@@ -14,3 +15,17 @@ def test_an_unknown_member_named_like_a_scheme_is_passed_on_in_0_3(key, value):
         {"name": "a", "url": "http://a.test", "securitySchemes": {"s": scheme}}
     )
     assert codec.encode_card(card)["securitySchemes"] == {"s": scheme}
+
+
+@pytest.mark.parametrize(
+    ("kind", "wrapper", "inner"),
+    [
+        (PushConfig, "pushNotificationConfig", {"url": "u", "task_id": 2}),
+        (PushConfig, "pushNotificationConfig", {"url": "u", "pushNotificationConfig": {"id": 2}}),
+        (Part, "file", {"uri": "u", "file": {"name": 2}}),
+        (SecurityScheme, "httpAuthSecurityScheme", {"apiKeySecurityScheme": {"name": 2}}),
+    ],
+)
+def test_a_fault_inside_a_wrapper_is_refused_at_once_and_not_when_read_back(kind, wrapper, inner):
+    with pytest.raises(ValidationError, match="expected a string"):
+        kind.from_json({wrapper: inner})

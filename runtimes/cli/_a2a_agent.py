@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -20,12 +20,17 @@ from ._output import CommandError, UsageError, note
 from ._traffic import add_traffic_arguments, traffic_log
 
 
-def add_agent_arguments(parser: argparse.ArgumentParser, *, optional: bool = False) -> None:
+def add_agent_arguments(
+    parser: argparse.ArgumentParser, *, optional: bool = False, json: bool = True
+) -> None:
     """Add all that `agent_options` and `connect` read."""
     parser.add_argument(
         "agent", metavar="AGENT", nargs="?" if optional else None, help="a URL or a profile's name"
     )
-    parser.add_argument("--json", action="store_true", help="print JSON, in the shapes of A2A 1.0")
+    if json:
+        parser.add_argument(
+            "--json", action="store_true", help="print JSON, in the shapes of A2A 1.0"
+        )
     parser.add_argument("--binding", choices=("jsonrpc", "rest"), help="overrides the card")
     parser.add_argument("--a2a-version", choices=("1.0", "0.3"), help="overrides the card")
     parser.add_argument("--no-card", action="store_true", help="take the URL as the endpoint")
@@ -103,10 +108,16 @@ def connect(
     settings: tuple[str, AgentOptions] | None = None,
     *,
     secrets: Iterable[str] = (),
+    before_note: Callable[[], object] = lambda: None,
 ) -> Iterator[Client]:
     """Give a blocking client. An A2AError in the block becomes the command's failure."""
     url, options = settings or agent_options(args)
-    options["on_reconnect"] = _on_reconnect
+
+    def on_reconnect(reconnect: Reconnect) -> None:
+        before_note()
+        _on_reconnect(reconnect)
+
+    options["on_reconnect"] = on_reconnect
     try:
         with traffic_log(args, secrets=secrets) as log, http_client(args, log) as http:
             client = Client(url, http=http, log=log, **options)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from sansio.jsonrpc import RPCError
 
-from ._output import CommandError, UsageError
+from ._output import CommandError
 from ._traffic import traffic_log
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def add_acp(parser: argparse.ArgumentParser) -> None:
 def add_a2a(parser: argparse.ArgumentParser) -> None:
     from ._a2a_agent import add_agent_arguments
 
-    add_agent_arguments(parser)
+    add_agent_arguments(parser, json=False)
     parser.add_argument("--task", default="", metavar="ID", help="first answer this task")
     parser.add_argument("--context", default="", metavar="ID", help="continue this conversation")
     _add_common(parser, _a2a)
@@ -77,8 +77,6 @@ def _a2a(args: argparse.Namespace, view: View, log: TrafficLog) -> Iterator[Back
     from ._a2a_agent import agent_options
     from ._http import http_client
 
-    if args.json:
-        raise UsageError("a chat prints no JSON; use `sansio a2a stream --json`")
     url, options = agent_options(args)
     with http_client(args, log) as http:
         maker = partial(Client, url, http=http, log=log, **options)

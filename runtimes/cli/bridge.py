@@ -145,10 +145,7 @@ def _acp_to_a2a(args: argparse.Namespace) -> int:
 def add_a2a_to_acp(parser: argparse.ArgumentParser) -> None:
     from ._a2a_agent import add_agent_arguments
 
-    add_agent_arguments(parser)
-    for action in parser._actions:
-        if action.dest == "json":  # Standard output is the protocol's.
-            action.help = argparse.SUPPRESS
+    add_agent_arguments(parser, json=False)
     _add_max_sessions(parser, 1024)
     parser.set_defaults(run=_a2a_to_acp)
 

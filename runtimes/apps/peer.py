@@ -26,7 +26,7 @@ from ._guard import Guard, is_loopback
 from ._inspect import Refused, class_names, describe_error, evaluate, run_tests
 from ._peer_tools import custom_tools
 
-__all__ = ["DEFAULT_PORT", "DENYLIST", "PeerServer", "eca_tools", "serve"]
+__all__ = ["DENYLIST", "PeerServer", "eca_tools", "serve"]
 
 DEFAULT_PORT = 8086
 

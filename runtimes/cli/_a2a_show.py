@@ -37,6 +37,7 @@ class Printer:
         self._texts = {a.artifact_id: [a.text] for a in earlier.artifacts} if earlier else {}
         self._source: tuple[str, str] | None = None  # Of the last text.
         self._last = "\n"  # The last character.
+        self._said: list[str] = []  # The latest run of status messages.
         self._announced = False
 
     def show(self, event: Event) -> None:
@@ -62,7 +63,10 @@ class Printer:
     def _artifact(self, artifact: Artifact, append: bool, replaced: bool) -> None:
         key, text = artifact.artifact_id, artifact.text
         pieces = self._texts.setdefault(key, [])
-        if not append:
+        if not pieces and self._has_said(text):
+            pieces.append(text)
+            self._source, text = ("artifact", key), ""
+        elif not append:
             # What is printed cannot be taken back, and a replacement often only adds to it.
             if text.startswith(printed := "".join(pieces)):
                 text = text[len(printed) :]
@@ -72,16 +76,25 @@ class Printer:
                 if replaced:
                     note(f"[artifact {one_line(artifact.name or key)} was replaced]")
         pieces.append(text)
+        self._said.clear()
         self._write(("artifact", key), text)
         self._others(artifact.parts, f"artifact {one_line(key)}")
 
     def _message(self, message: Message | None, *, last: bool = True) -> None:
         if message is None or message.role is Role.USER:
             return
+        text, artifacts = message.text, map("".join, self._texts.values())
         # Some agents end by saying their artifact again.
-        if not (last and any("".join(pieces) == message.text for pieces in self._texts.values())):
-            self._write(("message", message.message_id), message.text)
+        if text and not (last and (text in artifacts or self._has_said(text))):
+            self._write(("message", message.message_id), text)
+            self._said.append(text)
+        if last:
+            self._said.clear()
         self._others(message.parts, "message")
+
+    def _has_said(self, text: str) -> bool:
+        """Some agents give their result as status messages first, whole or in pieces."""
+        return bool(self._said) and text in (self._said[-1], "".join(self._said))
 
     def _others(self, parts: tuple[Part, ...], owner: str) -> None:
         for part in parts:
@@ -94,9 +107,13 @@ class Printer:
                 line = (
                     f"[{one_line(about) or 'a file'}, {size}]" if size else preview(part, limit=200)
                 )
-                if self._last != "\n" and sys.stdout.isatty():
-                    self.end_line()
+                self.make_room()
                 note(f"{owner}: {line}")
+
+    def make_room(self) -> None:
+        """On a terminal, a note needs a line of its own."""
+        if self._last != "\n" and sys.stdout.isatty():
+            self.end_line()
 
     def _write(self, source: tuple[str, str], text: str) -> None:
         if not text:

@@ -130,14 +130,14 @@ def _send(args: argparse.Namespace) -> int:
 def _stream(args: argparse.Namespace) -> int:
     parts, options = _message(args)
     printer = Printer(json=args.json)
-    with connect(args) as client:
+    with connect(args, before_note=printer.make_room) as client:
         result = _follow(client.stream(parts, **options), printer)
     return printer.finish(result)
 
 
 def _subscribe(args: argparse.Namespace) -> int:
     printer = Printer(json=args.json)
-    with connect(args) as client:
+    with connect(args, before_note=printer.make_room) as client:
         stream = client.subscribe(args.task, until_terminal=args.until_terminal)
         result = _follow(stream, printer)
     return printer.finish(result)

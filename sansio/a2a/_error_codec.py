@@ -33,6 +33,8 @@ _GUESSES: tuple[tuple[int, str, type[A2AError]], ...] = (
 # What the 0.3 SDKs say under a general code.
 _MISCODED: tuple[tuple[str, type[A2AError]], ...] = (
     (r"Task \S+ is in (a )?terminal state", errors.UnsupportedOperationError),
+    ("(Streaming is|Authenticated card) not supported", errors.UnsupportedOperationError),
+    ("Push notifications are not supported", errors.PushNotSupportedError),
     ("Task not found: ", errors.TaskNotFoundError),
     ("Task not cancelable: ", errors.TaskNotCancelableError),
 )

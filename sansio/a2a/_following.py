@@ -152,7 +152,7 @@ class Following:
         if not reply.streams and reply.result is not None:
             return (yield from self._answered(reply.result))
         cut = yield from self._read(reply, first=True)
-        if self._settled or (self._message is not None and not (cut and self._reducer.task_id)):
+        if self._settled or (self._message is not None and (yield from self._is_answer(cut))):
             return
         if self._unacknowledged or not self._id:
             yield from self._recover(outcome_unknown(cut or "the stream ended without an event"))
@@ -160,6 +160,19 @@ class Following:
             yield from self._poll(answered=cut is None)
         else:
             yield from self._resume(cut or _ended(reply.response))
+
+    def _is_answer(self, cut: OSError | None) -> Flow[bool]:
+        """Whether the Message that ended a stream is the answer, as it is unless a task goes on."""
+        if not self._reducer.task_id:
+            return True
+        if cut is not None:
+            return False
+        message, task = self._message, (yield from self._witness())
+        events = [] if task is None else self._take(task, missed=True)
+        yield from self._emit(events)
+        if not events:
+            self._message = message
+        return not events
 
     def _prepare(self, message: Message) -> Flow[None]:
         """Note what a continued task holds already, to tell this turn from the earlier ones."""

@@ -150,6 +150,9 @@ def test_markers_and_exit_statuses(run, state, expected):
         ),
         ([chunk(Part(data={"n": 1})), chunk(Part(raw=b"\0"))], '{"n":1}\n', False),
         ([chunk("same"), update("completed", "same")], "same\n", False),
+        ([update("working", "a "), update("working", "b"), chunk("a b", False)], "a b\n", False),
+        ([update("working", "Wait"), update("working", "b"), chunk("b")], "Wait\nb\n", False),
+        ([*[update("working", "a ")] * 2, update("completed", "a a ")], "a a \n", False),
     ],
 )
 def test_what_is_printed(run, events, out, replaced):

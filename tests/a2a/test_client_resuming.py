@@ -313,6 +313,21 @@ def test_a_message_is_a_whole_answer():
         assert (network.items, len(network.operations)) == ([answer], 1)
 
 
+def test_a_message_that_ends_a_stream_is_the_answer_unless_its_task_goes_on():
+    said = Message(message_id="m", role=Role.AGENT, parts="a")
+    for later in task("working", history=(said,)), a2a.TaskNotFoundError():
+        network = scripted([task("working"), said], later)
+        assert (network.run(RemoteAgent(URL).stream("hi")), network.text) == (said, "a")
+    for later in [task("completed", "bc")], [task("working", "b"), [task("completed", "bc")]]:
+        network = scripted([task("working"), said], *later)
+        assert (network.run(RemoteAgent(URL).stream("hi")).text, network.text) == ("bc", "abc")
+
+
+def test_a_refusal_to_stream_is_known_by_its_words_too():
+    refusal = a2a.InternalError("Streaming is not supported by the agent")
+    assert scripted(refusal, task("completed", "a")).run(RemoteAgent(URL).stream("hi")).text == "a"
+
+
 @pytest.mark.parametrize("reconnect", [None, Backoff(max_tries=3)])
 def test_giving_up_names_the_task_and_keeps_what_came(reconnect):
     network = scripted([task(), chunk("a", False), CUT], ConnectError("refused"))

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypedDict, TypeVar, Unpack
 
 from sansio import ConnectionClosed, acp
 from sansio.acp import _methods as methods
 from sansio.acp._agent import AgentMachine, AgentSession, Exchange
+from sansio.acp._turn import ToolFields, permission_request, terminal_request, tool_call
 from sansio.jsonrpc import HandlerFailed, Job, RPCError
 from sansio.jsonrpc._dispatch import Problem, cancelled_error
 from sansio.jsonrpc._model import message_reader
@@ -264,28 +265,17 @@ class BaseAgentContext(BaseContext[Any]):
         yield from until(self.peer._has_room)
         self.peer._post(notification, params)
 
-    def _plan(self, entries: Iterable[str | acp.PlanEntry]) -> acp.Plan:
-        return acp.Plan([acp.PlanEntry(e) if isinstance(e, str) else e for e in entries])
-
     def _tool_call(self, title: str, fields: ToolFields) -> acp.ToolCall:
         with self.peer._lock:
-            call_id = self.session.new_tool_call_id()
-        if self.session.request.METHOD != "session/new":  # Its history has the plain numbers.
-            call_id += f"-{os.urandom(4).hex()}"
-        return acp.ToolCall(call_id, title, **tool_fields(fields))
+            return tool_call(self.session, title, fields, lambda: os.urandom(4).hex())
 
     def _asking(self, tool_call_id: str, fields: ToolFields) -> Steps[bool]:
-        options = [
-            acp.PermissionOption("allow", "Allow", "allow_once"),
-            acp.PermissionOption("reject", "Reject", "reject_once"),
-        ]
-        call = acp.ToolCallPatch(tool_call_id, **tool_fields(fields))
-        request = acp.RequestPermissionRequest(self.session.id, call, options)
+        request = permission_request(self.session.id, tool_call_id, fields)
         response = yield from self._calling(request, None, None)
         if isinstance(response.outcome, acp.CancelledOutcome):
             self._cancel()
             raise cancelled_error()
-        return request.chosen(response) is options[0]
+        return request.chosen(response) is request.options[0]
 
     def _path(self, path: str | os.PathLike[str]) -> str:
         return os.path.join(self.session.cwd, path)
@@ -299,13 +289,8 @@ class BaseAgentContext(BaseContext[Any]):
         timeout: float | None,
         tool_call_id: str | None,
     ) -> Steps[acp.TerminalOutputResponse]:
-        if isinstance(argv, str) or not argv:
-            raise TypeError("argv is a list of arguments, such as ['git', 'status']")
-        variables = [acp.EnvVariable(*pair) for pair in (env or {}).items()]
         where = None if cwd is None else self._path(cwd)
-        request = acp.CreateTerminalRequest(
-            self.session.id, argv[0], argv[1:], variables, where, max_bytes
-        )
+        request = terminal_request(self.session.id, argv, where, env, max_bytes)
         ids = self.session.id, (yield from self._calling(request, None, None)).terminal_id
         try:
             if tool_call_id is not None:
@@ -332,19 +317,3 @@ class BaseTurn(BaseAgentContext):
     def text(self) -> str:
         """The prompt's text blocks, joined."""
         return self.request.text
-
-
-class ToolFields(TypedDict, total=False):
-    name: str
-    kind: acp.ToolKind
-    status: acp.ToolCallStatus
-    content: str | Sequence[acp.ToolCallContent]
-    locations: Sequence[acp.ToolCallLocation]
-    raw_input: Any
-    raw_output: Any
-
-
-def tool_fields(fields: ToolFields) -> dict[str, Any]:
-    if isinstance(text := fields.get("content"), str):
-        return {**fields, "content": [acp.ToolContent(acp.TextContent(text))]}
-    return dict(fields)

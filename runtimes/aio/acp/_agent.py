@@ -8,9 +8,10 @@ from time import monotonic
 from typing import Any, TypeVar, Unpack, overload
 
 from sansio import acp
+from sansio.acp._turn import ToolFields, plan_of, tool_call_update
 from sansio.jsonrpc import Notification, Request
 
-from ..._acp_agent import AgentPeer, BaseAgent, BaseAgentContext, BaseTurn, ToolFields, tool_fields
+from ..._acp_agent import AgentPeer, BaseAgent, BaseAgentContext, BaseTurn
 from ..._peer import BURST
 from .._peer import Context
 from .._stdio import stdio
@@ -51,7 +52,7 @@ class AgentContext(BaseAgentContext, Context):
 
     async def plan(self, entries: Iterable[str | acp.PlanEntry]) -> None:
         """Show the whole plan. A string is a pending entry."""
-        await self.update(self._plan(entries))
+        await self.update(plan_of(entries))
 
     async def start_tool_call(self, title: str, **fields: Unpack[ToolFields]) -> str:
         """Report a tool call, and return its id."""
@@ -61,7 +62,7 @@ class AgentContext(BaseAgentContext, Context):
 
     async def update_tool_call(self, tool_call_id: str, **fields: Unpack[ToolFields]) -> None:
         """Report a tool call's progress or end."""
-        await self.update(acp.ToolCallUpdate(tool_call_id, **tool_fields(fields)))
+        await self.update(tool_call_update(tool_call_id, fields))
 
     async def request_permission(self, tool_call_id: str, **fields: Unpack[ToolFields]) -> bool:
         """Return whether the user allows a tool call. A cancelled outcome cancels the handler."""

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar, Unpack, overload
 
 from sansio import acp
+from sansio.acp._turn import ToolFields, plan_of, tool_call_update
 from sansio.jsonrpc import Notification, Request
 
-from ..._acp_agent import AgentPeer, BaseAgent, BaseAgentContext, BaseTurn, ToolFields, tool_fields
+from ..._acp_agent import AgentPeer, BaseAgent, BaseAgentContext, BaseTurn
 from .._peer import Context
 from .._stdio import stdio
 from .._transport import Transport
@@ -44,7 +45,7 @@ class AgentContext(BaseAgentContext, Context):
 
     def plan(self, entries: Iterable[str | acp.PlanEntry]) -> None:
         """Show the whole plan. A string is a pending entry."""
-        self.update(self._plan(entries))
+        self.update(plan_of(entries))
 
     def start_tool_call(self, title: str, **fields: Unpack[ToolFields]) -> str:
         """Report a tool call, and return its id."""
@@ -54,7 +55,7 @@ class AgentContext(BaseAgentContext, Context):
 
     def update_tool_call(self, tool_call_id: str, **fields: Unpack[ToolFields]) -> None:
         """Report a tool call's progress or end."""
-        self.update(acp.ToolCallUpdate(tool_call_id, **tool_fields(fields)))
+        self.update(tool_call_update(tool_call_id, fields))
 
     def request_permission(self, tool_call_id: str, **fields: Unpack[ToolFields]) -> bool:
         """Return whether the user allows a tool call. A cancelled outcome cancels the handler."""

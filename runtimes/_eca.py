@@ -127,6 +127,7 @@ class BaseClient(Generic[T]):
         workspace: Text | Sequence[Text] = ".",
         cwd: Text | None = None,
         env: Mapping[str, str | None] | None = None,
+        inherit_env: bool = True,
         stderr: Stderr = "keep",
         initialization_options: Mapping[str, Any] | None = None,
         capabilities: Mapping[str, Any] | None = None,
@@ -153,6 +154,7 @@ class BaseClient(Generic[T]):
         self._spawn_options: dict[str, Any] = {
             "cwd": cwd,
             "env": env,
+            "inherit_env": inherit_env,
             "stderr": stderr,
             "close_timeout": half,
         }

@@ -259,6 +259,14 @@ async def test_finding_the_server(rt, tmp_path, monkeypatch):
         assert turn.result.chat_id != client.chat_id
 
 
+@pytest.mark.parametrize(("inherit", "seen"), [(True, "yes"), (False, "None")])
+async def test_the_environment_need_not_be_inherited(rt, monkeypatch, inherit, seen):
+    monkeypatch.setenv("INHERITED", "yes")
+    server = [sys.executable, "-c", "import os, sys; sys.exit(f'saw {os.getenv(\"INHERITED\")}')"]
+    with pytest.raises(ConnectionClosed, match=f"saw {seen}"):
+        await rt(rt.module("eca").Client(server, inherit_env=inherit).open())
+
+
 @pytest.mark.may_skip
 @pytest.mark.skipif(not shutil.which("eca"), reason="the real `eca` is not on PATH")
 async def test_the_real_server(rt, tmp_path):

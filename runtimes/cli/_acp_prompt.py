@@ -15,6 +15,7 @@ from sansio import acp
 from sansio.jsonrpc import RPCError
 
 from ..blocking.acp import Client, LocalFiles, LocalTerminals, Session
+from ._http import add_http_arguments, http_headers, refuse_http_arguments, tls_context
 from ._output import CommandError, UsageError, note, stdin, write_text
 from ._serving import unwinding_signals
 from ._traffic import add_traffic_arguments, traffic_log
@@ -37,6 +38,7 @@ def add_agent_arguments(parser: argparse.ArgumentParser) -> None:
     add("--session", metavar="ID", help="continue this session")
     add("--files", choices=("read", "write"), help="let the agent use the files under --cwd")
     add("--terminals", action="store_true", help="let the agent run commands through us")
+    add_http_arguments(parser)
     add_traffic_arguments(parser)
 
 
@@ -48,6 +50,10 @@ def make_client(args: argparse.Namespace, **options: Any) -> Client:
         raise UsageError("--url must start with http:// or https://")
     if args.url is None and not os.path.isdir(args.cwd):
         raise UsageError(f"--cwd {args.cwd} is not a directory")
+    if args.url is None:
+        refuse_http_arguments(args)
+    else:
+        options |= {"headers": http_headers(args), "tls": tls_context(args)}
     return Client(
         args.url or args.child,
         files=LocalFiles(read_only=args.files == "read") if args.files else None,

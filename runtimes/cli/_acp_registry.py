@@ -12,6 +12,7 @@ from sansio.http import HTTPError
 
 from ..blocking.acp import load_registry
 from ._output import CommandError, UsageError, json_line, note, write_text
+from ._traffic import add_traffic_arguments, traffic_log
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="where the registry is (%(default)s)",
     )
     parser.add_argument("--json", action="store_true", help="print each entry as a line of JSON")
+    add_traffic_arguments(parser)
     parser.set_defaults(run=_run)
 
 
@@ -47,7 +49,8 @@ def _describe(agent: acp.RegistryAgent) -> str:
 
 def _run(args: argparse.Namespace) -> int:
     try:
-        registry = load_registry(args.registry)
+        with traffic_log(args) as log:
+            registry = load_registry(args.registry, log=log)
     except LocalProtocolError as error:
         raise UsageError(str(error)) from None
     except (HTTPError, OSError) as error:

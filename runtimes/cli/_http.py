@@ -44,6 +44,12 @@ def add_http_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--key", metavar="FILE", help="its private key, if that is a separate file")
 
 
+def refuse_http_arguments(args: argparse.Namespace) -> None:
+    """For a command that has those options, and whose peer is not a URL."""
+    if args.header or args.cacert or args.cert or args.key:
+        raise UsageError("-H, --cacert, --cert and --key go with --url")
+
+
 def add_stream_arguments(parser: argparse.ArgumentParser) -> None:
     """Add all that `stream_request` reads."""
     parser.add_argument("url", metavar="URL")
@@ -98,7 +104,7 @@ def _body(data: str) -> bytes:
     return body
 
 
-def _tls(args: argparse.Namespace) -> ssl.SSLContext | None:
+def tls_context(args: argparse.Namespace) -> ssl.SSLContext | None:
     if args.key and not args.cert:
         raise UsageError("--key needs --cert")
     if not args.cacert and not args.cert:
@@ -121,7 +127,7 @@ def _tls(args: argparse.Namespace) -> ssl.SSLContext | None:
 def http_client(args: argparse.Namespace, log: TrafficLog | None) -> Iterator[Client]:
     """Give a client. An HTTPError in the block is the peer's fault, and misuse is the user's."""
     try:
-        with Client(tls=_tls(args), log=log) as client:
+        with Client(tls=tls_context(args), log=log) as client:
             yield client
     except HTTPError as error:
         raise CommandError(str(error)) from error

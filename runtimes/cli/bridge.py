@@ -156,7 +156,7 @@ def _a2a_to_acp(args: argparse.Namespace) -> int:
     from ..aio import a2a, http
     from ..apps.a2a_to_acp import serve
     from ._a2a_agent import _on_reconnect, agent_options
-    from ._http import _tls
+    from ._http import tls_context
 
     if args.child:
         raise UsageError("a2a-to-acp runs no command; name the agent by its URL or profile")
@@ -164,7 +164,7 @@ def _a2a_to_acp(args: argparse.Namespace) -> int:
     options["on_reconnect"] = _on_reconnect
     # Someone is waiting at an editor, which cannot show the tries: give up after about 10 s.
     options.setdefault("reconnect", Backoff(initial=0.25, maximum=4, max_tries=5))
-    tls = _tls(args)
+    tls = tls_context(args)
 
     async def main() -> None:
         async with http.Client(tls=tls, log=log) as connections:

@@ -16,7 +16,7 @@ from .. import aio, blocking
 from .._peer import Inline, timeout_error
 from .._peer_options import PeerOptions, ProblemLog
 from ._arguments import add_optional_positional
-from ._http import add_http_arguments, http_client, http_headers, seconds
+from ._http import add_http_arguments, http_client, http_headers, refuse_http_arguments, seconds
 from ._output import CommandError, UsageError, json_line, write_text
 from ._serving import (
     add_serving_arguments,
@@ -122,8 +122,8 @@ def _call(args: argparse.Namespace) -> int:
         raise UsageError("give one of --connect HOST:PORT, --url URL, or a command after --")
     if args.child[:1] == [""]:
         raise UsageError("the command after -- is empty")
-    if not args.url and (args.header or args.cacert or args.cert or args.key):
-        raise UsageError("-H, --cacert, --cert and --key go with --url")
+    if not args.url:
+        refuse_http_arguments(args)
     try:
         with unwinding_signals(), traffic_log(args) as log:
             (_call_over_http if args.url else _call_over_stream)(args, log)

@@ -11,6 +11,8 @@ import time
 import pytest
 
 from sansio import acp
+from sansio.http.server import ServerResponse
+from sansio.runtimes.blocking import http
 from sansio.runtimes.cli import main
 from tests.acp.support import HERE, SANSIO, client, is_running, program, python, text_of
 
@@ -193,3 +195,23 @@ def test_registry(run):
     assert entries == json.loads((HERE / "registry.json").read_bytes())["agents"]
     assert run("registry", "nothing", *source) == (1, "", "sansio: no agent matches 'nothing'\n")
     assert "cannot read the registry" in run("registry", "--registry", "no/such.json")[2]
+
+
+def test_registry_traffic_is_logged(run):
+    with http.serve(lambda _: ServerResponse((HERE / "registry.json").read_bytes())) as server:
+        status, out, err = run("registry", "-v", "--registry", f"{server.url}/agents")
+    assert status == 0 and "echo-pro" in out and f"GET {server.url}/agents" in err
+
+
+def test_headers_go_to_an_agent_at_a_url(run):
+    keys = []
+
+    def refuse(request):
+        keys.append(request.headers.get("x-key"))
+        return ServerResponse(status=403)
+
+    with http.serve(refuse) as server:
+        assert run("prompt", "hi", "-H", "X-Key: k", "--url", server.url)[0] == 1
+    assert keys == ["k"]
+    status, _, err = run("prompt", "hi", "-H", "X-Key: k", "--", *ECHO)
+    assert status == 2 and "go with --url" in err

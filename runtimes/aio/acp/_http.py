@@ -21,6 +21,8 @@ from ..http import Client
 if TYPE_CHECKING:
     import ssl
 
+    from ..._traffic import TrafficLog
+
 
 class HTTPTransport(BaseHTTPTransport, Driver, Stream):
     def __init__(
@@ -51,10 +53,12 @@ class HTTPTransport(BaseHTTPTransport, Driver, Stream):
         await self._drive(self._closing())
 
 
-async def load_registry(source: Text = acp.REGISTRY_URL, *, timeout: float = 30) -> acp.Registry:
+async def load_registry(
+    source: Text = acp.REGISTRY_URL, *, timeout: float = 30, log: TrafficLog | None = None
+) -> acp.Registry:
     """Read the registry of agents from a URL or a file. Nothing is installed or run."""
     if not is_url(source):
         return acp.Registry.parse(await anyio.to_thread.run_sync(read_registry, source))
-    async with Client(total_timeout=timeout) as client:
+    async with Client(total_timeout=timeout, log=log) as client:
         response = await client.fetch(str(source), max_size=MAX_REGISTRY_BYTES)
     return acp.Registry.parse(response.body)

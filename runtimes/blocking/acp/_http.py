@@ -21,6 +21,8 @@ from ..http import Client
 if TYPE_CHECKING:
     import ssl
 
+    from ..._traffic import TrafficLog
+
 
 class HTTPTransport(BaseHTTPTransport, Driver, Stream):
     def __init__(
@@ -53,10 +55,12 @@ class HTTPTransport(BaseHTTPTransport, Driver, Stream):
         self._tasks.close()
 
 
-def load_registry(source: Text = acp.REGISTRY_URL, *, timeout: float = 30) -> acp.Registry:
+def load_registry(
+    source: Text = acp.REGISTRY_URL, *, timeout: float = 30, log: TrafficLog | None = None
+) -> acp.Registry:
     """Read the registry of agents from a URL or a file. Nothing is installed or run."""
     if not is_url(source):
         return acp.Registry.parse(read_registry(source))
-    with Client(total_timeout=timeout) as client:
+    with Client(total_timeout=timeout, log=log) as client:
         response = client.fetch(str(source), max_size=MAX_REGISTRY_BYTES)
     return acp.Registry.parse(response.body)

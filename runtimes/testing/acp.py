@@ -42,7 +42,7 @@ _REFUSAL_SECONDS = 0.25
 class Emulator:
     """Serves an agent at `url`, in background threads, from the start of its `with` block.
 
-    `agent` is an `Agent` or `Bridge` of either runtime (an async one runs on `backend`), or a
+    `agent` is an `Agent` or `Bridge` of either runtime (an async one runs on `runtime`), or a
     command. By default it is one that sends a plan and then echoes the prompt.
 
     `on_request_body(body)` sees each request before it is parsed. `on_update(stage, session_id)`
@@ -59,14 +59,14 @@ class Emulator:
         update_delay: float = 0,
         on_request_body: Callable[[bytes], object] | None = None,
         on_update: Callable[[str, str], object] | None = None,
-        backend: str = "asyncio",
+        runtime: str = "asyncio",
         max_body_size: int = 10 * 1024 * 1024,
         log: TrafficLog | None = None,
     ) -> None:
         self.update_delay = update_delay
         self.on_request_body = on_request_body
         self.on_update = on_update
-        self._agent, self._backend, self._max_body_size = agent, backend, max_body_size
+        self._agent, self._runtime, self._max_body_size = agent, runtime, max_body_size
         self._serve = partial(serve, self._answer, host=host, port=port, log=log)
         self._router = Router()
         self._changed = threading.Condition()
@@ -88,7 +88,7 @@ class Emulator:
                 self._link = spawn(agent, stderr="inherit")
             else:
                 self._link, far = memory_pair()
-                _in_thread(stack, _host, agent, far, self._backend)
+                _in_thread(stack, _host, agent, far, self._runtime)
             _in_thread(stack, self._read)
             stack.callback(self._link.close)
             self._server = stack.enter_context(self._serve())
@@ -196,7 +196,7 @@ def _in_thread(stack: contextlib.ExitStack, function: Callable[..., None], *args
     stack.callback(thread.join, 15)
 
 
-def _host(agent: Any, transport: Stream, backend: str) -> None:
+def _host(agent: Any, transport: Stream, runtime: str) -> None:
     with transport:
         if not inspect.iscoroutinefunction(agent.serve):
             agent.serve(transport)
@@ -209,7 +209,7 @@ def _host(agent: Any, transport: Stream, backend: str) -> None:
             send=partial(run, transport.send),
             aclose=partial(run, transport.close),
         )
-        anyio.run(agent.serve, in_threads, backend=backend)
+        anyio.run(agent.serve, in_threads, backend=runtime)
 
 
 def _default_agent() -> Agent:

@@ -35,6 +35,7 @@ from ._a2a_show import one_line
 from ._a2a_tasks import add_task_argument, count
 from ._arguments import add_optional_positional
 from ._output import CommandError, UsageError, harmless, json_line, note, write_text
+from ._serving import unwinding_signals
 
 
 def _row(*cells: str) -> None:
@@ -269,7 +270,7 @@ def _artifact(args: argparse.Namespace) -> int:
         if args.max_size is not None:
             policy = attrs.evolve(policy, max_size=args.max_size)
         options["downloads"] = policy
-    with connect(args, (url, options)) as client:
+    with unwinding_signals(), connect(args, (url, options)) as client:
         artifacts = client.get_task(args.task).artifacts
         chosen = [a for a in artifacts if args.artifact in (None, a.artifact_id, a.name)]
         if not chosen:

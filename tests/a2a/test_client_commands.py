@@ -203,6 +203,21 @@ def test_ctrl_c_leaves_the_task_running():
     assert process.returncode == 130
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs SIGTERM")
+def test_a_download_that_is_terminated_leaves_nothing(tmp_path):
+    half = [http.head(200, None, chunked=False, Content_Length=100), b"x" * 50, HANG]
+    with (
+        Scripted(whole(b"", 405), half) as files,
+        Scripted(result(task("completed", Part(url=f"{files.url}/a.bin")))) as server,
+    ):
+        argv = [sys.executable, "-m", "sansio.runtimes.cli", "a2a", "artifact", server.url, "t"]
+        argv += ["--no-card", "--save", tmp_path / "out", "--allow-host", "127.0.0.1"]
+        with subprocess.Popen(argv, stderr=subprocess.PIPE) as process:
+            assert b"a.bin: 50 of 100 bytes\n" in process.stderr
+            process.terminate()
+    assert (process.returncode, (tmp_path / "out").exists()) == (143, False)
+
+
 def test_the_card_and_its_cache_on_disk(run, tmp_path):
     schemes = {"login": {"httpAuthSecurityScheme": {"scheme": "basic"}}}
     skills = [{"id": "sum", "name": "Sum", "description": "Adds.", "tags": ["math"]}]

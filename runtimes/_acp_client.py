@@ -224,8 +224,8 @@ class ClientPeer(ACPPeer):
             ended = yield from self._expect(lambda: not line.state.cancelled, self._timeout)
             if not ended:
                 raise TimeoutError(f"the agent did not end a cancelled turn in {self._timeout} s")
-        while not self._has_room(calling=True):
-            yield None
+        if not self._can_call():
+            yield from self._expect(self._can_call)
 
         def end(result: Any, error: Exception | None) -> None:
             line.reader = None

@@ -21,7 +21,7 @@ from sansio.jsonrpc._dispatch import Handlers, Problem
 from ._child import Stderr
 from ._command import Text, arguments
 from ._peer import Callback, Inline, Later, timeout_error
-from ._steps import Steps, until
+from ._steps import Steps
 from ._turns import BaseTurnPeer, BaseTurnStream, TurnQueue
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ class Link(BaseTurnPeer):
         """Make one of the session's calls, given the function that takes its callback."""
         call, call_id = TurnQueue(), None
         try:
-            if (yield from until(lambda: self._has_room(calling=True), timeout)):
+            if (yield from self._expect(self._can_call, timeout)):
                 call_id = start(call.end)
                 yield from self._expect(lambda: call.ended, timeout)
         finally:
@@ -104,7 +104,7 @@ class BasePromptStream(BaseTurnStream[eca.ContentReceived, eca.TurnResult]):
 
     def _starting(self) -> Steps[None]:
         link = self._peer
-        yield from link._expect(lambda: link._has_room(calling=True))
+        yield from link._expect(link._can_call)
         self._number = link.session.prompt(self._prompt)
         link.readers[self._number] = self._queue
 

@@ -44,6 +44,8 @@ class BaseTurnPeer(BasePeer, BaseDriver):
     `_expect`, reading goes on up to `max_buffered_bytes`.
     """
 
+    _dispatch_soon: Callable[[], Any]  # The step that starts the jobs whose time has come.
+
     def __init__(
         self, transport: Any, *, max_buffered_bytes: int = 64 * 1024 * 1024, **options: Any
     ) -> None:
@@ -78,7 +80,9 @@ class BaseTurnPeer(BasePeer, BaseDriver):
         return super()._wants_input()
 
     def _expect(self, condition: Callable[[], object], timeout: float | None = None) -> Steps[bool]:
-        """Wait for something that the peer has to send."""
+        """Wait for something that the peer has to send, which the caller must not hold up."""
+        if self._dispatcher._head is not None and not condition() and self._step_aside():
+            yield self._dispatch_soon
         self._expecting += 1
         if self._held:
             self._resume()
@@ -86,6 +90,9 @@ class BaseTurnPeer(BasePeer, BaseDriver):
             return (yield from until(condition, timeout))
         finally:
             self._expecting -= 1
+
+    def _can_call(self) -> bool:
+        return self._has_room(calling=True)
 
     def _calling(
         self,
@@ -104,7 +111,7 @@ class BaseTurnPeer(BasePeer, BaseDriver):
             call.end(*(settle(result, error) if settle else (result, error)))
 
         try:
-            if (yield from until(lambda: self._has_room(calling=True), timeout)):
+            if self._can_call() or (yield from self._expect(self._can_call, timeout)):
                 call_id = self._start(request, params, lambda _: end)
                 yield from self._expect(lambda: call.ended or interrupted(), timeout)
         finally:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -59,11 +59,6 @@ class Driver(BaseDriver):
 
 class TurnPeer(BaseTurnPeer, Driver, Peer):
     _changed: Signal
-
-    def _drive(self, steps: Steps[T]) -> Coroutine[Any, Any, T]:
-        if self._step_aside():
-            self._dispatch()
-        return super()._drive(steps)
 
     async def _work(self, handler: Callable[..., Any], *args: Any) -> Any:
         result = handler(*args)

@@ -66,13 +66,8 @@ class TurnPeer(BaseTurnPeer, Driver, Peer):
     _changed: _Condition
     _lock: threading.RLock
 
-    def _drive(self, steps: Steps[T]) -> T:
-        if self._dispatcher._head is not None:
-            with self._lock:
-                stepped = self._step_aside()
-            if stepped:
-                self._dispatch()
-        return super()._drive(steps)
+    def _dispatch_soon(self) -> None:
+        self._dispatch()
 
     def _work(self, handler: Callable[..., Any], *args: Any) -> Any:
         return partial(handler, *args)

@@ -263,6 +263,23 @@ async def test_on_update_has_run_before_the_prompt_returns(rt):
         assert await rt(session.take_updates()) == []
 
 
+async def test_on_update_keeps_its_place_when_it_notifies_or_cancels(rt):
+    seen = []
+
+    async def on_update(notification, context):
+        if not seen:
+            await rt(client.notify("_seen"))
+            await rt.until(lambda: client._peer._dispatcher._queue or seen)
+            await rt(session.cancel())
+            await rt.sleep(0.01)
+        seen.append(notification.update.text)
+
+    async with joined(rt, echo_agent(rt), on_update=on_update) as client:
+        session = await rt(client.new_session())
+        await rt(session.prompt("wait"))
+        assert seen == ["hm", "waiting"]
+
+
 @attrs.frozen
 class Sum(Model):
     total: int

@@ -261,7 +261,8 @@ def scenario(world):
     host.faulty = world.cuts and world.chance(0.3)
     yield from world.all([run.converse(), run.meddle()])
     run.network.check_closed()
-    while any(engine.runs for engine in engines):
+    # A task whose first write had an unknown outcome has no run, and fails at a later renewal.
+    while any(engine.runs for engine in engines) or host.store._running:
         yield None, 1
     assert set(host.handled.values()) <= {1}, "a message is handled twice"
     for task_id in host.store.get(host.written):

@@ -214,8 +214,8 @@ async def test_our_client_and_our_agent_over_http(rt, tmp_path):
 
     (tmp_path / "file").write_text("é\n" * 500, "utf-8")
     options = {"files": rt.module("acp").LocalFiles(), "on_permission": lambda *_: True}
-    backend = "asyncio" if rt.blocking else rt.name
-    with Emulator(make_agent(rt, prompt), runtime=backend) as emulator:
+    runtime = "asyncio" if rt.blocking else rt.name
+    with Emulator(make_agent(rt, prompt), runtime=runtime) as emulator:
         async with client(rt, emulator.url.removesuffix("/v1/acp"), **options) as connected:
             session = await rt(connected.new_session(tmp_path))
             async with rt.enter(session.stream("wait")) as turn:

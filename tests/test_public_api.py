@@ -1,0 +1,68 @@
+"""The public surface is as recorded, the same on both runtimes, and all in the reference."""
+
+import re
+
+import pytest
+
+from tests import public_api
+
+RUNTIMES = "sansio.runtimes"
+ONLY_ASYNC = {"ASGIApp", "AgentApp.asgi"}
+ONLY_BLOCKING = {"WSGIApp", "AgentApp.wsgi", "AgentApp.open", "Peer.submit"}
+# An async caller has cancel scopes in place of these timeouts.
+TIMED = {"receive", "send", "accept", "wait"}
+
+
+def test_the_surface_is_the_snapshot():
+    recorded = public_api.SNAPSHOT.read_text("utf-8").splitlines()
+    assert public_api.render().splitlines() == recorded, (
+        "if the change is meant, run `python -m tests.public_api`"
+    )
+
+
+def callables(module):
+    """Return the parameters of each function, class and method, in the blocking spelling."""
+    found = {}
+    for name in module.__all__:
+        for line in public_api.describe(name, getattr(module, name), ()):
+            if match := re.match(r"( *)(?:async |class )?(?:def|class) (\w+)(\(.*\))?", line):
+                member, parameters = match[2].replace("aclose", "close"), match[3] or ""
+                parameters = parameters.replace("executor=None, ", "")
+                if member in TIMED:
+                    parameters = re.sub(r"(, )?\*, timeout=None", "", parameters)
+                found[f"{name}.{member}" if match[1] else name] = parameters
+    return found
+
+
+@pytest.mark.parametrize("part", ["", ".http", ".acp", ".a2a", ".eca"])
+def test_the_runtimes_are_twins(part):
+    modules = {module.__name__: module for module in public_api.modules()}
+    aio, blocking = (callables(modules[f"{RUNTIMES}.{r}{part}"]) for r in ("aio", "blocking"))
+
+    def shared(found, own):
+        return {k: v for k, v in found.items() if not own & {k, k.partition(".")[0]}}
+
+    assert shared(aio, ONLY_ASYNC) == shared(blocking, ONLY_BLOCKING) != {}
+
+
+def test_the_reference_has_each_name_under_its_module():
+    text = (public_api.ROOT / "docs/reference.md").read_text("utf-8")
+    sections = {}
+    for heading, body in re.findall(r"^### (.*)\n((?:(?!#).*\n)*)", text, re.MULTILINE):
+        for module in re.findall(r"`(sansio[\w.]*)`", heading):
+            sections[module] = set(re.findall(r"`(\w+)[`(]", body))
+    missing = [
+        f"{module.__name__}.{name}"
+        for module in public_api.modules()
+        for name in module.__all__
+        if name not in sections.get(module.__name__, ())
+    ]
+    assert missing == []
+
+
+def test_the_reference_has_each_command():
+    text = (public_api.ROOT / "docs/reference.md").read_text("utf-8")
+    rows = dict(re.findall(r"^\| `sansio (\w+)` \|(.*)", text, re.MULTILINE))
+    for command in (line for line in public_api.commands() if line.startswith("sansio")):
+        _, group, *words = command.split()
+        assert set(words) <= set(re.findall(r"`([\w-]+)`", rows[group])), command

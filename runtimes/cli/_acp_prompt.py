@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from sansio import acp
+from sansio.acp._joining import TextJoiner, track
 from sansio.jsonrpc import RPCError
 
 from ..blocking.acp import Client, LocalFiles, LocalTerminals, Session
@@ -63,10 +64,10 @@ def make_client(args: argparse.Namespace, **options: Any) -> Client:
     )
 
 
-def open_session(args: argparse.Namespace, client: Client) -> Session:
+def open_session(args: argparse.Namespace, client: Client, timeout: float | None = None) -> Session:
     """Authenticate if asked to, and create the session or continue it."""
     if args.auth is not None:
-        client.authenticate(args.auth)
+        client.call(acp.AuthenticateRequest(args.auth), timeout=timeout)
     if args.session is None:
         return client.new_session(args.cwd)
     can_resume = client.agent.agent_capabilities.session_capabilities.resume
@@ -88,7 +89,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 class _Printer:
     def __init__(self) -> None:
         self._calls: dict[str, acp.ToolCall] = {}
-        self._half = ""  # Of a surrogate pair, which an agent in JavaScript may cut.
+        self._text = TextJoiner()
         self._line_open = False
 
     def note(self, text: str) -> None:
@@ -100,7 +101,7 @@ class _Printer:
         for update in updates:
             match update:
                 case acp.AgentMessageChunk(acp.TextContent(text)):
-                    self._write(text)
+                    self._write(self._text.add(text))
                 case acp.AgentMessageChunk(content):
                     self.note(f"[content] {content.to_json().get('type')}, not shown")
                 case acp.ToolCall() | acp.ToolCallUpdate(status=str()):
@@ -113,24 +114,22 @@ class _Printer:
                         self.note(f"[plan] {entry.content}: {entry.status}")
 
     def track(self, news: acp.ToolCall | acp.ToolCallPatch) -> acp.ToolCall:
-        name = news.tool_call_id
-        known = self._calls.pop(name, None) or acp.ToolCall(name, name)
-        call = news if isinstance(news, acp.ToolCall) else known.patched(news)
-        if call.status not in ("completed", "failed") and len(self._calls) < 1024:
-            self._calls[name] = call
-        return call
+        return track(self._calls, news, news.tool_call_id)
+
+    def show_answer(self, request: acp.RequestPermissionRequest, allow: bool) -> None:
+        """Say how a request was answered."""
+        allowed = allow and request.allow() != request.reject()
+        hint = "" if allow else " (--allow grants it)"
+        title = self.track(request.tool_call).title
+        self.note(f"[permission] {title}: {'allowed' if allowed else 'rejected'}{hint}")
 
     def _write(self, text: str) -> None:
-        text, self._half = self._half + text, ""
-        if not text.isascii():
-            if "\ud800" <= text[-1] <= "\udbff":
-                text, self._half = text[:-1], text[-1]
-            text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         if text:
             write_text(text)
             self._line_open = not text.endswith("\n")
 
     def finish(self) -> None:
+        self._write(self._text.finish())
         if self._line_open and sys.stdout.isatty():  # A pipe gets the text exactly.
             self._write("\n")
 
@@ -172,7 +171,7 @@ def _unread(session: Session) -> list[acp.SessionUpdate]:
 
 def _converse(args: argparse.Namespace, text: str, client: Client, printer: _Printer) -> int:
     with contextlib.ExitStack() as afterwards, client:
-        session = open_session(args, client)
+        session = open_session(args, client, args.timeout)
         note(f"[session] {session.id}")
         earlier = _unread(session)
 
@@ -190,13 +189,8 @@ def _converse(args: argparse.Namespace, text: str, client: Client, printer: _Pri
             for item in turn:
                 if not isinstance(item, acp.RequestPermissionRequest):
                     printer.show([item])
-                elif turn.answer(item, response := item.allow() if args.allow else item.reject()):
-                    allowed = response != item.reject()
-                    hint = "" if args.allow else " (--allow grants it)"
-                    title = printer.track(item.tool_call).title
-                    printer.note(
-                        f"[permission] {title}: {'allowed' if allowed else 'rejected'}{hint}"
-                    )
+                elif turn.answer(item, args.allow):
+                    printer.show_answer(item, args.allow)
     printer.finish()
     note(f"[stop] {turn.result.stop_reason}")
     return 130 if interrupted.is_set() else 0
@@ -206,10 +200,17 @@ def _run(args: argparse.Namespace) -> int:
     printer = _Printer()
     limit = args.timeout
     limits = {} if limit is None else {"startup_timeout": limit, "request_timeout": limit}
+
+    def on_permission(request: acp.RequestPermissionRequest, _: object) -> bool:
+        """For a request outside the turn, as while the session opens."""
+        printer.show_answer(request, args.allow)
+        return bool(args.allow)
+
     try:
         with unwinding_signals(), traffic_log(args) as log:
+            stderr = "inherit" if args.verbose else "keep"
             client = make_client(
-                args, log=log, stderr="inherit" if args.verbose else "keep", **limits
+                args, log=log, stderr=stderr, on_permission=on_permission, **limits
             )
             text = stdin().read().decode(errors="replace") if args.text == "-" else args.text
             return _converse(args, text, client, printer)

@@ -21,6 +21,7 @@ from ._handshake import (
     InitializeRequest,
     InitializeResponse,
 )
+from ._joining import mended, track
 from ._sessions import ConfigOption, PromptResponse, SessionModeState
 from ._tools import RequestPermissionRequest, ToolCall, ToolCallPatch
 from ._updates import (
@@ -36,7 +37,7 @@ from ._updates import (
     UsageUpdate,
 )
 
-_MAX_TRACKED = 1024  # Of unfinished tool calls in a session, and of subagents.
+_MAX_SUBAGENTS = 1024
 
 
 @attrs.define(eq=False)
@@ -265,13 +266,9 @@ class ClientMachine:
         ]
 
     def _apply(self, session: SessionState, update: Any) -> None:
-        calls = session.tool_calls
         match update:
-            case ToolCall():
-                _track(calls, update)
-            case ToolCallPatch():
-                known = calls.get(update.tool_call_id) or ToolCall(update.tool_call_id, "")
-                _track(calls, known.patched(update))
+            case ToolCall() | ToolCallPatch():
+                track(session.tool_calls, update)
             case AvailableCommandsUpdate():
                 session.available_commands = update.available_commands
             case ConfigOptionUpdate():
@@ -283,7 +280,7 @@ class ClientMachine:
             case UsageUpdate():
                 session.usage = update
             case SubagentUpdate(child) if child not in self.sessions:
-                if self._subagents < _MAX_TRACKED:
+                if self._subagents < _MAX_SUBAGENTS:
                     self._subagents += 1
                     # The parent's roots: an agent cannot widen its reach by naming a directory.
                     self.sessions[child] = SessionState(child, session.roots, session)
@@ -295,14 +292,6 @@ def _lineage(session: SessionState | None) -> list[SessionState]:
         sessions.append(session)
         session = session.parent
     return sessions
-
-
-def _track(calls: dict[str, ToolCall], call: ToolCall) -> None:
-    calls[call.tool_call_id] = call
-    if call.status in ("completed", "failed"):
-        del calls[call.tool_call_id]
-    elif len(calls) > _MAX_TRACKED:
-        del calls[next(iter(calls))]
 
 
 def salvage_update(params: Any, error: ValidationError) -> SessionNotification:
@@ -351,6 +340,4 @@ class TextCollector:
 
     @property
     def text(self) -> str:
-        # An agent in JavaScript may cut a chunk between the halves of a surrogate pair.
-        halves = self._data.decode("utf-8", "surrogatepass").encode("utf-16", "surrogatepass")
-        return halves.decode("utf-16", "replace")
+        return mended(self._data.decode("utf-8", "surrogatepass"))

@@ -19,6 +19,7 @@ from ..a2a import (
     Task,
     TaskState,
 )
+from ..acp._joining import TextJoiner, is_cut, mended, track
 from ..jsonrpc import Request, RPCError
 from ._content import block_of, json_text, part_of, quoted
 
@@ -43,7 +44,6 @@ _ENDINGS = {
     "refusal": (TaskState.REJECTED, "The agent refused to go on."),
     "cancelled": (TaskState.CANCELED, "The agent cancelled the turn."),
 }
-_MAX_CALLS = 1024
 _MAX_INPUT = 2000  # Characters of a tool's input in a question's text.
 _THOUGHT_SIZE = 500  # Every status message stays in the task's history, so none is one token.
 
@@ -185,7 +185,7 @@ class TurnTranslator:
     def __init__(self) -> None:
         self._calls: dict[str, acp.ToolCall] = {}
         self._thought = ""
-        self._half = ""  # Of a surrogate pair, which an agent in JavaScript may cut.
+        self._text = TextJoiner()  # Protobuf takes no half of a surrogate pair.
         self._usage: acp.UsageUpdate | None = None
 
     def receive(self, item: acp.SessionUpdate | acp.RequestPermissionRequest) -> list[Output]:
@@ -193,20 +193,19 @@ class TurnTranslator:
         if isinstance(item, acp.AgentThoughtChunk):
             self._thought += item.text
             whole = self._thought.endswith("\n") or len(self._thought) >= _THOUGHT_SIZE
-            return self._thoughts() if whole and not _is_cut(self._thought) else []
+            return self._thoughts() if whole and not is_cut(self._thought) else []
         outputs = self._thoughts()
         match item:
             case acp.AgentMessageChunk(acp.TextContent(text)):
-                text = self._half + text
-                text, self._half = (text[:-1], text[-1]) if _is_cut(text) else (text, "")
-                outputs += [Chunk(_mended(text))] if text else []
+                if text := self._text.add(text):
+                    outputs.append(Chunk(text))
             case acp.AgentMessageChunk(block):
                 try:
                     outputs.append(File(part_of(block)))
                 except ValueError:
                     outputs.append(File(Part(data=block.to_json())))
             case acp.ToolCall() | acp.ToolCallUpdate():
-                call = self._track(item)
+                call = track(self._calls, item, item.tool_call_id)
                 outputs.append(_working(f"{call.title}: {call.status}", item))
             case acp.Plan(entries):
                 lines = [f"- {entry.content} ({entry.status})" for entry in entries]
@@ -220,14 +219,14 @@ class TurnTranslator:
     def finish(self, outcome: acp.PromptResponse | Exception) -> list[Output]:
         """Return what was held back, and last the status that settles the task."""
         outputs = self._thoughts()
-        if self._half:
-            outputs.append(Chunk(_mended(self._half)))
+        if rest := self._text.finish():
+            outputs.append(Chunk(rest))
         facts: dict[str, Any] = {"usage": self._usage.to_json()} if self._usage else {}
         parts: tuple[Part, ...]
         if isinstance(outcome, acp.AuthenticationRequired):
             state, parts = TaskState.AUTH_REQUIRED, _login(outcome)
         elif isinstance(outcome, Exception):
-            state, parts = TaskState.FAILED, (Part(text=_mended(_reason(outcome))),)
+            state, parts = TaskState.FAILED, (Part(text=mended(_reason(outcome))),)
         else:
             reason = facts["stopReason"] = outcome.stop_reason
             unknown = TaskState.COMPLETED, f"The agent stopped for the reason {reason!r:.80}."
@@ -238,22 +237,12 @@ class TurnTranslator:
     def _thoughts(self) -> list[Output]:
         if not self._thought:
             return []
-        text, self._thought = _mended(self._thought), ""
+        text, self._thought = mended(self._thought), ""
         part = Part(text=text, metadata={"acp": {"sessionUpdate": "agent_thought_chunk"}})
         return [Status(TaskState.WORKING, (part,))]
 
-    def _track(self, news: acp.ToolCall | acp.ToolCallPatch) -> acp.ToolCall:
-        name = news.tool_call_id
-        known = self._calls.pop(name, None) or acp.ToolCall(name, name)
-        call = news if isinstance(news, acp.ToolCall) else known.patched(news)
-        if call.status not in ("completed", "failed"):
-            self._calls[name] = call
-        if len(self._calls) > _MAX_CALLS:
-            del self._calls[next(iter(self._calls))]
-        return call
-
     def _question(self, request: acp.RequestPermissionRequest) -> Status:
-        call = self._track(request.tool_call)
+        call = track(self._calls, request.tool_call, request.tool_call.tool_call_id)
         lines = [f"The agent asks for permission: {call.title}"]
         if call.raw_input is not None:
             given = json_text(call.raw_input)
@@ -263,12 +252,12 @@ class TurnTranslator:
         lines += [f"- {each.option_id}: {each.name}" for each in request.options]
         shown = {key: value for key, value in call.to_json().items() if key != "sessionUpdate"}
         data = {"toolCall": shown, "options": [each.to_json() for each in request.options]}
-        text = Part(text=_mended("\n".join(lines)))
+        text = Part(text=mended("\n".join(lines)))
         return Status(TaskState.INPUT_REQUIRED, (text, Part(data=data)))
 
 
 def _working(text: str, update: acp.SessionUpdate) -> Status:
-    part = Part(text=_mended(text) + "\n", metadata={"acp": update.to_json()})
+    part = Part(text=mended(text) + "\n", metadata={"acp": update.to_json()})
     return Status(TaskState.WORKING, (part,))
 
 
@@ -288,14 +277,3 @@ def _reason(error: Exception) -> str:
     if isinstance(error, RPCError) and error.data is not None:
         return f"{reason}: {json_text(error.data):.2000}"  # The SDKs put the cause only there.
     return reason
-
-
-def _is_cut(text: str) -> bool:
-    return "\ud800" <= text[-1:] <= "\udbff"
-
-
-def _mended(text: str) -> str:
-    """Join the halves of surrogate pairs. Protobuf takes no half, so a lone one is replaced."""
-    if text.isascii():
-        return text
-    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")

@@ -72,7 +72,7 @@ for line in sys.stdin:
     if method == "initialize":
         methods = [{"id": "oauth", "name": "Log in"}]
         send(id=its_id, result={"protocolVersion": 1 + (how == "future"), "authMethods": methods})
-    elif method == "authenticate":
+    elif method == "authenticate" and how != "slow login":
         how = "environment"
         send(id=its_id, result=None)
     elif method == "session/new" and how == "locked":
@@ -80,6 +80,11 @@ for line in sys.stdin:
     elif method == "session/new" and how != "no session":
         if how == "untimely":
             say("before ")
+        if how == "wary":
+            yes = {"optionId": "y", "name": "Yes", "kind": "allow_once"}
+            asked = {"sessionId": "s", "toolCall": {"toolCallId": "trust"}, "options": [yes]}
+            send(id="p", method="session/request_permission", params=asked)
+            say(json.loads(next(sys.stdin))["result"]["outcome"]["outcome"])
         send(id=its_id, result={"sessionId": "s"})
     elif method == "session/prompt":
         prompt(its_id)

@@ -82,6 +82,8 @@ def test_prompt(run, flags, ending):
     [
         ("untimely", [], 0, "before during after", "end_turn"),
         ("late failure", [], 1, "last words", "too late"),
+        ("wary", ["--allow"], 0, "selected", "trust: allowed"),
+        ("slow login", ["--auth", "oauth", "--timeout", "2"], 1, "", "within 2"),
         ("junk", [], 0, "😀", "end_turn"),
         ("locked", [], 1, "", "oauth (Log in). Choose one with --auth"),
         ("locked", ["--auth", "oauth"], 0, "unset", "end_turn"),

@@ -1,9 +1,19 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 pytest_plugins = ["tests.harness"]
+
+# Under nohup or in the background these are ignored, and the children that tests send them to
+# would inherit that. A handler is not inherited.
+for _name in ("SIGINT", "SIGHUP"):
+    if hasattr(signal, _name) and signal.getsignal(getattr(signal, _name)) == signal.SIG_IGN:
+        signal.signal(
+            getattr(signal, _name),
+            signal.default_int_handler if _name == "SIGINT" else lambda *_: None,
+        )
 
 # Seeded and quick by default; `pytest --hypothesis-profile thorough` searches afresh and longer.
 settings.register_profile(

@@ -102,6 +102,7 @@ class AgentPeer(ACPPeer):
     ) -> None:
         self._machine = machine
         self._updates = 0
+        self._due: list[BaseAgentContext] = []
         super().__init__(transport, routes, **options)
 
     def _receive(self, job: Job) -> BaseContext[Any] | None:
@@ -166,8 +167,21 @@ class AgentPeer(ACPPeer):
         for notification in held:
             self._connection.send_notification(notification)
         self._push()
-        if following and (started := self._take_on(following.context)):
-            self._tasks.start(self._handle, started)  # type: ignore[attr-defined]
+        if following:
+            self._take_on_next(following.context)
+
+    def _take_on_next(self, context: BaseAgentContext) -> None:
+        """One that is settled at once brings on the next, and a long line must not recurse."""
+        self._due.append(context)
+        if len(self._due) > 1:
+            return
+        while self._due:
+            try:
+                if started := self._take_on(self._due[0]):
+                    self._tasks.start(self._handle, started)  # type: ignore[attr-defined]
+            except Exception as error:  # As when there are no more threads.
+                self._settle(self._due[0], error)
+            del self._due[0]
 
     @functools.cached_property
     def _write_update(self) -> Callable[[str, Any], bytes | None]:

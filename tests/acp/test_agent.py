@@ -121,6 +121,20 @@ async def test_overlapping_prompts_of_one_session_run_in_turn(rt):
     assert "".join(update["content"]["text"] for update in updates) == "()()()"
 
 
+async def test_a_cancel_ends_a_long_line_of_prompts(rt):
+    async def prompt(turn):
+        await rt(turn.sleep(60))
+
+    async with raw(rt, make_agent(rt, prompt)) as (peer, _):
+        params, ends = await begin(rt, peer), []
+        with getattr(peer, "_lock", contextlib.nullcontext()):
+            for _ in range(1000):
+                peer._start("session/prompt", params, lambda _: lambda *end: ends.append(end))
+        await rt(peer.notify("session/cancel", params))
+        await rt.until(lambda: len(ends) == 1000)
+        assert ends == [({"stopReason": "cancelled"}, None)] * 1000
+
+
 async def test_sessions_run_side_by_side_with_their_own_data(rt):
     arrived, everyone = [], rt.event()
 

@@ -17,9 +17,9 @@ ENVIRONMENT = python("import json, os; print(json.dumps(dict(os.environ)))")
 SERVER = python(r"""
 import json, os, sys
 
-def send(**message):
+def send(times=1, **message):
     body = json.dumps({"jsonrpc": "2.0", **message}).encode()
-    os.write(1, b"Content-Length: %d\r\n\r\n%b" % (len(body), body))
+    os.write(1, b"Content-Length: %d\r\n\r\n%b" % (len(body), body) * times)
 
 while header := sys.stdin.buffer.readline():
     sys.stdin.buffer.readline()
@@ -31,8 +31,7 @@ while header := sys.stdin.buffer.readline():
         pass
     elif method in ("stop", "verdict"):
         send(method="text", params=[f"{method} {params}"])
-        send(method="done", params=[])
-        send(method="done", params=[])
+        send(2, method="done", params=[])  # In one write, or the second may end the next turn.
     elif method == "exit":
         open("farewell", "w").close()
         break

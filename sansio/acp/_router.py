@@ -18,6 +18,7 @@ _NO_CONTENT = ServerResponse(status=204)
 _PROMPT = "session/prompt"
 _STREAMING = (_PROMPT, "session/load")
 _HIGH_WATER = 1024 * 1024
+_MAX_BUFFERED = 64 * _HIGH_WATER
 
 Message = dict[str, Any]
 
@@ -94,7 +95,9 @@ class Router:
 
     @property
     def wants_input(self) -> bool:
-        return all(reply.size <= _HIGH_WATER or reply.answered for reply in self._replies.values())
+        """A slow stream pauses the agent, but late if another reply may be stuck behind it."""
+        sizes = [reply.size for reply in self._replies.values() if not reply.answered]
+        return max(sizes, default=0) <= (_MAX_BUFFERED if 0 in sizes else _HIGH_WATER)
 
     def receive_post(self, body: bytes) -> tuple[bytes, ServerResponse | Reply]:
         """Return what to write to the agent, and how to answer the POST."""

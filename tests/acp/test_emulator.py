@@ -175,6 +175,17 @@ def test_a_turn_that_was_left_is_wound_up_before_the_next():
     assert ["result" in message for message, _ in second.messages] == [True]
 
 
+def test_a_slow_stream_pauses_the_agent_unless_another_request_waits():
+    router, about = Router(), {"params": {"sessionId": "s"}}
+    router.receive_post(line({"id": 1, "method": "session/prompt", **about}))
+    router.receive_line(line({"method": "session/update", "filler": "x" * 2**20, **about}))
+    assert not router.wants_input
+    _, other = router.receive_post(line({"id": 1, "method": "session/new"}))
+    assert router.wants_input
+    router.receive_line(line({"id": other.number, "result": {}}))
+    assert not router.wants_input
+
+
 def test_a_client_that_leaves_before_its_stream_begins_cancels_its_turn():
     begun, gone, stopped = (threading.Event() for _ in range(3))
 

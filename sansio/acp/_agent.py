@@ -219,6 +219,8 @@ class AgentMachine:
     def _checked(self, update: Any) -> Any:
         if not isinstance(update, acp.SessionUpdate):
             raise TypeError(f"expected a session update, not {type(update).__name__}")
+        if (update.TAG or ("", ""))[1].endswith("_chunk"):
+            _check_block(getattr(update, "content", None))
         if (tag := update.TAG) in methods.TAG_GATES:
             self._need(methods.TAG_GATES[tag], f"the update {tag[1]}")
         return self._fitted(update)
@@ -260,3 +262,11 @@ class AgentMachine:
         elif result is None and method in ("session/list", "session/set_config_option"):
             raise TypeError(f"the handler of {method} must return a response")
         return methods.as_response(exchange.request, result)
+
+
+def _check_block(block: Any) -> None:
+    """Models are written unchecked, and an LLM's stream often has a None among its texts."""
+    if not isinstance(block, acp.ContentBlock):
+        raise TypeError(f"a chunk holds a block, such as TextContent, not {type(block).__name__}")
+    if isinstance(block, acp.TextContent) and not isinstance(block.text, str):
+        raise TypeError(f"a chunk's text is a str, not {type(block.text).__name__}")

@@ -162,6 +162,10 @@ async def test_a_fault_in_a_handler_fails_only_its_turn(rt, caplog):
             raise KeyError("hunter2")
         if turn.text == "update":
             await rt(turn.update("text"))
+        if turn.text == "none":
+            await rt(turn.say(None))
+        if turn.text == "bare":
+            await rt(turn.update(acp.AgentMessageChunk("text")))
         return turn.text
 
     async with joined(rt, make_agent(rt, prompt)) as client:
@@ -169,6 +173,8 @@ async def test_a_fault_in_a_handler_fails_only_its_turn(rt, caplog):
         for text, logged in [
             ("raise", "hunter2"),
             ("update", "expected a session update"),
+            ("none", "text is a str, not NoneType"),
+            ("bare", "such as TextContent, not str"),
             ("the answer", "returns a PromptResponse, not 'the answer'"),
         ]:
             with pytest.raises(RPCError, match=r"^internal error"):

@@ -12,7 +12,9 @@ from math import inf
 from typing import TYPE_CHECKING, Any, Generic, TypedDict, TypeVar
 
 from sansio import ConnectionClosed, LocalProtocolError
+from sansio._framing import checked_limit
 from sansio.http import Backoff, Headers, Reconnect, Request, Response
+from sansio.http._body import MAX_HEAD
 from sansio.http._effects import Emit, Flow, Now, Random
 from sansio.http._headers import HeadersLike
 from sansio.http._messages import RequestOptions, checked_timeout
@@ -81,6 +83,7 @@ class BaseClient:
         connect_timeout: float | None = 30,
         idle_timeout: float | None = None,
         total_timeout: float | None = None,
+        max_header_size: int = MAX_HEAD,
         log: TrafficLog | None = None,
     ) -> None:
         if proxies is not None and not proxies.keys() <= {"http", "https", "no"}:
@@ -93,6 +96,7 @@ class BaseClient:
             idle_timeout=checked_timeout("idle_timeout", idle_timeout) or inf,
             tap=log.http if log else None,
             pool={},
+            max_header_size=checked_limit("max_header_size", max_header_size),
         )
         self._lock = threading.Lock()
         self._streams: weakref.WeakSet[BaseStream[Any]] = weakref.WeakSet()

@@ -128,6 +128,9 @@ class Emulator:
     def _answer(self, request: ServerRequest) -> ServerResponse | StreamResponse:
         if (request.method, request.path) != ("POST", ROUTE):
             return ServerResponse.text(f"not found; POST to {ROUTE}\n", status=404)
+        if self._agent is not None and "origin" in request.headers:
+            # Any web page can POST to loopback, and a real agent may run commands.
+            return ServerResponse.text("a web page may not drive this agent\n", status=403)
         if len(request.body) > self._max_body_size:
             reason = f"read body: it is over the limit of {self._max_body_size} bytes\n"
             return ServerResponse.text(reason, status=400)

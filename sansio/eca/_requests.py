@@ -78,7 +78,7 @@ class CursorContext(Model):
 
 
 @attrs.frozen(kw_only=True)
-class MCPResourceContext(Model):
+class McpResourceContext(Model):
     TAG = ("type", "mcpResource")
     uri: str
     name: str | None = None
@@ -99,7 +99,7 @@ ChatContext: TypeAlias = (
     | TextContext
     | ImageContext
     | CursorContext
-    | MCPResourceContext
+    | McpResourceContext
     | RepoMapContext
     | Unknown
 )

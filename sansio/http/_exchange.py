@@ -35,12 +35,15 @@ class Exchange:
     h11 writes the request and parses the head. The body's framing is undone here.
     """
 
-    def __init__(self, request: Request, target: str, headers: Headers) -> None:
+    def __init__(
+        self, request: Request, target: str, headers: Headers, max_head: int = MAX_HEAD
+    ) -> None:
         self.request = request
         self.answered = False  # Whether any byte has come back.
         self.done = False  # Whether the last byte has.
         self.reusable = "close" not in _tokens(headers, "connection")
-        self._h11 = h11.Connection(h11.CLIENT, max_incomplete_event_size=MAX_HEAD)
+        self._max_head = max_head
+        self._h11 = h11.Connection(h11.CLIENT, max_incomplete_event_size=max_head)
         try:
             head = h11.Request(method=request.method, target=target, headers=headers.to_bytes())
         except h11.LocalProtocolError as error:
@@ -64,7 +67,7 @@ class Exchange:
         except h11.RemoteProtocolError as error:
             fault = f"is not HTTP/1.1: {error!s:.100}"
             if error.error_status_hint == 431:
-                fault = f"has a head over the limit of {MAX_HEAD} bytes"
+                fault = f"has a head over the limit of {self._max_head} bytes (max_header_size)"
             raise RemoteProtocolError(f"the reply to {self.request} {fault}") from error
         if isinstance(event, h11.InformationalResponse):
             raise RemoteProtocolError(f"the reply to {self.request} switches protocols")
@@ -82,11 +85,11 @@ class Exchange:
         event = self._h11.next_event()
         if isinstance(event, h11.Response | h11.InformationalResponse):
             before, self._unparsed = self._unparsed, len(self._h11.trailing_data[0])
-            if before - self._unparsed > MAX_HEAD:  # h11 limits only an unfinished one.
+            if before - self._unparsed > self._max_head:  # h11 limits only an unfinished one.
                 raise h11.RemoteProtocolError("the head is too long", error_status_hint=431)
         return event
 
-    def _start_body(self, status: int, headers: Headers) -> None:
+    def _start_body(self, status: int, headers: Headers, max_head: int = MAX_HEAD) -> None:
         # RFC 9112 §6.3. h11 has checked both fields.
         if status in (204, 304) or self.request.method in ("HEAD", "CONNECT"):
             self._left = 0

@@ -10,6 +10,7 @@ from math import inf
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from .._errors import ConnectionClosed, LocalProtocolError
+from ._body import MAX_HEAD
 from ._effects import Close, Emit, Flow, Now, Open, Random, Read, Resolve, Sleep
 from ._exchange import Exchange, wire_headers
 from ._flood import GATHER_TIME, FloodGauge
@@ -59,6 +60,7 @@ class Shared(NamedTuple):
     # Idle transports, oldest first, with their routes and expiry times. Whoever pops one has
     # it, and that is atomic, so threads need no lock.
     pool: dict[Any, tuple[_Route, float]]
+    max_header_size: int = MAX_HEAD
 
 
 class _Deadline(NamedTuple):
@@ -188,7 +190,8 @@ class Session:
                 tap.sent(request.body)
             call.transport = pooled = yield from self._take(call.route, now)
             while True:
-                call.exchange = Exchange(request, request.url if forwarder else url.target, headers)
+                target = request.url if forwarder else url.target
+                call.exchange = Exchange(request, target, headers, self._shared.max_header_size)
                 if pooled is None:
                     yield from self._connect(call, url, proxy)
                 try:

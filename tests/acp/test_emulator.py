@@ -152,6 +152,12 @@ def test_a_user_s_agent():
         assert stopped.wait(30)
 
 
+def test_no_web_page_drives_a_user_s_agent():
+    with Emulator(Agent(lambda turn: None)) as emulator, Caller(emulator) as caller:
+        caller.headers["Origin"] = "https://example.com"
+        assert caller.tell(id=1, method="initialize").status_code == 403
+
+
 def test_a_turn_that_was_left_is_wound_up_before_the_next():
     router, about = Router(), {"params": {"sessionId": "s"}}
     prompt = line({"id": 1, "method": "session/prompt", **about})

@@ -112,7 +112,7 @@ def serve(chunks, limits, streams, hangs_up):
             connection.receive_eof()
         while not connection.closed:
             if chunk is None and not hangs_up:
-                now = connection.deadline
+                now = connection.next_deadline()
             try:
                 request = connection.next_request(now)
             except RequestRejected as rejection:

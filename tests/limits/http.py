@@ -44,8 +44,11 @@ async def client_head(rt):
         async with client_of(rt) as client:
             assert len((await rt(client.fetch(server.url))).headers["padding"]) == most
             for _ in range(2):
-                with refused(RemoteProtocolError, "65536|64 KiB"):
+                with refused(RemoteProtocolError, "65536.*max_header_size"):
                     await rt(client.fetch(server.url))
+    with Scripted(replies[1]) as server:
+        async with client_of(rt, max_header_size=64 * KIB + 1) as client:
+            assert len((await rt(client.fetch(server.url))).headers["padding"]) == most + 1
 
 
 @case(180, on=["trio"])

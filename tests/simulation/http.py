@@ -125,7 +125,7 @@ class Network:
                         break
                     connection.reply_sent(world.now)
                 elif not connection.closed:
-                    data = yield from end.receive(connection.deadline - world.now)
+                    data = yield from end.receive(connection.next_deadline() - world.now)
                     if data is not None:
                         connection.receive_data(data) if data else connection.receive_eof()
             end.write(connection.data_to_send())

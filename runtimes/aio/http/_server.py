@@ -255,7 +255,7 @@ class _Connection:
         machine = self._machine
         while (request := machine.next_request(time.monotonic())) is None and not machine.closed:
             await self._flush()
-            with anyio.move_on_after(machine.deadline - time.monotonic()):
+            with anyio.move_on_after(machine.next_deadline() - time.monotonic()):
                 if data := await self._transport.receive():
                     machine.receive_data(data)
                 else:

@@ -151,7 +151,7 @@ class ECABackend(Backend):
             case eca.FileContext(path) | eca.DirectoryContext(path):
                 name = path.removeprefix(os.path.join(self._root, ""))
                 return name + "/" * isinstance(context, eca.DirectoryContext)
-            case eca.WebContext(url) | eca.MCPResourceContext(uri=url):
+            case eca.WebContext(url) | eca.McpResourceContext(uri=url):
                 return url
             case eca.RepoMapContext():
                 return "repoMap"

@@ -231,7 +231,9 @@ class _Connection:
         while (request := machine.next_request(time.monotonic())) is None and not machine.closed:
             self._flush()
             try:
-                data = self.transport.receive(timeout=finite(machine.deadline - time.monotonic()))
+                data = self.transport.receive(
+                    timeout=finite(machine.next_deadline() - time.monotonic())
+                )
             except TimeoutError:
                 continue
             if data:

@@ -60,7 +60,7 @@ class _State(enum.Enum):
 class ServerConnection:
     """The server's side of one HTTP/1.1 connection.
 
-    Feed it with `receive_data`, and call `next_request` after that and at `deadline`. Answer
+    Feed it with `receive_data`, and call `next_request` after that and at `next_deadline`. Answer
     each request with `respond`, and a stream's body with `send_chunk` and `end_stream`. Write
     `data_to_send()` after each of these, and close the transport once `closed` is true.
     `now` is any clock in seconds that does not go back.
@@ -81,8 +81,7 @@ class ServerConnection:
         self._eof = self._used = self._is_head = self._unread = False
         self._reusable = self._chunked = True
 
-    @property
-    def deadline(self) -> float:
+    def next_deadline(self) -> float:
         """When to call `next_request` if nothing arrives; infinite while a reply is due."""
         return self._deadline
 

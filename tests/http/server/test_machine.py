@@ -126,14 +126,14 @@ def test_an_absolute_target_names_the_host():
 def test_trickling_does_not_move_the_deadline():
     connection = ServerConnection(now=0, limits=Limits(request_timeout=10, idle_timeout=50))
     connection.receive_data(GET)
-    assert connection.next_request(9) and connection.deadline == math.inf
+    assert connection.next_request(9) and connection.next_deadline() == math.inf
     connection.respond(ServerResponse())
     connection.reply_sent(100)
     connection.receive_data(b"\r\n")
-    assert connection.next_request(120) is None and connection.deadline == 150
+    assert connection.next_request(120) is None and connection.next_deadline() == 150
     for now in 140, 149:
         connection.receive_data(b"G")
-        assert connection.next_request(now) is None and connection.deadline == 150
+        assert connection.next_request(now) is None and connection.next_deadline() == 150
     with pytest.raises(RequestRejected, match="408"):
         connection.next_request(150)
 

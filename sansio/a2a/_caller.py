@@ -68,7 +68,10 @@ class Caller:
             if refresh:
                 self.cache.clear(url)
             exact = self.card_url is not None
-            found = yield from discover(self.link, url, exact, self.cache, self.request_timeout)
+            try:
+                found = yield from discover(self.link, url, exact, self.cache, self.request_timeout)
+            except RemoteProtocolError as error:
+                raise errors.InvalidResponseError(str(error)) from error
             self._found_at = now
         elif found.card is not None:
             found = found._replace(from_cache=True)
@@ -141,10 +144,10 @@ class Caller:
         But those that encode once also have an error body of their own: a bare JSON-RPC error.
         """
         request = Request(join(to.url, "/v1/tasks/0"), idle_timeout=self.request_timeout)
-        response = yield from self.link.open(request)
         try:
+            response = yield from self.link.open(request)
             body = yield from self.link.json(response, self.max_size)
-        except errors.A2AError:
+        except (errors.A2AError, RemoteProtocolError):
             return False
         return isinstance(body, dict) and "code" in body and "details" not in body
 
@@ -191,6 +194,8 @@ class Caller:
         except (OSError, RemoteProtocolError) as error:
             if sends and not isinstance(error, ConnectError):
                 raise outcome_unknown(error) from error
+            if isinstance(error, RemoteProtocolError):
+                raise errors.InvalidResponseError(str(error)) from error
             raise
         try:
             if operation.STREAMS:

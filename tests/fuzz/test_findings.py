@@ -2,9 +2,12 @@
 
 import pytest
 
-from sansio.a2a import AgentCard, Part, PushConfig, SecurityScheme, codec
+from sansio.a2a import AgentCard, InvalidResponseError, Part, PushConfig, SecurityScheme, codec
 from sansio.a2a._reading import SCHEME_KEYS
+from sansio.a2a.flows import RemoteAgent
 from sansio.jsonrpc import ValidationError
+
+from .a2a_machines import URL, play
 
 
 @pytest.mark.parametrize("key", SCHEME_KEYS.values())
@@ -29,3 +32,10 @@ def test_an_unknown_member_named_like_a_scheme_is_passed_on_in_0_3(key, value):
 def test_a_fault_inside_a_wrapper_is_refused_at_once_and_not_when_read_back(kind, wrapper, inner):
     with pytest.raises(ValidationError, match="expected a string"):
         kind.from_json({wrapper: inner})
+
+
+@pytest.mark.parametrize("use_card", [True, False])
+def test_a_fault_in_an_agents_http_is_an_a2a_error(use_card):
+    flow = RemoteAgent(URL, use_card=use_card).get_task("a")
+    with pytest.raises(InvalidResponseError, match="redirected to a bad place"):
+        play(flow, iter([[307, {"Location": "file:///a"}, None]]))

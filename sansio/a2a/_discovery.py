@@ -79,7 +79,8 @@ def located(card: AgentCard, url: str) -> AgentCard:
     interfaces = []
     for interface in card.supported_interfaces:
         target = interface.url
-        if target.startswith("/") and not target.startswith("//"):
+        # urljoin drops tabs and line breaks, which could make the start of a path a host.
+        if target.startswith("/") and not target.startswith("//") and target.isprintable():
             target = urljoin(url, target)
         # Servers often publish the address that they bound, which is not one to dial.
         host = urlsplit(url).hostname or ""

@@ -2,7 +2,15 @@
 
 import pytest
 
-from sansio.a2a import AgentCard, InvalidResponseError, Part, PushConfig, SecurityScheme, codec
+from sansio.a2a import (
+    AgentCard,
+    CardError,
+    InvalidResponseError,
+    Part,
+    PushConfig,
+    SecurityScheme,
+    codec,
+)
 from sansio.a2a._reading import SCHEME_KEYS
 from sansio.a2a.flows import RemoteAgent
 from sansio.jsonrpc import ValidationError
@@ -39,3 +47,9 @@ def test_a_fault_in_an_agents_http_is_an_a2a_error(use_card):
     flow = RemoteAgent(URL, use_card=use_card).get_task("a")
     with pytest.raises(InvalidResponseError, match="redirected to a bad place"):
         play(flow, iter([[307, {"Location": "file:///a"}, None]]))
+
+
+@pytest.mark.parametrize("url", ["/\t/[", "/\n/other.test/"])
+def test_a_path_with_a_control_character_is_not_taken_for_a_host(url):
+    with pytest.raises(CardError, match="interface 0 is not valid"):
+        play(RemoteAgent(URL).interface(), iter([[200, {}, {"name": "a", "url": url}]]))

@@ -90,7 +90,7 @@ async def test_files_that_cannot_be_served(rt, work):
             ("fifo", "not a regular file"),
             (".", "not a regular file"),
             ("binary", "not UTF-8"),
-            ("nul\0", "null byte"),
+            ("nul\0", "embedded null"),
             ("file", "max_bytes"),
         ]:
             with pytest.raises(RPCError, match=reason):

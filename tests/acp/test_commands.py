@@ -163,13 +163,13 @@ from sansio.runtimes.blocking.acp import Bridge
 
 class Patient(acp.Adapter):
     def open(self, request):
-        return [acp.Spawn(["sh", "-c", "echo $$ >&2; exec sleep 60"]), acp.Answer(request)]
+        return [acp.Spawn(["sh", "-c", "echo $$ >&2; exec sleep 600"]), acp.Answer(request)]
 
     def close(self):
         print("closing", file=sys.stderr, flush=True)
         return []
 
-Bridge(Patient, close_timeout=100).serve()
+Bridge(Patient, close_timeout=1000).serve()
 """
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     with subprocess.Popen([sys.executable, "-c", agent], **pipes) as bridge:

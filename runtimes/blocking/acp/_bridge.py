@@ -26,12 +26,13 @@ class Bridge(BaseBridge[_Peer]):
 
     def serve(self, transport: Transport | None = None) -> None:
         """Serve one client until it leaves, then end the children. Raise if one will not end."""
-        peer = self._connect(transport or stdio(), settings=self._settings)
-        try:
-            with peer:
+        with self._connect(transport or stdio(), settings=self._settings) as peer:
+            try:
                 peer.wait_closed()
-        finally:
-            peer._drive(peer._cleaning_up())
+            finally:  # Inside the block, whose end waits for the threads that own the children.
+                with peer._lock:
+                    peer._stop()
+                peer._drive(peer._cleaning_up())
 
 
 def capture(

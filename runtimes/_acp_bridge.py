@@ -121,6 +121,8 @@ class BridgePeer(AgentPeer):
                 self._detach(link.closing())  # type: ignore[arg-type]
             yield from until(lambda: not self._links)
         finally:  # A client that loses patience sends a signal, which must leave nothing running.
+            for link in self._links.values():
+                link._doom()  # Its child may be starting, and so not be listed yet.
             for process in self._processes:
                 process.kill()
         if self._unclean:

@@ -34,7 +34,7 @@ class TurnQueue:
         self.size += size
 
     def end(self, result: Any, error: Exception | None) -> None:
-        self.ended, self.result, self.error = True, result, error
+        self.result, self.error, self.ended = result, error, True
 
 
 class BaseTurnPeer(BasePeer, BaseDriver):
@@ -170,6 +170,13 @@ class BaseTurnStream(Generic[Item, Result]):
             yield from self._starting()
             self._started = True
             self._peer._queues.add(self._queue)
+
+    def _exhausted(self) -> bool:
+        """Close at a clean end that is already known, which spares a round of `_filling`."""
+        queue = self._queue
+        if queue.ended and not queue.items and queue.error is None:
+            self._close()
+        return self._closed
 
     def _filling(self) -> Steps[bool]:
         """Fetch more `_items`. Return False at the end."""

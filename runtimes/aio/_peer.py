@@ -237,7 +237,7 @@ class Peer(BasePeer):
 
     async def _run_jobs(self, context: Context) -> None:
         """Run one request, or as many notifications as follow one another."""
-        with anyio.CancelScope() as scope:
+        with self._tasks.new_scope() as scope:
             while True:
                 job = context._job
                 context._interrupt = scope.cancel

@@ -10,6 +10,7 @@ import contextvars
 import sys
 import types
 from collections.abc import Callable, Coroutine, Generator
+from functools import partial
 from typing import Any
 
 import anyio
@@ -26,13 +27,15 @@ class Tasks:
         self._trio = trio if trio and anyio.get_cancelled_exc_class() is trio.Cancelled else None
         self.new_event: Callable[[], Any]
         self.cancelled = anyio.get_cancelled_exc_class()
+        self.new_scope = type(anyio.CancelScope())  # Skips anyio's search for the running loop.
         if self._trio:
             self.new_event, self.checkpoint = self._trio.Event, self._trio.lowlevel.checkpoint
         else:
             import asyncio
 
             self._loop = asyncio.get_running_loop()
-            self.new_event, self.checkpoint = asyncio.Event, anyio.lowlevel.checkpoint
+            self.new_event = partial(_Event, self._loop.create_future)
+            self.checkpoint = anyio.lowlevel.checkpoint
 
     def start(self, function: Callable[..., Coroutine[Any, Any, None]], *args: Any) -> None:
         variables = self._variables.copy()
@@ -67,6 +70,35 @@ class Tasks:
 @types.coroutine
 def _pause() -> Generator[None, None, None]:
     yield
+
+
+class _Event:
+    """An asyncio.Event at half the cost, since it knows its loop."""
+
+    __slots__ = ("_new_future", "_waiters")
+
+    def __init__(self, new_future: Callable[[], Any]) -> None:
+        self._new_future = new_future
+        self._waiters: list[Any] | None = []
+
+    def is_set(self) -> bool:
+        return self._waiters is None
+
+    def set(self) -> None:
+        waiters, self._waiters = self._waiters, None
+        for future in waiters or ():
+            if not future.done():
+                future.set_result(None)
+
+    async def wait(self) -> None:
+        if (waiters := self._waiters) is not None:
+            waiters.append(future := self._new_future())
+            try:
+                await future
+            except BaseException:
+                if self._waiters is not None:
+                    waiters.remove(future)
+                raise
 
 
 class Signal:

@@ -82,7 +82,7 @@ class TurnStream(BaseTurnStream[Item, Result]):
         while True:
             for item in self._items:
                 return item
-            if not await self._peer._drive(self._filling()):
+            if self._exhausted() or not await self._peer._drive(self._filling()):
                 raise StopAsyncIteration
 
     async def aclose(self) -> None:

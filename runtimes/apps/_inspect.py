@@ -89,7 +89,7 @@ def run_tests(name: str, namespace: dict[str, Any], denylist: Sequence[str]) -> 
     return {
         "name": name,
         "ok": result.wasSuccessful(),
-        "run": result.testsRun,
+        "run": result.ended,
         "passed": result.passed,
         "failures": [{"test": test.id(), "traceback": text} for test, text in result.failures],
         "errors": [{"test": test.id(), "traceback": text} for test, text in result.errors],
@@ -102,6 +102,11 @@ def run_tests(name: str, namespace: dict[str, Any], denylist: Sequence[str]) -> 
 
 class _Result(unittest.TestResult):
     passed = 0
+    ended = 0  # Unlike testsRun on Python 3.12.1, this counts the skipped ones too.
+
+    def stopTest(self, test: unittest.TestCase) -> None:
+        super().stopTest(test)
+        self.ended += 1
 
     def addSuccess(self, test: unittest.TestCase) -> None:
         self.passed += 1

@@ -90,7 +90,7 @@ class TurnStream(BaseTurnStream[Item, Result]):
         while True:
             for item in self._items:
                 return item
-            if not self._peer._drive(self._filling()):
+            if self._exhausted() or not self._peer._drive(self._filling()):
                 raise StopIteration
 
     def close(self) -> None:

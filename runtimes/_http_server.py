@@ -21,12 +21,12 @@ AnyResponse = ServerResponse | StreamResponse
 
 logger = logging.getLogger("sansio.http.server")
 
-LINGER = 2.0  # Seconds for a refused client to stop sending and read its reply.
 MAX_REFUSED = 128  # Connections over the limit that are told so at one time; more are just closed.
 SLICE = 256 * 1024  # The send timeout starts afresh for each, so a slow client can finish.
 
 DISCONNECTED = "the client disconnected"
 SHUTTING_DOWN = "the server is shutting down"
+UNSENT = "the reply was not sent"
 UNREAD = "the client read nothing within send_timeout"
 
 _INTERNAL_ERROR = ServerResponse.text("internal server error\n", status=500)

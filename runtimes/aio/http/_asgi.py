@@ -81,7 +81,7 @@ class ASGIApp:
         except RequestRejected as rejection:
             response = rejection.response
         tap = shared.log_request(self._log, request)
-        reason = "the reply was not sent"
+        reason = shared.UNSENT
         try:
             if response is None:
                 assert request is not None

@@ -13,14 +13,8 @@ import anyio
 import anyio.abc
 
 from sansio import ConnectionClosed
-from sansio.http.server import (
-    Limits,
-    RequestRejected,
-    ServerConnection,
-    ServerRequest,
-    StreamResponse,
-)
-from sansio.http.server._limits import too_busy
+from sansio.http.server import Limits, ServerRequest, StreamResponse
+from sansio.http.server._conversation import LINGER, Conversation
 
 from ... import _http_server as shared
 from ..._http_server import AnyResponse, logger
@@ -49,7 +43,7 @@ async def call_application(app: Application, request: ServerRequest) -> AnyRespo
 
 
 @types.coroutine
-def _isolated(coroutine: Coroutine[Any, Any, bool]) -> Generator[Any, Any, bool]:
+def _isolated(coroutine: Coroutine[Any, Any, None]) -> Generator[Any, Any, None]:
     """Await in a copy of the context, for less than a task costs.
 
     Otherwise a context variable that one request sets would reach the next on its connection,
@@ -61,8 +55,8 @@ def _isolated(coroutine: Coroutine[Any, Any, bool]) -> Generator[Any, Any, bool]
     while True:
         try:
             request = run(step, value)
-        except StopIteration as stop:
-            return bool(stop.value)
+        except StopIteration:
+            return
         try:
             step, value = coroutine.send, (yield request)
         except BaseException as error:
@@ -161,23 +155,23 @@ class Server:
 class _Connection:
     def __init__(self, server: Server, transport: Stream, admitted: bool) -> None:
         self.finished = anyio.Event()
-        self._server, self._transport, self._admitted = server, transport, admitted
-        self._machine = ServerConnection(
+        self._server, self._transport = server, transport
+        self._machine = Conversation(
             now=time.monotonic(),
             limits=server._limits,
             scheme=server._scheme,
             peer=transport._peer_name,
+            admitted=admitted,
         )
         # Shielded, so that a handler gets its time to finish even when the server is cancelled.
         self._scope = anyio.CancelScope(shield=True)
         self._stream: ResponseStream | None = None
-        self._busy = False
 
     def stop(self) -> None:
         self._machine.close_after_reply()
         if self._stream:
             self._stream._end(shared.SHUTTING_DOWN)
-        if self._busy:
+        if self._machine.busy:
             self._scope.deadline = anyio.current_time() + self._server._limits.close_timeout
         else:
             self._scope.cancel()
@@ -187,7 +181,7 @@ class _Connection:
         try:
             with self._scope:
                 await self._converse()
-            if self._scope.cancelled_caught and self._busy:
+            if self._scope.cancelled_caught and self._machine.busy:
                 logger.warning("a reply was not finished within close_timeout")
         except OSError:
             pass  # The client left, stopped reading, or failed its TLS handshake.
@@ -204,69 +198,51 @@ class _Connection:
             self.finished.set()
 
     async def _converse(self) -> None:
-        whole = True
-        while whole and not self._machine.closed and not self._server._stopping:
-            whole = await _isolated(self._exchange())
-            self._busy = False
-        if whole and self._machine.should_linger and not self._server._stopping:
-            with anyio.move_on_after(shared.LINGER):
+        while self._machine.goes_on(self._server._stopping):
+            await _isolated(self._exchange())
+        if self._machine.lingers(self._server._stopping):
+            with anyio.move_on_after(LINGER):
                 await self._transport.send_eof()
                 while await self._transport.receive():
                     pass
 
-    async def _exchange(self) -> bool:
-        """Read and answer one request. Return False if the reply was cut off."""
+    async def _exchange(self) -> None:
         machine, server = self._machine, self._server
-        response: AnyResponse | None = None
-        try:
-            if not self._admitted:
-                machine.refuse()
-                raise too_busy(server._limits)
-            if (request := await self._read()) is None:
-                return True
-        except RequestRejected as rejection:
-            request, response = machine.pending, rejection.response
-        if server._stopping:  # It came with the shutdown, which has cancelled this task.
-            return False
-        self._busy = True
-        tap = shared.log_request(server._log, request)
-        reason = "the reply was not sent"
-        try:
-            if response is None:
-                assert request is not None
-                response = await call_application(server._app, request)
-            machine.respond(response, date=time.time())
-            shared.log_response(tap, response, head_only=shared.is_head(request))
-            del request  # A stream may last for days.
-            await self._flush()
-            if isinstance(response, StreamResponse) and machine.streaming:
-                if reason := await self._produce(response, tap):
-                    return False
-                machine.end_stream()
-                await self._flush()
-            reason = ""
-            machine.reply_sent(time.monotonic())
-            return True
-        finally:
-            if tap:
-                tap.close(reason)
-
-    async def _read(self) -> ServerRequest | None:
-        machine = self._machine
-        while (request := machine.next_request(time.monotonic())) is None and not machine.closed:
+        while machine.awaits_input(time.monotonic()):
             await self._flush()
             with anyio.move_on_after(machine.next_deadline() - time.monotonic()):
                 if data := await self._transport.receive():
                     machine.receive_data(data)
                 else:
                     machine.receive_eof()
-        return request
+        if not machine.begin(server._stopping):
+            return
+        tap = shared.log_request(server._log, machine.request) if server._log else None
+        reason = shared.UNSENT
+        try:
+            response: AnyResponse | None = machine.rejection
+            if response is None:
+                assert machine.request is not None
+                response = await call_application(server._app, machine.request)
+            if tap:
+                shared.log_response(tap, response, head_only=shared.is_head(machine.request))
+            stream = machine.answer(response, time.time())
+            await self._flush()
+            if stream:
+                if reason := await self._produce(stream, tap):
+                    return
+                machine.end_stream()
+                await self._flush()
+            reason = ""
+            machine.finish(time.monotonic())
+        finally:
+            if tap:
+                tap.close(reason)
 
     async def _flush(self) -> None:
         if data := self._machine.data_to_send():
             for start in range(self._transport._try_send(data), len(data), shared.SLICE):
-                limit = self._server._limits.send_timeout if self._admitted else shared.LINGER
-                with anyio.fail_after(limit):
+                with anyio.fail_after(self._machine.send_timeout):
                     await self._transport.send(data[start : start + shared.SLICE])
 
     async def _produce(self, response: StreamResponse, tap: Tap | None) -> str:

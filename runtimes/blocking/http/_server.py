@@ -9,14 +9,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Self
 
 from sansio import ConnectionClosed
-from sansio.http.server import (
-    Limits,
-    RequestRejected,
-    ServerConnection,
-    ServerRequest,
-    StreamResponse,
-)
-from sansio.http.server._limits import too_busy
+from sansio.http.server import Limits, ServerRequest, StreamResponse
+from sansio.http.server._conversation import LINGER, Conversation
 
 from ... import _http_server as shared
 from ..._http_server import AnyResponse, logger
@@ -126,7 +120,7 @@ class Server:
             if self._stopping or (full and len(self._refused) >= shared.MAX_REFUSED):
                 transport.close()
                 return
-            connection = _Connection(self, transport, full)
+            connection = _Connection(self, transport, not full)
             try:
                 connection.threads[0].start()
             except RuntimeError as error:
@@ -143,24 +137,24 @@ class _Connection:
     read that is then in progress becomes the first read of the next request.
     """
 
-    def __init__(self, server: Server, transport: Stream, refused: bool) -> None:
+    def __init__(self, server: Server, transport: Stream, admitted: bool) -> None:
         self.transport = transport
         self.threads = [threading.Thread(target=self._run, name="sansio-http-client", daemon=True)]
-        self._server, self._refused = server, refused
-        self._machine = ServerConnection(
+        self._server = server
+        self._machine = Conversation(
             now=time.monotonic(),
             limits=server._limits,
             scheme=server._scheme,
             peer=transport._peer_name,
+            admitted=admitted,
         )
         self._lock = threading.Lock()  # Guards the machine against a producer's end, and `stop`.
         self._stream: ResponseStream | None = None
-        self._busy = False
 
     def stop(self) -> None:
         with self._lock:
             self._machine.close_after_reply()
-            stream, busy = self._stream, self._busy
+            stream, busy = self._stream, self._machine.busy
         if stream:
             stream._end(shared.SHUTTING_DOWN)
         if not busy:
@@ -169,14 +163,11 @@ class _Connection:
     def _run(self) -> None:
         machine, server = self._machine, self._server
         try:
-            whole = True
-            while whole and not machine.closed and not server._stopping:
-                whole = server._context.copy().run(self._exchange)
-                with self._lock:
-                    self._busy = False
-            if whole and machine.should_linger and not server._stopping:
+            while machine.goes_on(server._stopping):
+                server._context.copy().run(self._exchange)
+            if machine.lingers(server._stopping):
                 self.transport.send_eof()
-                deadline = time.monotonic() + shared.LINGER
+                deadline = time.monotonic() + LINGER
                 while (left := deadline - time.monotonic()) > 0:
                     if not self.transport.receive(timeout=left):
                         break
@@ -190,45 +181,36 @@ class _Connection:
                 server._served.discard(self)
                 server._refused.discard(self)
 
-    def _exchange(self) -> bool:
-        """Read and answer one request. Return False if the reply was cut off."""
+    def _exchange(self) -> None:
         machine, server = self._machine, self._server
-        response: AnyResponse | None = None
-        try:
-            if self._refused:
-                machine.refuse()
-                raise too_busy(server._limits)
-            if (request := self._read()) is None:
-                return True
-        except RequestRejected as rejection:
-            request, response = machine.pending, rejection.response
+        self._read()
         with self._lock:
-            if server._stopping:
-                return False
-            self._busy = True
-        tap = shared.log_request(server._log, request)
-        reason = "the reply was not sent"
+            if not machine.begin(server._stopping):
+                return
+        tap = shared.log_request(server._log, machine.request) if server._log else None
+        reason = shared.UNSENT
         try:
+            response: AnyResponse | None = machine.rejection
             if response is None:
-                assert request is not None
-                response = call_application(server._app, request)
-            machine.respond(response, date=time.time())
-            shared.log_response(tap, response, head_only=shared.is_head(request))
-            del request  # A stream may last for days.
+                assert machine.request is not None
+                response = call_application(server._app, machine.request)
+            if tap:
+                shared.log_response(tap, response, head_only=shared.is_head(machine.request))
+            stream = machine.answer(response, time.time())
             self._flush()
-            if isinstance(response, StreamResponse) and machine.streaming:
-                reason = self._produce(response, tap)
+            if stream:
+                reason = self._produce(stream, tap)
             else:
                 reason = ""
-                machine.reply_sent(time.monotonic())
-            return not reason
+                with self._lock:
+                    machine.finish(time.monotonic())
         finally:
             if tap:
                 tap.close(reason)
 
-    def _read(self) -> ServerRequest | None:
+    def _read(self) -> None:
         machine = self._machine
-        while (request := machine.next_request(time.monotonic())) is None and not machine.closed:
+        while machine.awaits_input(time.monotonic()):
             self._flush()
             try:
                 data = self.transport.receive(
@@ -240,11 +222,10 @@ class _Connection:
                 machine.receive_data(data)
             else:
                 machine.receive_eof()
-        return request
 
     def _flush(self) -> None:
         data = self._machine.data_to_send()
-        timeout = shared.LINGER if self._refused else finite(self._server._limits.send_timeout)
+        timeout = finite(self._machine.send_timeout)
         for start in range(0, len(data), shared.SLICE):
             self.transport.send(data[start : start + shared.SLICE], timeout=timeout)
 
@@ -286,8 +267,7 @@ class _Connection:
         try:
             self._flush()
             with self._lock:
-                machine.reply_sent(time.monotonic())
-                self._busy = False
+                machine.finish(time.monotonic())
             if machine.closed and machine.should_linger:
                 self.transport.send_eof()
             elif machine.closed or self._server._stopping:

@@ -20,7 +20,7 @@ from ..jsonrpc._structure import CONVERTER, _model
 from . import _card as card
 from . import _models as models
 from . import _operations as operations
-from ._models import ArtifactUpdate, Event, Message, StatusUpdate, Task
+from ._models import Artifact, ArtifactUpdate, Event, Message, Part, StatusUpdate, Task
 
 JSON = dict[str, Any]
 
@@ -238,7 +238,7 @@ _OLD_CARD_MEMBERS: dict[str, type] = {
     "supportsAuthenticatedExtendedCard": object,
 }
 _RESHAPE: dict[type, Callable[[JSON], None]] = {
-    models.Part: _part,
+    Part: _part,
     Message: _message,
     Task: _task,
     StatusUpdate: _update,
@@ -260,22 +260,20 @@ _ALWAYS_RESHAPED = {"replaced", "schemes", "data", *_NUMBERS}
 
 
 def _reader(cls: type) -> Callable[[Any, Any], Any]:
-    read, reshape = _model(cls), _RESHAPE.get(cls)
+    reshape = _RESHAPE.get(cls)
     keys = {field.name: field.key for field in fields_of(cls)}
     plain, numbers = set(keys.values()) - _ALWAYS_RESHAPED, _NUMBERS.intersection(keys.values())
 
-    def structure(data: Any, _: Any) -> Any:
-        if type(data) is dict and not plain.issuperset(data):
-            data = {keys.get(key, key): value for key, value in data.items()}  # From snake_case.
-            for key in numbers:
-                if type(text := data.get(key)) is str and re.fullmatch("-?[0-9]{1,18}", text):
-                    data[key] = int(text)
-            if reshape is not None:
-                reshape(data)
-        return read(data, cls)
+    def reshaped(data: JSON) -> JSON:
+        data = {keys.get(key, key): value for key, value in data.items()}  # From snake_case.
+        for key in numbers:
+            if type(text := data.get(key)) is str and re.fullmatch("-?[0-9]{1,18}", text):
+                data[key] = int(text)
+        if reshape is not None:
+            reshape(data)
+        return data
 
-    structure.__module__ = _model.__module__  # It raises only ValidationError: spare it a wrapper.
-    return structure
+    return _model(cls, reshaped, plain)
 
 
 def _enum_reader(cls: Any) -> Callable[[Any, Any], Any]:
@@ -330,7 +328,7 @@ CONVERTER.register_structure_hook_func(lambda kind: kind == models.Timestamp, _f
 for _enum in (models.Role, models.TaskState):
     CONVERTER.register_structure_hook(_enum, _enum_reader(_enum))
     _writers[_enum] = lambda member: member._value_
-_writer(models.Part, _converting("raw", to_base64))
+_writer(Part, _converting("raw", to_base64))
 _writer(models.TaskStatus, _converting("timestamp", _to_timestamp))
 _writer(operations.ListTasks, _converting("statusTimestampAfter", _to_timestamp))
 _writer(card.SecurityScheme, _nested_scheme)
@@ -344,12 +342,43 @@ _BY_KEY = {key: cls for cls, key in EVENT_KEYS.items()} | {
     "msg": Message,
 }
 _BY_KIND = {kind: cls for cls, kind in EVENT_KINDS.items()}
+_CHUNK_KEYS = frozenset({"taskId", "contextId", "artifact", "append", "lastChunk"})
+_CHUNK_ARTIFACT_KEYS = frozenset({"artifactId", "name", "parts"})
+
+
+def _text_chunk(update: Any) -> ArtifactUpdate | None:
+    """A short cut for nearly all of a stream: one part of plain text, in 1.0.
+
+    Anything else is left to the general reader, whose results this must equal.
+    """
+    try:
+        task_id, context_id, artifact = update["taskId"], update["contextId"], update["artifact"]
+        artifact_id, [part] = artifact["artifactId"], artifact["parts"]
+        text, name = part["text"], artifact.get("name", "")
+        append, last = update.get("append", False), update.get("lastChunk", False)
+    except (KeyError, TypeError, ValueError):
+        return None
+    if not (
+        type(text) is type(task_id) is type(context_id) is type(artifact_id) is type(name) is str
+        and type(append) is type(last) is bool
+        and len(part) == 1
+        and _CHUNK_KEYS.issuperset(update)
+        and _CHUNK_ARTIFACT_KEYS.issuperset(artifact)
+    ):
+        return None
+    chunk = Artifact(artifact_id=artifact_id, name=name, parts=(Part(text=text),))
+    return ArtifactUpdate(
+        task_id=task_id, context_id=context_id, artifact=chunk, append=append, last_chunk=last
+    )
 
 
 def read_event(data: Any) -> Event | None:
     """Read a StreamResponse, or a bare object with or without `kind`. None is an unknown one."""
     if type(data) is not dict:
         raise ValidationError("expected an object")
+    update = data.get("artifactUpdate")
+    if update and len(data) == 1 and (chunk := _text_chunk(update)):
+        return chunk
     cls: Any
     if isinstance(kind := data.get("kind"), str):
         cls = _BY_KIND.get(kind.replace("_", "-"))

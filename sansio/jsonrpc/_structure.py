@@ -9,7 +9,7 @@ from __future__ import annotations
 import collections.abc
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal, get_args, get_origin
 
 import attrs
@@ -96,6 +96,10 @@ def _anything(data: Any, _: Any) -> Any:
     return data
 
 
+def _default(data: Any, _: Any) -> Any:
+    return _DEFAULT
+
+
 def _scalar(kind: Any) -> _Hook:
     def structure(data: Any, _: Any) -> Any:
         if type(data) is kind or (kind is float and type(data) is int):
@@ -125,13 +129,13 @@ def _array(kind: Any, skip_invalid: bool = False) -> _Hook:
     def structure(data: Any, _: Any) -> Any:
         if not isinstance(data, (list, tuple)):
             raise _mismatch("an array", data)
-        items = []
-        for index, item in enumerate(data):
+        items: list[Any] = []
+        for item in data:
             try:
                 items.append(hook(item, item_kind))
             except ValidationError as error:
                 if not skip_invalid:
-                    error._steps.append(index)
+                    error._steps.append(len(items))
                     raise
         return build(items)
 
@@ -204,46 +208,51 @@ def _union(kind: Any, skip_invalid: bool = False) -> _Hook:
     return structure
 
 
-def _field(field: Field) -> _Hook:
+def _field(field: Field) -> tuple[str, Any, _Hook, _Hook]:
+    """A field's argument and usual type, then its hooks for a value and for null."""
     if field.wire.skip_invalid_items:
         hook = _union(field.type, skip_invalid=True)
     else:
         hook = _hook(field.type)
+    usual = _usual_type(field.type)
     if field.default is attrs.NOTHING:
-        return hook
-    nullable = not {_NULL, Any}.isdisjoint(_members(field.type))
+        return field.argument, usual, hook, hook
 
-    def structure(data: Any, kind: Any) -> Any:
-        if data is None:
-            return None if nullable else _DEFAULT
+    def forgiving(data: Any, kind: Any) -> Any:
         try:
             return hook(data, kind)
         except ValidationError:
-            if field.wire.default_on_error:
-                return _DEFAULT
-            raise
+            return _DEFAULT
 
-    return structure
+    null = _default if {_NULL, Any}.isdisjoint(_members(field.type)) else _anything
+    return field.argument, usual, forgiving if field.wire.default_on_error else hook, null
 
 
-def _model(cls: Any) -> _Hook:
+def _model(
+    cls: Any, reshape: Callable[[Any], Any] | None = None, plain: Iterable[str] = ()
+) -> _Hook:
+    """With `reshape`, an object that has a member outside `plain` first goes through that."""
+    is_plain = frozenset(plain).issuperset
     tag_key, tag = cls.TAG or (None, None)
     # Filled at first use, so that a model can contain itself and unused ones cost nothing.
-    plan: dict[str, tuple[str, Any, _Hook]] | None = None
+    plan: dict[str, tuple[str, Any, _Hook, _Hook]] | None = None
 
     def structure(data: Any, _: Any) -> Any:
         nonlocal plan
-        if type(data) is not dict and not isinstance(data, dict):
-            raise _mismatch("an object", data)
+        if type(data) is not dict:
+            if not isinstance(data, dict):
+                raise _mismatch("an object", data)
+        elif reshape is not None and not is_plain(data):
+            data = reshape(data)
         if plan is None:
-            plan = {f.key: (f.argument, _usual_type(f.type), _field(f)) for f in fields_of(cls)}
+            plan = {f.key: _field(f) for f in fields_of(cls)}
         arguments: dict[str, Any] = {}
         for key, value in data.items():
             if key in plan:
-                name, usual, hook = plan[key]
+                name, usual, hook, null = plan[key]
                 if type(value) is not usual:
                     try:
-                        value = hook(value, None)
+                        value = (null if value is None else hook)(value, None)
                     except ValidationError as error:
                         error._steps.append(key)
                         raise

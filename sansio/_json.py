@@ -111,7 +111,8 @@ def _check(value: Any, room: int, max_depth: int) -> None:
 def dumps(value: Any, max_depth: int = MAX_DEPTH) -> bytes:
     """Write compact JSON in UTF-8, on one line, or raise `JSONError`. Tuples become arrays."""
     try:
-        _check(value, max_depth, max_depth)
+        if type(value) not in _SCALARS:
+            _check(value, max_depth, max_depth)
         if _fast_dumps is not None:
             try:
                 return _fast_dumps(value)

@@ -312,7 +312,9 @@ class Connection:
             except JSONError as error:
                 self._read_unparsed(frame, error, events)
                 continue
-            if self._lenient and not _is_jsonrpc(message):
+            if type(message) is dict and "jsonrpc" in message:
+                self._read_message(message, None, events)
+            elif self._lenient and not _is_jsonrpc(message):
                 events.append(Noise(frame))
             elif type(message) is not list:
                 self._read_message(message, None, events)

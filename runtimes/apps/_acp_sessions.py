@@ -71,8 +71,9 @@ class Sessions:
         """
         displaced = conversation = self._open.pop(context_id, None)
         if conversation is None:
+            conversation = self._aside.get(context_id) or Conversation()  # Before room is made.
             displaced = self._make_room() if len(self._open) >= self._limit else None
-            conversation = self._aside.pop(context_id, None) or Conversation()
+            self._aside.pop(context_id, None)
         conversation.turns += 1
         self._open[context_id] = conversation
         if displaced and displaced.drop_question:

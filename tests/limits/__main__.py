@@ -15,7 +15,7 @@ import anyio
 from benchmarks.soak.gauges import use_one_arena
 from tests.harness import Runtime
 
-from . import agents, core, http, peers  # noqa: F401  They add the cases.
+from . import agents, apps, core, http, peers  # noqa: F401  They add the cases.
 from .support import CASES, MIB
 
 

@@ -5,8 +5,11 @@ import itertools
 import json
 import sys
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 from sansio import ConnectionClosed, RemoteProtocolError
 from tests.http.scripted import Scripted, head
@@ -273,3 +276,50 @@ async def a2a_retention(rt):
             await rt.until(lambda: not store.get([first.id]))
             with refused(a2a.TaskNotFoundError, None):
                 await client.get_task(first.id)
+
+
+@case()
+def memory_store_retention():
+    """The tasks of each store share one event's bytes, so that 1 GiB of them takes 1 MiB."""
+    from sansio.a2a import TaskState
+    from sansio.a2a.server.storage import Entry, Write
+    from sansio.runtimes.stores import open_store
+
+    def add(store, id, data=b"x", age=0):
+        entries, updated = [Entry(data, TaskState.COMPLETED)], round((time.time() - age) * 1e6)
+        assert store.commit([Write(id, 0, entries, updated, "worker", "owner", "context")])[0]
+
+    for count, data in (10_000, b"x"), (1024, b"x" * MIB):
+        with open_store() as store:
+            ids = list(map(str, range(count)))
+            for id in ids:
+                add(store, id, data)
+            store.prune(())
+            assert list(store.get(ids)) == ids
+            add(store, "another")
+            store.prune(())
+            assert list(store.get([*ids, "another"])) == [*ids[1:], "another"]
+
+    with open_store() as store:
+        add(store, "past", age=86_400 + 1)
+        add(store, "below", age=86_400 - 120)  # The watchdog ends a case sooner.
+        store.prune(())
+        assert list(store.get(["past", "below"])) == ["below"]
+
+
+@case(on=["asyncio"])
+async def a2a_lease(rt):
+    """The store's clock is set by hand, and the server cannot renew between two awaits."""
+    from sansio.runtimes.stores import _memory, open_store
+
+    async def handle(context):
+        await context.working()
+        await context.sleep(3600)
+
+    clock = SimpleNamespace(time=time.time, monotonic=lambda: 1)
+    with mock.patch.object(_memory, "time", clock), open_store() as store:
+        async with a2a_pair(rt, handle, store=store) as client:
+            task = await client.send("go", wait=False)
+            for seconds, orphans in (9.99, []), (10.01, [task.id]):
+                clock.monotonic = partial(float, 1 + seconds)
+                assert [record.id for record in store.renew("another", 10)] == orphans

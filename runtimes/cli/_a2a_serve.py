@@ -91,7 +91,7 @@ def _add_common(parser: argparse.ArgumentParser) -> None:
 def add_echo(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         'Each word is a chunk. A text that starts with "slow" takes 0.5 s a word, and one that '
-        'starts with "ask" waits for input. Push notifications go to loopback only.'
+        'starts with "ask" waits for input. Pushes go to loopback and --allow-webhook only.'
     )
     _add_common(parser)
     parser.set_defaults(run=_run_echo)

@@ -11,6 +11,7 @@ from sansio.acp import _methods as methods
 from sansio.acp._chunks import read_update
 from sansio.acp._client import ClientMachine, SessionState, salvage_update
 from sansio.acp._inbox import Inbox
+from sansio.acp._lines import REGROUPING, Line, Lines
 from sansio.jsonrpc import InvalidMessage, Job, NotificationReceived, ValidationError
 from sansio.jsonrpc._model import message_reader
 
@@ -18,19 +19,6 @@ from ._acp_peer import LOGGER, ACPPeer, Route, typed
 from ._peer import BaseContext
 from ._steps import Steps, until
 from ._turns import TurnQueue
-
-
-class Line:
-    """Where a session's updates go: to the turn's reader, or else to the backlog."""
-
-    __slots__ = ("asks", "backlog", "reader", "response", "state")
-
-    def __init__(self, state: SessionState, max_bytes: int) -> None:
-        self.state = state
-        self.response: acp.NewSessionResponse | acp.LoadSessionResponse | None = None
-        self.backlog: Inbox[acp.SessionUpdate] = Inbox(max_bytes)
-        self.reader: TurnQueue | None = None
-        self.asks = False  # Whether the reader takes the permission requests too.
 
 
 class ClientPeer(ACPPeer):
@@ -44,18 +32,11 @@ class ClientPeer(ACPPeer):
     ) -> None:
         self._machine = machine
         self._timeout = timeout
-        self._lines: dict[str, Line] = {}
-        self._early: Inbox[tuple[acp.SessionNotification, int]] | None = None
         self._permissions: dict[int, BaseContext[Any]] = {}  # By the identity of the request.
         self._subscriptions: dict[Inbox[NotificationReceived], Collection[str]] = {}
         self._on_session_end: Callable[[str], object] | None = None
         super().__init__(transport, routes, lenient=True, **options)
-
-    def _line(self, session_id: str) -> Line:
-        state, line = self._machine.session(session_id), self._lines.get(session_id)
-        if line is None or line.state is not state:
-            line = self._lines[session_id] = Line(state, self._max_buffered)
-        return line
+        self._lines = Lines(machine, routes, self._max_buffered)
 
     # What the agent sends
 
@@ -68,18 +49,21 @@ class ClientPeer(ACPPeer):
             except ValidationError as error:
                 params = salvage_update(params, error)
                 self._report(InvalidMessage(f"an update is off the schema: {error}"))
-            self._deliver(params, size)
-        elif model := methods.model_of(method) if method in methods.CLIENT_METHODS else None:
-            if not self._fits(job, model):
-                return None
-            params = message_reader(model)(params)
-        elif route and route.model:
-            if not self._fits(job, route.model):
-                return None
-            params, job._typed = message_reader(route.model)(params), True
+            if warning := self._lines.deliver(params, size):
+                LOGGER.warning("%s", warning)
+        else:
+            if model := methods.model_of(method) if method in methods.CLIENT_METHODS else None:
+                if not self._fits(job, model):
+                    return None
+                params = message_reader(model)(params)
+            elif route and route.model:
+                if not self._fits(job, route.model):
+                    return None
+                params, job._typed = message_reader(route.model)(params), True
+            if job.request is not None:
+                job.params = params
+                return self._serve(job, route)
         job.params = params
-        if job.request is not None:
-            return self._serve(job, route)
         for inbox, wanted in self._subscriptions.items():
             if not wanted or method in wanted:
                 inbox.put(NotificationReceived(method, params), size)
@@ -89,64 +73,33 @@ class ClientPeer(ACPPeer):
         context = self._context_class(self, job)
         return self._employ(context, route.handler, params, context)  # type: ignore[no-any-return]
 
-    def _deliver(self, notification: acp.SessionNotification, size: int) -> None:
-        state = self._machine.receive_update(notification)
-        if state is None:
-            self._early = self._early or Inbox(self._max_buffered)
-            if self._early.put((notification, size), size):
-                LOGGER.warning("dropping updates of sessions that the agent has not named")
-            return
-        line = self._lines.get(state.id) or self._line(state.id)
-        if line.reader is not None:
-            line.reader.put(notification.update, size)
-        else:
-            self._keep(line, notification.update, size)
-
     def _keep(self, line: Line, update: acp.SessionUpdate, size: int) -> None:
-        if "session/update" not in self._routes and line.backlog.put(update, size):
-            LOGGER.warning("the session %.80r drops its oldest unread updates", line.state.id)
+        if warning := self._lines.keep(line, update, size):
+            LOGGER.warning("%s", warning)
 
     def _serve(self, job: Job, route: Route | None) -> BaseContext[Any] | None:
         request, standard = job.params, job.method in methods.CLIENT_METHODS
-        response = self._machine.receive_request(request) if standard else None
+        response, reader = self._lines.assign(request) if standard else (None, None)
         context = self._context_class(self, job)
-        if response is None and job.method == "session/request_permission":
-            self._permissions[id(request)] = context
-            if line := self._asking(request.session_id):
-                assert line.reader
-                self._defer(context)
-                context._interrupt = partial(self._answer, request, request.cancel())
-                line.reader.put(request, 0)
-                return None
-            response = None if route else request.reject()
         if response is not None:
             self._settle(context, response)
+            return None
+        if job.method == "session/request_permission":
+            self._permissions[id(request)] = context
+        if reader is not None:
+            self._defer(context)
+            context._interrupt = partial(self._answer, request, request.cancel())
+            reader.put(request, 0)
             return None
         if route is None:
             raise methods.no_such_method(job.method)
         return self._employ(context, route.handler, request, context)  # type: ignore[no-any-return]
 
-    def _asking(self, session_id: str) -> Line | None:
-        """The line whose reader answers for this session: its own, or a subagent's parent's."""
-        state = self._machine.sessions.get(session_id)
-        while state:
-            if (line := self._lines.get(state.id)) and line.reader and line.asks:
-                return line
-            state = state.parent
-        return None
-
     def _settle(self, context: BaseContext[Any], outcome: Any) -> None:
         job = context._job
-        request = job.params
         if job.request is not None and job.method in methods.CLIENT_METHODS:
-            self._machine.answered(request)
-            if self._permissions.pop(id(request), None) and isinstance(outcome, bool):
-                outcome = request.allow() if outcome else request.reject()
-            try:
-                if not isinstance(outcome, Exception):
-                    outcome = methods.as_response(request, outcome)
-            except (TypeError, ValidationError) as error:
-                outcome = error
+            self._permissions.pop(id(job.params), None)
+            outcome = self._lines.finish(job.params, outcome)
         self._respond(context, outcome)
 
     def _answer(self, request: acp.RequestPermissionRequest, response: Any) -> bool:
@@ -202,24 +155,19 @@ class ClientPeer(ACPPeer):
                 self._machine.receive_result(request, result)
             except Exception as refusal:
                 return None, refusal
-        if method in ("session/close", "session/delete", *methods.OPENING[1:]):
-            for session_id in self._lines.keys() - self._machine.sessions.keys():
-                del self._lines[session_id]
+        if method in REGROUPING:
+            for session_id in self._lines.prune(request.METHOD):
                 if self._on_session_end:
                     self._on_session_end(session_id)
-        if self._early and not error and method in methods.OPENING:
-            early, self._early = self._early, None
-            for notification, size in early.items:
-                self._deliver(notification, size)
-            session_id = getattr(request, "session_id", None) or result.session_id
-            self._line(session_id).backlog.dropped += early.dropped
+            for warning in () if error else self._lines.release(request, result):
+                LOGGER.warning("%s", warning)
         return result, error
 
     def _beginning(
         self, request: acp.PromptRequest, queue: TurnQueue, *, read: bool, asks: bool = False
     ) -> Steps[None]:
         """Start a turn, which ends in `queue`."""
-        line = self._line(request.session_id)
+        line = self._lines.line(request.session_id)
         if line.state.cancelled:  # Its response must not be taken for the next turn's.
             ended = yield from self._expect(lambda: not line.state.cancelled, self._timeout)
             if not ended:

@@ -13,10 +13,11 @@ from sansio.acp._base import Meta
 from sansio.acp._client import TextCollector
 from sansio.acp._content import blocks
 from sansio.acp._inbox import Inbox
+from sansio.acp._lines import Line
 from sansio.jsonrpc import NotificationReceived
 from sansio.jsonrpc._dispatch import Problem
 
-from ._acp_client import ClientPeer, Line
+from ._acp_client import ClientPeer
 from ._acp_peer import Handler, Route, routes
 from ._command import Text
 from ._steps import Steps
@@ -181,7 +182,7 @@ class BaseClient(Generic[P]):
         fields = {**options, "additional_directories": others, "cwd": os.path.abspath(cwd)}
         request = kind(**fields) if session_id is None else kind(session_id, **fields)
         response = yield from self._asking(request)
-        line = self._peer._line(response.session_id if session_id is None else session_id)
+        line = self._peer._lines.line(response.session_id if session_id is None else session_id)
         line.response = response
         return line
 

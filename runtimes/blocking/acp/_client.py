@@ -231,7 +231,7 @@ class Client(BaseClient[_Peer]):
     def session(self, session_id: str) -> Session:
         """Return an open session by its id, such as a subagent's."""
         with self._peer._lock:
-            return Session(self, self._peer._line(session_id))
+            return Session(self, self._peer._lines.line(session_id))
 
     @overload
     def call(self, request: Request[R], /, *, timeout: float | None = None) -> R: ...

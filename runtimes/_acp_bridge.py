@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, TypedDict, TypeVar, Unpack
@@ -11,8 +10,8 @@ from typing import Any, TypedDict, TypeVar, Unpack
 import attrs
 
 from sansio import ConnectionClosed, LocalProtocolError, RemoteProtocolError, acp
-from sansio._framing import MAX_SIZE
 from sansio.acp._adapter import Environment
+from sansio.acp._link import Child, Failure, Limit, Link, Order, Orders
 from sansio.jsonrpc import ErrorCode, Request, RPCError
 
 from ._acp_agent import AgentPeer, BaseAgent, BaseAgentContext, ServingOptions
@@ -90,7 +89,7 @@ class BridgePeer(AgentPeer):
 
     def __init__(self, *args: Any, settings: _Settings, **options: Any) -> None:
         self._settings = settings
-        self._links: dict[acp.AgentSession, _Link] = {}
+        self._runners: dict[acp.AgentSession, _Runner] = {}
         self._processes: set[Any] = set()
         self._unclean: Exception | None = None
         super().__init__(*args, **options)
@@ -102,176 +101,127 @@ class BridgePeer(AgentPeer):
             return
         if method == "session/new":
             adapter = self._settings.make_adapter(context.session)
-            self._links[context.session] = _Link(self, adapter, context.session)
+            self._runners[context.session] = _Runner(self, adapter, context.session)
         self._defer(context)
         if method == "session/close":
             self._detach(self._closing_session(context))
         else:
-            self._links[context.session].receive(context)
+            self._runners[context.session].receive(context)
 
     def _closing_session(self, context: BaseAgentContext) -> Steps[None]:
-        link = self._links.get(context.session)
-        failure = (yield from link.closing()) if link else None
+        runner = self._runners.get(context.session)
+        failure = (yield from runner.closing()) if runner else None
         self._settle(context, failure and RPCError(ErrorCode.INTERNAL_ERROR, str(failure)))
 
     def _cleaning_up(self) -> Steps[None]:
         """End every child, all at once. Raise if one would not end."""
         try:
-            for link in list(self._links.values()):
-                self._detach(link.closing())  # type: ignore[arg-type]
-            yield from until(lambda: not self._links)
+            for runner in list(self._runners.values()):
+                self._detach(runner.closing())  # type: ignore[arg-type]
+            yield from until(lambda: not self._runners)
         finally:  # A client that loses patience sends a signal, which must leave nothing running.
-            for link in self._links.values():
-                link._doom()  # Its child may be starting, and so not be listed yet.
+            for runner in self._runners.values():
+                runner._doom()  # Its child may be starting, and so not be listed yet.
             for process in self._processes:
                 process.kill()
         if self._unclean:
             raise self._unclean
 
 
-class _Child:
-    def __init__(self) -> None:
-        self.writes: deque[bytes | None] = deque()  # None ends the input.
-        self.unwritten = 0
-        self.doomed = False
-        self.drained = False
-
-
-class _Link:
-    """One session: its adapter, its child, and the requests that are open either way."""
+class _Runner:
+    """Carries out the orders of one session's `Link`, and moves its child's bytes."""
 
     def __init__(self, peer: BridgePeer, adapter: acp.Adapter, session: acp.AgentSession) -> None:
-        self._peer, self._adapter, self._session = peer, adapter, session
-        self._child: _Child | None = None
-        self._cause = "the adapter has started no child"
-        self._open: dict[int, BaseAgentContext] = {}  # By the identity of the request.
+        self._peer, self._session = peer, session
+        self._link = Link(adapter, peer._settings.startup_timeout, peer._settings.cancel_timeout)
+        self._contexts: dict[int, BaseAgentContext] = {}  # By the identity of the request.
         self._calls: set[int] = set()
-        self._todo: deque[Callable[[], Iterable[acp.Action]]] = deque()
-        self._closing = False
         self._unclean: Exception | None = None
 
     def receive(self, context: BaseAgentContext) -> None:
-        request, adapter = context._job.params, self._adapter
-        self._open[id(request)] = context
-        context._interrupt = partial(self._cancel, request)
-        if context.method == "session/prompt":
-            self._ask(adapter.prompt, request)
-            return
-        self._ask(
-            adapter.open if context.method == "session/new" else adapter.receive_request, request
-        )
-        if id(request) in self._open:
-            self._peer._detach(self._limiting(request, self._peer._settings.startup_timeout))
+        request, link = context._job.params, self._link
+        self._contexts[id(request)] = context
+        context._interrupt = lambda: self._run(link.cancel(request, at_once=self._peer._stopped))
+        self._run(link.receive_request(request))
 
     def closing(self) -> Steps[Exception | None]:
-        if not self._closing:
-            self._closing = True
-            self._ask(self._adapter.close)
-        if not (yield from until(lambda: not self._child, self._peer._close_timeout / 2)):
+        link = self._link
+        self._run(link.close())
+        if not (yield from until(lambda: not link.child, self._peer._close_timeout / 2)):
             self._doom()
-            yield from until(lambda: not self._child)
-        self._fail_all("the session was closed")
-        self._peer._links.pop(self._session, None)
+            yield from until(lambda: not link.child)
+        self._run(link.fail("the session was closed"))
+        self._peer._runners.pop(self._session, None)
         return self._unclean
 
-    # The adapter
+    # The orders
 
-    def _ask(self, method: Callable[..., Iterable[acp.Action]], *args: Any) -> None:
-        """Do what the adapter says. An answer may start the next turn, which waits its turn."""
-        self._todo.append(partial(method, *args))
-        if len(self._todo) > 1:
-            return
-        while self._todo:
-            try:
-                for action in self._todo[0]():
-                    self._act(action)
-            except Exception as error:
-                LOGGER.exception("the adapter failed")
-                self._doom()
-                told = isinstance(error, RemoteProtocolError)
-                self._fail_all(
-                    f"the child broke its protocol: {error}" if told else "the adapter failed"
-                )
-            self._todo.popleft()
-        self._peer._flush()
-        self._peer._changed.notify_all()
+    def _run(self, orders: Orders) -> None:
+        try:
+            order = next(orders)
+            while True:
+                try:
+                    self._obey(order)
+                except Exception as error:
+                    order = orders.throw(error)
+                else:
+                    order = next(orders)
+        except StopIteration:
+            pass
+        if not self._link.busy:
+            self._peer._flush()
+            self._peer._changed.notify_all()
 
-    def _act(self, action: acp.Action) -> None:
-        peer, child = self._peer, self._child
-        if isinstance(action, acp.Write | acp.EndInput):
-            if child is None:
-                self._fail_all(self._cause)
-                return
-            if child.unwritten > MAX_SIZE:
-                raise RemoteProtocolError(f"it has left over {MAX_SIZE} bytes of its input unread")
-            child.writes.append(getattr(action, "data", None))
-            child.unwritten += len(child.writes[-1] or b"")
-        elif isinstance(action, acp.Answer):
-            self._answer(action.request, action.outcome)
-        elif isinstance(action, acp.Spawn):
-            if child is not None:
-                raise LocalProtocolError("Spawn must wait for the last child's receive_exit")
-            settings = peer._settings
-            env = child_environment(self._adapter, settings.env, settings.inherit_env)
-            self._child = _Child()
-            peer._detach(self._owning(self._child, action, env))
-        elif isinstance(action, acp.Terminate):
-            self._doom()
-        elif isinstance(action, Request):
-            self._call(action)
+    def _obey(self, order: Order) -> None:
+        peer, link = self._peer, self._link
+        if isinstance(order, acp.Answer):
+            context = self._contexts.pop(id(order.request))
+            context._interrupt = None
+            peer._settle(context, order.outcome)
+            if peer._machine.sessions.get(self._session.id) is not self._session:
+                peer._detach(self.closing())  # type: ignore[arg-type]
+        elif isinstance(order, acp.Spawn):
+            env = child_environment(link.adapter, peer._settings.env, peer._settings.inherit_env)
+            link.child = Child()
+            peer._detach(self._owning(link.child, order, env))
+        elif isinstance(order, Limit):
+            peer._detach(self._limiting(order.request, order.seconds))
+        elif isinstance(order, Failure):
+            LOGGER.error("the adapter failed", exc_info=order.error)
+        elif isinstance(order, Request):
+            self._call(order)
         else:
-            peer._queue_update(self._session, action)
+            peer._queue_update(self._session, order)
 
     def _call(self, request: Request[Any]) -> None:
         def settle(call_id: int, result: Any, error: Exception | None) -> None:
             self._calls.discard(call_id)
-            self._ask(self._adapter.receive_response, request, error or result)
+            self._run(self._link.receive_response(request, error or result))
 
         try:
             self._peer._machine.send(request)
             self._calls.add(self._peer._start(request, None, lambda its: partial(settle, its)))
         except (LocalProtocolError, ConnectionClosed) as error:
-            self._ask(self._adapter.receive_response, request, error)
-
-    def _answer(self, request: Any, outcome: Any) -> None:
-        if context := self._open.pop(id(request), None):
-            context._interrupt = None
-            self._peer._settle(context, outcome)
-            if self._peer._machine.sessions.get(self._session.id) is not self._session:
-                self._peer._detach(self.closing())  # type: ignore[arg-type]
-
-    def _fail_all(self, reason: str, only: Iterable[BaseAgentContext] | None = None) -> None:
-        for context in list(self._open.values() if only is None else only):
-            self._answer(context._job.params, RPCError(ErrorCode.INTERNAL_ERROR, reason))
-
-    def _cancel(self, request: Any) -> None:
-        is_turn = isinstance(request, acp.PromptRequest)
-        if is_turn:
-            self._ask(self._adapter.cancel)
-        if self._peer._stopped or not is_turn:
-            self._answer(request, RPCError(ErrorCode.REQUEST_CANCELLED, "request cancelled"))
-        elif id(request) in self._open:
-            self._peer._detach(self._limiting(request, self._peer._settings.cancel_timeout))
+            self._run(self._link.receive_response(request, error))
 
     def _limiting(self, request: Any, seconds: float) -> Steps[None]:
-        if not (yield from until(lambda: id(request) not in self._open, seconds)):
+        if not (yield from until(lambda: id(request) not in self._contexts, seconds)):
             reason = (
                 f"the child did not settle {request.METHOD} within {seconds:g} s, and was ended"
             )
             LOGGER.warning("%s", reason)
-            child = self._child
+            child = self._link.child
             self._doom(reason)
-            yield from until(lambda: not child or self._child is not child)
-            self._answer(request, RPCError(ErrorCode.INTERNAL_ERROR, reason))
+            yield from until(lambda: not child or self._link.child is not child)
+            self._run(self._link.fail(reason, [request]))
 
     # The child
 
     def _doom(self, reason: str = "") -> None:
-        if self._child:
-            self._child.doomed, self._cause = True, reason
-            self._peer._changed.notify_all()
+        self._link.doom(reason)
+        self._peer._changed.notify_all()
 
-    def _owning(self, child: _Child, spawn: acp.Spawn, env: dict[str, str]) -> Steps[None]:
+    def _owning(self, child: Child, spawn: acp.Spawn, env: dict[str, str]) -> Steps[None]:
         peer = self._peer
         try:
             process = yield partial(
@@ -299,34 +249,29 @@ class _Link:
                 self._unclean = peer._unclean = error
             peer._processes.remove(process)
             cause = yield process._cause
-        self._child, self._cause = None, (child.doomed and self._cause) or str(cause)
         for call_id in self._calls:
             peer._abandon(call_id)
         self._calls.clear()
-        waiting = list(self._open.values())
-        self._ask(self._adapter.receive_exit, cause)
-        if self._child is None:
-            self._fail_all(self._cause, waiting)
+        self._run(self._link.receive_exit(cause))
 
     def _has_room(self) -> bool:
         peer = self._peer
         roomy = peer._connection._unsent + peer._writing <= peer._max_unsent
         return roomy and len(self._calls) < _MAX_CALLS
 
-    def _reading(self, child: _Child, process: Any) -> Steps[None]:
+    def _reading(self, child: Child, process: Any) -> Steps[None]:
         try:
             while (data := (yield process.receive)) and not child.doomed:
-                self._ask(self._adapter.receive_data, data)
+                self._run(self._link.receive_data(data))
                 yield from until(lambda: child.drained or self._has_room())
         except OSError:
             pass  # Its exit says more.
         yield process.wait
         child.drained = True
 
-    def _writing(self, child: _Child, process: Any) -> Steps[None]:
+    def _writing(self, child: Child, process: Any) -> Steps[None]:
         while (yield from until(lambda: child.writes or child.drained)) and not child.drained:
-            data = child.writes.popleft()
-            child.unwritten -= len(data or b"")
+            data = child.take()
             try:
                 yield process.send_eof if data is None else partial(process.send, data)
             except OSError:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import ssl
 import threading
+import uuid
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -29,10 +31,18 @@ class Host(BaseHost):
         self._tasks = Tasks()
         self._client = Client(tls=tls, total_timeout=timeout)
         self._active = 0
+        self._ids: list[str] = []
         self._finished = self.new_signal()
 
     def new_signal(self) -> threading.Condition:
         return threading.Condition(self.lock)
+
+    def new_id(self) -> str:
+        # Drawing one lets go of the GIL while the lock is held, and every thread then queues.
+        with self.lock:
+            if not self._ids:
+                self._ids = [str(uuid.UUID(bytes=each, version=4)) for each in _random_blocks()]
+            return self._ids.pop()
 
     def drive(self, work: Work[_T], stream: ResponseStream | None = None) -> _T:
         step: Callable[[Any], Any] = work.send
@@ -127,3 +137,8 @@ class Host(BaseHost):
         self._tasks.close()
         self._tasks.join(0 if left else 1)
         return left
+
+
+def _random_blocks() -> list[bytes]:
+    data = os.urandom(4096)
+    return [data[start : start + 16] for start in range(0, len(data), 16)]

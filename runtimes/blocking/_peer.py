@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, Future
 from contextlib import ExitStack
 from functools import partial
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any, Self, TypeVar, Unpack, overload
 
 from sansio.jsonrpc import Notification, Request
@@ -18,6 +18,7 @@ from sansio.jsonrpc._dispatch import cancelled_error
 
 from .._outcomes import Outcomes
 from .._peer import (
+    BURST,
     CURRENT,
     LAST_WORDS_SECONDS,
     BaseContext,
@@ -78,6 +79,7 @@ class Peer(BasePeer):
     _changed: _Condition
     _writable: _Condition
     _context_class = Context
+    _next_pause = 0.0
     _inline_handlers = Inline
 
     def __init__(
@@ -160,6 +162,8 @@ class Peer(BasePeer):
             while not self._has_room():
                 self._changed.wait()
             self._post(notification, params)
+        if self._writing:
+            self._let_writer_run()
 
     def wait_closed(self) -> None:
         """Serve until the connection ends. Raise `RemoteProtocolError` if its framing broke."""
@@ -193,6 +197,12 @@ class Peer(BasePeer):
         if not self._active:
             self._tasks.join(self._close_timeout / 2)
         self._raise_failure(error)
+
+    def _let_writer_run(self) -> None:
+        """Call it without the lock. Else a busy sender lets go of the GIL only every 5 ms."""
+        if (now := monotonic()) > self._next_pause:
+            self._next_pause = now + BURST / 2
+            sleep(0)
 
     def _wait_finished(self) -> None:
         while not self._finished.is_set():

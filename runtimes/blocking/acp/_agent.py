@@ -34,6 +34,8 @@ class AgentContext(BaseAgentContext, Context):
             must_pause = self._post_update(update)
         if must_pause:
             self.peer._drive(self._pausing())
+        elif self.peer._writing:
+            self.peer._let_writer_run()
 
     def say(self, text: str) -> None:
         """Add to the agent's message."""

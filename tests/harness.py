@@ -21,6 +21,7 @@ import inspect
 import os
 import threading
 import time
+from pathlib import Path
 
 import anyio
 import anyio.to_thread
@@ -33,6 +34,20 @@ PATIENCE = 30  # Seconds before a wait in the harness fails its test.
 def only(*names):
     """Mark a test to run on some of the runtimes."""
     return pytest.mark.parametrize("rt", names, indirect=True)
+
+
+def wait_until_asleep(pid):
+    """Wait until a process is blocked, so that a signal meets its wait and not running code.
+
+    trio raises KeyboardInterrupt at any bytecode, even between making and awaiting a coroutine.
+    """
+    calm, deadline = 0, time.monotonic() + PATIENCE
+    while calm < 5:
+        assert time.monotonic() < deadline, "the process never came to rest"
+        time.sleep(0.01)
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            stats = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/stat")]
+            calm = calm + 1 if all(stat.rpartition(") ")[2][0] == "S" for stat in stats) else 0
 
 
 def _step(coroutine):

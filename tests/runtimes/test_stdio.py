@@ -12,6 +12,7 @@ from subprocess import DEVNULL, PIPE
 import pytest
 
 from sansio import LocalProtocolError
+from tests.harness import wait_until_asleep
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs sh and signals")
 
@@ -83,6 +84,7 @@ def test_nothing_shared_is_non_blocking_and_one_interrupt_ends_it(rt, kind):
         os.write(to_server, b"\n")
         assert os.read(from_server, 9) == b"\n"
         assert os.get_blocking(stdin) and os.get_blocking(stdout)
+        wait_until_asleep(process.pid)
         process.send_signal(signal.SIGINT)
         assert (process.wait(), process.stderr.read()) == (130, STRAY)
 

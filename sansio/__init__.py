@@ -1,6 +1,12 @@
 """Streaming protocols as pure state machines: bytes go in, events come out."""
 
-from ._errors import ConnectionClosed, LocalProtocolError, ProtocolError, RemoteProtocolError
+from ._errors import (
+    ConnectionClosed,
+    LocalProtocolError,
+    ProtocolError,
+    RemoteProtocolError,
+    SansioError,
+)
 from ._framing import ACCELERATED, Decoder, Noise, iter_frames
 
 __all__ = [
@@ -11,5 +17,6 @@ __all__ = [
     "Noise",
     "ProtocolError",
     "RemoteProtocolError",
+    "SansioError",
     "iter_frames",
 ]

@@ -6,7 +6,11 @@ from collections.abc import Iterable
 from typing import Any
 
 
-class ProtocolError(Exception):
+class SansioError(Exception):
+    """The base of every error that this library defines."""
+
+
+class ProtocolError(SansioError):
     """One side broke the rules of a protocol."""
 
 
@@ -30,7 +34,7 @@ class RemoteProtocolError(ProtocolError):
         self.offset = offset
 
 
-class ConnectionClosed(ConnectionError):
+class ConnectionClosed(SansioError, ConnectionError):
     """The connection has ended, and the message says why.
 
     When the peer was a child process that has exited, `returncode` is its exit status and

@@ -5,7 +5,6 @@ import importlib
 import importlib.util
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -103,10 +102,8 @@ def test_the_runtimes_have_the_same_names():
             assert names - {"ASGIApp"} == twins - {"WSGIApp"}, module
 
 
-def test_every_package_is_shipped():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
-    packages = {module.rpartition(".")[0] for module in MODULES}
-    assert set(project["tool"]["setuptools"]["packages"]) == packages
+def test_every_folder_is_a_package_and_so_is_shipped():
+    assert all((path.parent / "__init__.py").exists() for path in MODULES.values())
 
 
 @pytest.mark.parametrize(

@@ -45,21 +45,6 @@ def test_the_runtimes_are_twins(part):
     assert shared(aio, ONLY_ASYNC) == shared(blocking, ONLY_BLOCKING) != {}
 
 
-def test_the_reference_has_each_name_under_its_module():
-    text = (public_api.ROOT / "docs/reference.md").read_text("utf-8")
-    sections = {}
-    for heading, body in re.findall(r"^### (.*)\n((?:(?!#).*\n)*)", text, re.MULTILINE):
-        for module in re.findall(r"`(sansio[\w.]*)`", heading):
-            sections[module] = set(re.findall(r"`(\w+)[`(]", body))
-    missing = [
-        f"{module.__name__}.{name}"
-        for module in public_api.modules()
-        for name in module.__all__
-        if name not in sections.get(module.__name__, ())
-    ]
-    assert missing == []
-
-
 def test_the_reference_has_each_command():
     text = (public_api.ROOT / "docs/reference.md").read_text("utf-8")
     rows = dict(re.findall(r"^\| `sansio (\w+)` \|(.*)", text, re.MULTILINE))

@@ -13,7 +13,7 @@ from sansio.http._headers import HeadersLike
 
 if TYPE_CHECKING:
     from ._http_client import BaseStream
-    from ._traffic import TrafficLog
+    from ._os.traffic import TrafficLog
 
 
 class AgentOptions(TypedDict, total=False):

@@ -21,7 +21,7 @@ from ._peer import BaseContext
 from ._steps import Steps, until
 
 if TYPE_CHECKING:
-    from ._traffic import TrafficLog
+    from ._os.traffic import TrafficLog
 
 P = TypeVar("P", bound="AgentPeer")
 

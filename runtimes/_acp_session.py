@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
     from ._acp_local import LocalFiles, LocalTerminals, Terminals
     from ._child import Stderr
-    from ._traffic import TrafficLog
+    from ._os.traffic import TrafficLog
 
 P = TypeVar("P", bound=ClientPeer)
 Item = TypeVar("Item")

@@ -25,7 +25,7 @@ from ._steps import Steps
 from ._turns import BaseTurnPeer, BaseTurnStream, TurnQueue
 
 if TYPE_CHECKING:
-    from ._traffic import TrafficLog
+    from ._os.traffic import TrafficLog
 
 _HOW_TO_GET_IT = (
     "Download ECA from https://github.com/editor-code-assistant/eca/releases/latest and put it "

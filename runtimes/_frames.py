@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 from sansio import ConnectionClosed, Decoder, RemoteProtocolError
 
 if TYPE_CHECKING:
-    from ._traffic import TrafficLog
+    from ._os.traffic import TrafficLog
 
 T = TypeVar("T")
 

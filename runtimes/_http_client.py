@@ -25,7 +25,7 @@ from sansio.http._url import proxies_from
 if TYPE_CHECKING:
     import ssl
 
-    from ._traffic import TrafficLog
+    from ._os.traffic import TrafficLog
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

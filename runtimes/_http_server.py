@@ -15,7 +15,7 @@ from sansio.http.server._connection import fields_of
 from sansio.http.server._stream import StreamBody
 
 if TYPE_CHECKING:
-    from ._traffic import Tap, TrafficLog
+    from ._os.traffic import Tap, TrafficLog
 
 AnyResponse = ServerResponse | StreamResponse
 

@@ -33,7 +33,7 @@ from sansio.jsonrpc._dispatch import Handler, Handlers, Problem, cancelled_error
 from ._peer_options import LOGGER, PeerOptions, ProblemLog
 
 if TYPE_CHECKING:
-    from ._traffic import TrafficLog
+    from ._os.traffic import TrafficLog
 
 # A write goes out at once unless it follows another within this many seconds, with no input
 # between them. The writer gathers such a burst.

@@ -13,7 +13,7 @@ from sansio.jsonrpc._dialects import CancellationChoice, FramingChoice
 from sansio.jsonrpc._dispatch import Handler, Handlers, Problem
 
 if TYPE_CHECKING:
-    from ._traffic import TrafficLog
+    from ._os.traffic import TrafficLog
 
 LOGGER = logging.getLogger("sansio.jsonrpc")
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from .._lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from .._traffic import TrafficLog
+    from .._os.traffic import TrafficLog
     from ._frames import iter_frames, read_frames
     from ._memory import memory_pair
     from ._peer import Context, Peer
@@ -26,7 +26,7 @@ else:
             "._sockets": ["Listener", "connect_tcp", "connect_unix", "listen_tcp", "listen_unix"],
             "._stdio": ["stdio"],
             "._transport": ["Stream", "Transport"],
-            ".._traffic": ["TrafficLog"],
+            ".._os.traffic": ["TrafficLog"],
         },
     )
 

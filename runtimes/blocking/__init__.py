@@ -7,7 +7,7 @@ from .._lazy import lazy_exports
 if TYPE_CHECKING:
     from sansio import iter_frames
 
-    from .._traffic import TrafficLog
+    from .._os.traffic import TrafficLog
     from ._frames import read_frames
     from ._memory import memory_pair
     from ._peer import Context, Peer
@@ -28,7 +28,7 @@ else:
             "._sockets": ["Listener", "connect_tcp", "connect_unix", "listen_tcp", "listen_unix"],
             "._stdio": ["stdio"],
             "._transport": ["Stream", "Transport"],
-            ".._traffic": ["TrafficLog"],
+            ".._os.traffic": ["TrafficLog"],
             "sansio": ["iter_frames"],
         },
     )

@@ -11,7 +11,7 @@ from .._frames import Reading
 from ._transport import Transport, adapt
 
 if TYPE_CHECKING:
-    from .._traffic import TrafficLog
+    from .._os.traffic import TrafficLog
 
 T = TypeVar("T")
 

@@ -18,7 +18,7 @@ from ._output import CommandError
 from ._traffic import traffic_log
 
 if TYPE_CHECKING:
-    from .._traffic import TrafficLog
+    from .._os.traffic import TrafficLog
     from ..apps.chat._backend import Backend
     from ..apps.chat._view import View
 

@@ -19,7 +19,7 @@ from ._output import CommandError, UsageError, stdin
 if TYPE_CHECKING:
     import ssl
 
-    from .._traffic import TrafficLog
+    from .._os.traffic import TrafficLog
 
 
 def seconds(text: str) -> float:

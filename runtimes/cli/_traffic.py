@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .._traffic import TrafficLog
+    from .._os.traffic import TrafficLog
 
 
 def add_traffic_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +31,7 @@ def traffic_log(
     if not (always or args.verbose) and args.log is None:
         yield None
         return
-    from .._traffic import TrafficLog  # Commands start faster without it.
+    from .._os.traffic import TrafficLog  # Commands start faster without it.
 
     # A logger outside the hierarchy, so that a hosted program's configuration is left alone.
     level = (logging.WARNING, logging.INFO, logging.DEBUG)[min(args.verbose, 2)]

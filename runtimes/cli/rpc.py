@@ -29,7 +29,7 @@ from ._serving import (
 from ._traffic import add_traffic_arguments, traffic_log
 
 if TYPE_CHECKING:
-    from .._traffic import TrafficLog
+    from .._os.traffic import TrafficLog
 
 TAKES_CHILD = True
 

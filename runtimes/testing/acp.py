@@ -31,7 +31,7 @@ from ..blocking.http import ResponseStream, Server, serve
 
 if TYPE_CHECKING:
     from .._acp_agent import BaseAgent
-    from .._traffic import TrafficLog
+    from .._os.traffic import TrafficLog
 
 __all__ = ["Emulator"]
 

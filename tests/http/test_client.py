@@ -12,7 +12,7 @@ import pytest
 
 from sansio import ConnectionClosed, LocalProtocolError, RemoteProtocolError
 from sansio.http import ConnectError, ContentTypeError, HTTPError, Request, flows
-from sansio.runtimes._traffic import TrafficLog
+from sansio.runtimes._os.traffic import TrafficLog
 from tests.harness import only
 from tests.http.scripted import (
     CLOSE,

@@ -30,7 +30,7 @@ from ..._a2a_files import NewFile, OnProgress, named_parts
 from .. import http as _http
 
 if TYPE_CHECKING:
-    from ..._traffic import TrafficLog
+    from ..._os.traffic import TrafficLog
 
 _T = TypeVar("_T")
 

@@ -24,7 +24,7 @@ from ._host import Host
 if TYPE_CHECKING:
     import ssl
 
-    from ..._traffic import TrafficLog
+    from ..._os.traffic import TrafficLog
 
 _ASGI = Callable[[MutableMapping[str, Any], Any, Any], Awaitable[None]]
 

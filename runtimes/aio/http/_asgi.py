@@ -23,7 +23,7 @@ from ._server import Application, call_application
 from ._server_stream import ResponseStream
 
 if TYPE_CHECKING:
-    from ..._traffic import Tap, TrafficLog
+    from ..._os.traffic import Tap, TrafficLog
 
 _Message = MutableMapping[str, Any]
 _Receive = Callable[[], Awaitable[_Message]]

@@ -25,7 +25,7 @@ from ._server_stream import ResponseStream
 if TYPE_CHECKING:
     import ssl
 
-    from ..._traffic import Tap, TrafficLog
+    from ..._os.traffic import Tap, TrafficLog
 
 Application = Callable[[ServerRequest], Awaitable[AnyResponse]]
 

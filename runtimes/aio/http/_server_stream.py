@@ -15,7 +15,7 @@ from sansio.http.server import StreamResponse
 from ..._http_server import DISCONNECTED, UNREAD, BaseStream
 
 if TYPE_CHECKING:
-    from ..._traffic import Tap
+    from ..._os.traffic import Tap
 
 _TURN = 0.001  # Seconds for which a producer that never has to wait may keep the event loop.
 

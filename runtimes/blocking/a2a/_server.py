@@ -20,7 +20,7 @@ from ._host import Host
 if TYPE_CHECKING:
     import ssl
 
-    from ..._traffic import TrafficLog
+    from ..._os.traffic import TrafficLog
 
 
 class AgentApp(BaseApp):

@@ -21,7 +21,7 @@ from ..http import Client
 if TYPE_CHECKING:
     import ssl
 
-    from ..._traffic import TrafficLog
+    from ..._os.traffic import TrafficLog
 
 
 class HTTPTransport(BaseHTTPTransport, Driver, Stream):

@@ -21,7 +21,7 @@ from ._server_stream import ResponseStream, finite, join_all, overran
 if TYPE_CHECKING:
     import ssl
 
-    from ..._traffic import Tap, TrafficLog
+    from ..._os.traffic import Tap, TrafficLog
 
 Application = Callable[[ServerRequest], AnyResponse]
 

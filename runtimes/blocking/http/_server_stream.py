@@ -14,7 +14,7 @@ from sansio.http.server import StreamResponse
 from ..._http_server import DISCONNECTED, UNREAD, BaseStream, refuse_coroutine
 
 if TYPE_CHECKING:
-    from ..._traffic import Tap
+    from ..._os.traffic import Tap
 
 
 class ResponseStream(BaseStream):

@@ -24,7 +24,7 @@ from ._server import Application, call_application
 from ._server_stream import ResponseStream, finite, join_all, overran
 
 if TYPE_CHECKING:
-    from ..._traffic import Tap, TrafficLog
+    from ..._os.traffic import Tap, TrafficLog
 
 _Environ = dict[str, Any]
 _PIECE = 64 * 1024

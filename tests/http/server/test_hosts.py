@@ -14,7 +14,7 @@ import pytest
 
 from sansio import ConnectionClosed, sse
 from sansio.http.server import Limits, RequestRejected, ServerResponse, StreamResponse
-from sansio.runtimes._traffic import TrafficLog
+from sansio.runtimes._os.traffic import TrafficLog
 from tests.harness import PATIENCE
 from tests.http.server.hosts import HOSTS, until
 

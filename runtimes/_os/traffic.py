@@ -1,4 +1,4 @@
-"""The traffic log that both runtimes share: the clock, the buffer, `logging` and the file."""
+"""The traffic log: the clock, the buffer, `logging` and the file."""
 
 from __future__ import annotations
 

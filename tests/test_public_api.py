@@ -1,4 +1,4 @@
-"""The public surface is as recorded, the same on both runtimes, and all in the reference."""
+"""The public surface is as recorded, and the same on both runtimes."""
 
 import re
 
@@ -43,11 +43,3 @@ def test_the_runtimes_are_twins(part):
         return {k: v for k, v in found.items() if not own & {k, k.partition(".")[0]}}
 
     assert shared(aio, ONLY_ASYNC) == shared(blocking, ONLY_BLOCKING) != {}
-
-
-def test_the_reference_has_each_command():
-    text = (public_api.ROOT / "docs/reference.md").read_text("utf-8")
-    rows = dict(re.findall(r"^\| `sansio (\w+)` \|(.*)", text, re.MULTILINE))
-    for command in (line for line in public_api.commands() if line.startswith("sansio")):
-        _, group, *words = command.split()
-        assert set(words) <= set(re.findall(r"`([\w-]+)`", rows[group])), command

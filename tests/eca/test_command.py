@@ -124,7 +124,7 @@ def test_the_examples_that_need_a_server(tmp_path):
     program = tmp_path / "eca"
     program.write_text(f'#!/bin/sh\nexec {shlex.join(SERVER)} "$@"\n')
     program.chmod(0o755)
-    page = (Path(__file__).parents[2] / "docs" / "eca.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/eca/client.md").read_text("utf-8")
     outputs = [
         subprocess.check_output(
             [sys.executable, "-c", source], cwd=tmp_path, env={**os.environ, "SANSIO_ECA": program}

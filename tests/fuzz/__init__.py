@@ -1,4 +1,4 @@
-"""Fuzz targets. `python -m tests.fuzz` runs them under atheris; see docs/fuzzing.md."""
+"""Fuzz targets. `python -m tests.fuzz` runs them under atheris; see docs/testing/fuzzing.md."""
 
 from importlib import import_module
 

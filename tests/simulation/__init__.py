@@ -1,4 +1,4 @@
-"""Both sides' pure machines, joined by faulty links on a virtual clock. See docs/fuzzing.md."""
+"""Both sides of each protocol, joined by faulty links on a virtual clock."""
 
 import gc
 from importlib import import_module

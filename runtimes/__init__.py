@@ -1,3 +1,5 @@
-"""All I/O: `aio` for asyncio and trio, `blocking` for sockets and threads."""
+"""All I/O: `aio` for asyncio and trio, `blocking` for threads, and `common` for any `Runtime`."""
 
-__all__: list[str] = []
+from .common._runtime import Ending, Runtime, Scope, Signal
+
+__all__ = ["Ending", "Runtime", "Scope", "Signal"]

@@ -81,7 +81,9 @@ def parameters(function):
 
 
 def routine(name, function):
-    inner = inspect.unwrap(function)
+    where = function.__code__.co_filename if inspect.isfunction(function) else ""
+    # A blocking face wraps a coroutine function, and a context manager a generator.
+    inner = inspect.unwrap(function) if "contextlib" in where else function
     awaited = inspect.iscoroutinefunction(inner) or inspect.isasyncgenfunction(inner)
     return f"{'async ' * awaited}def {name}{parameters(function)}"
 

@@ -1,1 +1,1 @@
-"""What touches the operating system and waits on no runtime."""
+"""What touches the operating system, and waits on no runtime."""

@@ -1,0 +1,66 @@
+"""Futures for hosts that must not block, such as editors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from ..common._runtime import Work
+from ._runtime import Threads
+
+R = TypeVar("R")
+
+
+class Promise(Future[R]):
+    """A future that the connection ends under its lock, and whose callbacks run outside it.
+
+    They run on the executor, if there is one. Waiting for the result does not need the executor.
+    """
+
+    def __init__(self, rt: Threads) -> None:
+        super().__init__()
+        self._rt = rt
+        self._keeper = rt._keeper()  # The connection is in use, though its face may be dropped.
+        self.withdraw: Callable[[], object] = bool
+
+    def add_done_callback(self, fn: Callable[[Future[R]], object]) -> None:
+        super().add_done_callback(lambda _: self._rt.soon(self._call_back, fn))
+
+    def _call_back(self, fn: Callable[[Future[R]], object]) -> None:
+        logged = Future[None]()  # A plain future logs what its callback raises.
+        logged.set_result(None)
+        logged.add_done_callback(lambda _: fn(self))
+
+    def cancel(self) -> bool:
+        with self._rt.lock:
+            if not self.done():
+                super().cancel()
+                self.set_running_or_notify_cancel()
+                self.withdraw()
+                self._keeper = None
+            return self.cancelled()
+
+    def settle(self, result: Any, error: BaseException | None) -> None:
+        """Call it under the lock."""
+        if not self.done():
+            self.set_exception(error) if error else self.set_result(result)
+            self._keeper = None
+
+
+def in_background(rt: Threads, work: Work, *args: Any) -> Future[Any]:
+    """Run a common coroutine on a thread. Cancelling the future cancels its wait."""
+    promise, scope = Promise[Any](rt), rt.scope()
+    promise.withdraw = scope.cancel
+
+    async def run() -> None:
+        try:
+            with scope:
+                if not scope.cancel_called:
+                    promise.settle(await work(*args), None)
+        except Exception as error:
+            promise.settle(None, error)
+
+    with rt.lock:
+        rt.start(run)
+    return promise

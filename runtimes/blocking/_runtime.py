@@ -1,0 +1,325 @@
+"""The runtime on threads. Nothing suspends: a wait lets go of the lock, and really blocks."""
+
+from __future__ import annotations
+
+import atexit
+import contextvars
+import math
+import threading
+import time
+import weakref
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from functools import partial
+from types import CoroutineType
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from .._os.forks import WATCHED
+from ..common._runtime import Ending, Runtime, Scope, Signal, Work
+from ..common._waits import until
+from ._pool import Pool
+from ._scopes import SCOPE, Cancelled, ThreadScope
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+T = TypeVar("T")
+
+# The main thread waits in steps, as a signal that lands on another thread does not wake it, and
+# on Windows none does. No thread on Windows can wait much longer than the second figure.
+_MAIN_STEP, _LONGEST_STEP = 0.2, 4e6
+_OPEN: set[_ThreadEnding] = set()
+
+
+class Threads(Runtime):
+    """The runtime for plain threads. It owns the lock of one connection.
+
+    A coroutine of `sansio.runtimes.common` never suspends on it, so `run` takes it to its end.
+    Users' handlers run on `executor`, if there is one, and else on the connection's threads.
+    """
+
+    cancelled = Cancelled
+    suspends = False
+
+    def __init__(self, executor: Executor | None = None) -> None:
+        self.executor = executor
+        self._keeper: Callable[[], Keeper | None] = type(None)
+        self._endings: set[_ThreadEnding] = set()
+        self._forked()
+        WATCHED.add(self)
+
+    def _forked(self) -> None:
+        # Waiting uses the two private methods that `threading.Condition` needs of any lock.
+        self.lock: Any = threading.RLock()
+        self._pool = Pool()
+        if self._endings:
+            _OPEN.difference_update(self._endings)
+            self._endings.clear()
+
+    def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """Take the lock, run a coroutine that awaits only this runtime, and return its result."""
+        with self.lock:
+            try:
+                coroutine.send(None)
+            except StopIteration as end:
+                return end.value  # type: ignore[no-any-return]
+            coroutine.close()
+        raise RuntimeError("code that runs on threads awaited something other than its runtime")
+
+    def new(self) -> Threads:
+        return Threads(self.executor)
+
+    def signal(self) -> Signal:
+        return _Signal(self)
+
+    def start(self, work: Work, /, *args: Any) -> None:
+        self._pool.start(contextvars.copy_context().run, self._begin, work, args)
+
+    def _begin(self, work: Work, args: tuple[Any, ...]) -> None:
+        SCOPE.set(None)
+        self.run(work(*args))
+
+    def scope(self, *, shield: bool = False, error: Callable[[], Exception] | None = None) -> Scope:
+        return ThreadScope(shield, error)
+
+    async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        lock = self.lock
+        held = lock._release_save()
+        try:
+            result = function(*args, **kwargs)
+            if type(result) is not CoroutineType:
+                return result
+            return _runtime_of(function, args, result).run(result)
+        finally:
+            lock._acquire_restore(held)
+
+    async def handle(self, function: Callable[..., Any], /, *args: Any) -> Any:
+        if self.executor:
+            result = await self._hand_over(self.executor.submit, function, args, None)
+        else:
+            lock = self.lock
+            held = lock._release_save()
+            try:
+                result = function(*args)
+            finally:
+                lock._acquire_restore(held)
+        if type(result) is CoroutineType:
+            raise _not_plain(function, result)
+        return result
+
+    async def threaded(
+        self, function: Callable[..., T], /, *args: Any, timeout: float | None = None
+    ) -> T:
+        if timeout is None:
+            return await self.call(function, *args)  # type: ignore[no-any-return]
+        return await self._hand_over(self._pool.start, function, args, timeout)  # type: ignore[no-any-return]
+
+    async def _hand_over(
+        self, submit: Any, function: Callable[..., Any], args: Any, timeout: float | None
+    ) -> Any:
+        """Wait for a call on another thread. A cancel withdraws a handler that has not begun."""
+        from concurrent.futures import Future
+
+        outcome, ended = Future[Any](), self.signal()
+        outcome.add_done_callback(lambda _: self.from_thread(ended.notify_all)())
+        run = partial(contextvars.copy_context().run, _fulfil, outcome, function, args)
+        if timeout is not None:
+            submit(run)
+            if not await until(self, ended, outcome.done, timeout):
+                raise TimeoutError("timed out")
+            return outcome.result()
+        scope = SCOPE.get() or ThreadScope(True, None)
+        scope.wakers.append(outcome.cancel)
+        try:
+            scope.deliver()
+            # An executor may run its work in place, or drop it as it shuts down.
+            queued = await self.call(submit, run)
+            queued.add_done_callback(lambda _: outcome.cancel())
+            with ThreadScope(True, None):  # Once the handler runs, the cancel is its own to get.
+                await until(self, ended, outcome.done)
+        finally:
+            scope.wakers.remove(outcome.cancel)
+        if outcome.cancelled():
+            scope.cancel()
+            scope.deliver()
+        return outcome.result()
+
+    def soon(self, function: Callable[..., object], *args: Any) -> None:
+        """Have a function called without the lock: on the executor, or a thread of the pool."""
+        for submit in (self.executor and self.executor.submit, self._pool.start):
+            with suppress(RuntimeError):  # It has shut down, or there are no more threads.
+                if submit:
+                    submit(function, *args)
+                    return
+        function(*args)
+
+    def from_thread(self, function: Callable[[], object], /) -> Callable[[], None]:
+        def call() -> None:
+            with self.lock:
+                function()
+
+        return call
+
+    async def give_way(self, backed_up: bool = True, /) -> None:
+        if backed_up:  # Else a busy sender lets go of the GIL only every 5 ms.
+            await self.call(time.sleep, 0)
+
+    async def check_cancelled(self) -> bool:
+        scope = SCOPE.get()
+        return scope is not None and scope.deliver()
+
+    def ending(
+        self, stop: Callable[[], object], work: Work, abort: Callable[[], object] = bool
+    ) -> Ending:
+        return _ThreadEnding(self, stop, work, abort)
+
+    def _abandon(self) -> None:
+        with self.lock:
+            for ending in list(self._endings):
+                ending._stop()
+                ending.begin()
+
+
+class Keeper:
+    """Held by the user's objects of one connection. When the last is dropped, that is closed."""
+
+    def __init__(self, rt: Threads) -> None:
+        self._rt = rt
+        rt._keeper = weakref.ref(self)
+
+    def __del__(self) -> None:
+        if self._rt._endings:  # The collector may have struck inside the connection's own code.
+            with suppress(RuntimeError):  # The program is ending, and closes it anyway.
+                threading.Thread(target=self._rt._abandon, name="sansio", daemon=True).start()
+
+
+def _runtime_of(function: Any, args: tuple[Any, ...], coroutine: Any) -> Threads:
+    """Find the runtime of a common method, or of a common function, whose first argument it is."""
+    for candidate in (getattr(getattr(function, "__self__", None), "_rt", None), *args[:1]):
+        if isinstance(candidate, Threads):
+            return candidate
+    raise _not_plain(function, coroutine)
+
+
+def _not_plain(function: object, coroutine: Coroutine[Any, Any, Any]) -> TypeError:
+    coroutine.close()
+    return TypeError(f"the blocking runtime needs a plain function, and {function!r} is async")
+
+
+def _fulfil(outcome: Any, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
+    if outcome.set_running_or_notify_cancel():
+        try:
+            outcome.set_result(function(*args))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+
+class _Signal:
+    __slots__ = ("_rt", "_waiters")
+
+    def __init__(self, rt: Threads) -> None:
+        self._rt = rt
+        self._waiters: dict[threading.Lock, None] = {}
+
+    def notify_all(self) -> None:
+        if self._waiters:
+            for waiter in self._waiters:
+                _wake(waiter)
+            self._waiters.clear()
+
+    async def wait(self, timeout: float | None = None) -> bool:
+        waiter, lock, scope = threading.Lock(), self._rt.lock, SCOPE.get()
+        waiter.acquire()
+        self._waiters[waiter] = None
+        if scope:
+            scope.wakers.append(wake := partial(_wake, waiter))
+        try:
+            if scope:
+                scope.deliver()
+            held = lock._release_save()
+            try:
+                woken = _block(waiter, timeout)
+            finally:
+                lock._acquire_restore(held)
+            if scope and waiter in self._waiters:
+                scope.deliver()
+            return woken
+        finally:
+            self._waiters.pop(waiter, None)
+            if scope:
+                scope.wakers.remove(wake)
+
+
+def _wake(waiter: threading.Lock) -> None:
+    try:
+        waiter.release()
+    except RuntimeError:  # Both its signal and its scope have woken it.
+        pass
+
+
+def _block(waiter: threading.Lock, timeout: float | None) -> bool:
+    main = threading.get_ident() == threading.main_thread().ident
+    step, left = _MAIN_STEP if main else _LONGEST_STEP, math.inf if timeout is None else timeout
+    while left > step:
+        if waiter.acquire(True, step):
+            return True
+        left -= step
+    return waiter.acquire(True, max(0, left))
+
+
+class _ThreadEnding(Ending):
+    """Takes a thread only once it has begun."""
+
+    _rt: Threads
+
+    def __init__(
+        self, rt: Threads, stop: Callable[[], object], work: Work, abort: Callable[[], object]
+    ) -> None:
+        super().__init__(rt, work)
+        self._stop, self._abort = stop, abort
+        self._orphan = False
+        _OPEN.add(self)
+        rt._endings.add(self)
+
+    def begin(self) -> None:
+        if not self._begun and self in _OPEN:
+            self._begun = True
+            try:
+                self._rt.start(self._run)
+            except RuntimeError:  # No more threads, so whoever waits does the work.
+                self._orphan = True
+                self._changed.notify_all()
+
+    async def _run(self) -> None:
+        try:
+            await super()._run()
+        finally:
+            _OPEN.discard(self)
+            self._rt._endings.discard(self)
+
+    async def wait(self, *, shield: bool = False) -> None:
+        rt = self._rt
+        rt.lock.release()
+        nested = rt.lock._is_owned()  # In a plain callback or a signal handler, mid-way.
+        rt.lock.acquire()
+        try:
+            with ThreadScope(shield, None):
+                while not (self.done or nested) and self in rt._endings:
+                    orphan, self._orphan = self._orphan, False
+                    await (self._run() if orphan else self._changed.wait())
+        except BaseException:  # Ctrl-C cuts the clean-up short, and leaves no child running.
+            if shield:
+                _OPEN.discard(self)
+                self._abort()
+            raise
+        if self.done and not (nested or rt._endings):
+            await rt.call(rt._pool.join, 0.1)
+
+
+@atexit.register
+def _close_all() -> None:
+    """Close what was left open, so that no message is lost and no child stays."""
+    for ending in (endings := list(_OPEN)):
+        ending._rt._abandon()
+    for ending in endings:
+        ending._rt.run(ending.wait(shield=True))

@@ -4,6 +4,7 @@ The wire dialects are in `sansio.a2a.codec`, and a client's work is in `sansio.a
 """
 
 from . import _reading as _reading  # Teaches the models their JSON.
+from ._answer import Answer, AnswerPiece, AnswerReader
 from ._artifacts import DownloadPolicy, preview
 from ._cache import CardCache
 from ._card import (
@@ -69,6 +70,9 @@ __all__ = [
     "AgentInterface",
     "AgentProvider",
     "AgentSkill",
+    "Answer",
+    "AnswerPiece",
+    "AnswerReader",
     "Artifact",
     "ArtifactUpdate",
     "AuthenticationError",

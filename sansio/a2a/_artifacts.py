@@ -10,13 +10,14 @@ from urllib.parse import unquote
 import attrs
 
 from .._errors import LocalProtocolError, RemoteProtocolError
+from .._surrogates import mended
 from ..http import Request
 from ..http._messages import printable
 from ..http._url import parse_url
 from ..http.flows import Close, Emit, Flow, Read
 from ._errors import A2AError, DownloadError
 from ._link import Link
-from ._models import Artifact, Part
+from ._models import Artifact, Part, text_of
 
 _BINARY = re.compile("[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 _DEVICES = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\.|$)", re.I)
@@ -164,7 +165,7 @@ def joined_parts(artifact: Artifact) -> list[Part]:
         else:
             runs.append([part])
     return [
-        attrs.evolve(run[0], text="".join(part.text or "" for part in run))
+        attrs.evolve(run[0], text=mended(text_of(run)))
         if run[0].kind == "text"
         else attrs.evolve(run[0], raw=b"".join(part.raw or b"" for part in run))
         if run[0].kind == "raw"

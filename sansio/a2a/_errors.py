@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any, ClassVar, TypeGuard
 
+from .._errors import SansioError
 
-class A2AError(Exception):
+
+class A2AError(SansioError):
     """A call to an agent failed. A client raises it, and a server raises it to refuse a call.
 
     `message` says what happened and `hint` what to do; `str` gives both. `code` is the

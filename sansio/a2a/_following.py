@@ -26,7 +26,7 @@ from ._caller import Caller, Reply, outcome_unknown
 from ._card import AgentCard
 from ._errors import A2AError
 from ._frames import decode, follows, unterminated
-from ._ledger import Ledger, Seam, message_of
+from ._ledger import Ledger, Seam, WholeCharacters, message_of
 from ._models import ArtifactUpdate, Event, Message, StatusUpdate, Task, TaskState, TaskStatus
 from ._operations import GetTask, SendMessage, SendStreamingMessage, SubscribeToTask
 from ._reducer import TaskReducer
@@ -60,6 +60,7 @@ class Following:
         self._pacing = pacing
         self._reducer = reducer or TaskReducer()
         self._ledger = Ledger(self._reducer)
+        self._characters = WholeCharacters()
         self._retries = Retries(pacing.reconnect or Backoff(), on_reconnect=pacing.on_reconnect)
         self._card: AgentCard | None = None
         self._task_id = ""
@@ -317,6 +318,7 @@ class Following:
     def _emit(self, events: list[Event]) -> Flow[None]:
         self._delivered += len(events)
         if events and not self._quiet:
+            self._characters.mend(events)
             yield Emit(events)
 
     def _take(self, event: Event, *, missed: bool = False) -> list[Event]:
@@ -394,7 +396,7 @@ class Following:
                 if self._seam is not None and not self._seam.fits(event):
                     raise _Doubt
                 self._message = None
-                out.append(self._ledger.record(event))
+                self._ledger.record_chunk(event, out)
             elif first:
                 out += self._take(event)
             else:

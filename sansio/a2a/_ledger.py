@@ -8,6 +8,7 @@ from itertools import groupby
 
 import attrs
 
+from .._surrogates import TextJoiner
 from ._models import (
     Artifact,
     ArtifactUpdate,
@@ -19,6 +20,7 @@ from ._models import (
     Task,
     TaskState,
     TaskStatus,
+    lines_of,
     text_of,
 )
 from ._reducer import TaskReducer
@@ -59,6 +61,10 @@ def _content(part: Part) -> tuple[object, ...]:
     return part.text, part.raw, part.url, part.data
 
 
+def _labels(artifact: Artifact) -> tuple[object, ...]:
+    return artifact.name, artifact.description, artifact.metadata
+
+
 def message_of(event: Event) -> Message | None:
     if isinstance(event, StatusUpdate):
         return event.status.message
@@ -66,7 +72,7 @@ def message_of(event: Event) -> Message | None:
 
 
 def _key(message: Message) -> tuple[str, str]:
-    return message.message_id, message.text
+    return message.message_id, lines_of(message.parts)
 
 
 def _said(task: Task) -> list[Message]:
@@ -104,6 +110,24 @@ class Ledger:
             self._heard[_key(message)] += 1
         self.reducer.apply(event)
         return event
+
+    def record_chunk(self, update: ArtifactUpdate, out: list[Event]) -> None:
+        """Add to `out` what the update has that is new.
+
+        A server may close an artifact by sending all of it again, which is the only form that
+        some clients read. Only what that adds is passed on.
+        """
+        key, new = update.artifact.artifact_id, update.artifact
+        old = self.reducer.artifact(key) if update.last_chunk and not update.append else None
+        if old is None or (rest := remainder(old.parts, new.parts)) is None:
+            out.append(self.record(update))
+            return
+        self.reducer.apply(update)
+        labels = zip(_labels(new), _labels(old), strict=True)
+        if rest or any(label and label != before for label, before in labels):
+            out.append(attrs.evolve(update, artifact=attrs.evolve(new, parts=rest), append=True))
+        elif out and type(last := out[-1]) is ArtifactUpdate and last.artifact.artifact_id == key:
+            out[-1] = attrs.evolve(last, last_chunk=True)
 
     def is_ahead_of(self, snapshot: Task) -> bool:
         """Whether the snapshot lacks content that the caller has: it is old, or its store lags."""
@@ -250,7 +274,8 @@ class Seam:
         if artifact_id not in self._missed:
             return not update.append or artifact_id in self._ledger.reducer
         if not update.append:
-            return False
+            whole = remainder(self._ledger.parts(artifact_id), chunk) is not None
+            return update.last_chunk and whole
         if all(part.text == "" for part in chunk):
             return True  # It tells nothing, so the next one is checked.
         missed, parts = self._missed.pop(artifact_id), self._ledger.parts(artifact_id)
@@ -258,3 +283,28 @@ class Seam:
             return text not in text_of(missed) and not text_of(parts).endswith(text)
         held = [_content(part) for part in (*missed, *parts[-len(chunk) :])]
         return not any(_content(part) in held for part in chunk)
+
+
+class WholeCharacters:
+    """Moves half a surrogate pair from the end of a chunk to the start of the next."""
+
+    def __init__(self) -> None:
+        self._joiners: dict[str, TextJoiner] = {}
+
+    def mend(self, events: list[Event]) -> None:
+        for index, event in enumerate(events):
+            if type(event) is ArtifactUpdate:
+                for part in event.artifact.parts:
+                    if (text := part.text) and not text.isascii():
+                        events[index] = self._mended(event)
+                        break
+
+    def _mended(self, update: ArtifactUpdate) -> ArtifactUpdate:
+        key, parts = update.artifact.artifact_id, update.artifact.parts
+        if not update.append or key not in self._joiners:
+            self._joiners[key] = TextJoiner()
+        texts = [part.text and self._joiners[key].add(part.text) for part in parts]
+        if texts == [part.text for part in parts]:
+            return update
+        whole = [attrs.evolve(part, text=text) for part, text in zip(parts, texts, strict=True)]
+        return attrs.evolve(update, artifact=attrs.evolve(update.artifact, parts=whole))

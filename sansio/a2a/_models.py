@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 import attrs
 
+from .._surrogates import mended
 from ..jsonrpc import ABSENT, Model, Wire
+from ._progress import Progress
 
 _T = TypeVar("_T")
 
@@ -109,6 +112,10 @@ def text_of(parts: Iterable[Part]) -> str:
     return "".join([part.text for part in parts if part.text])
 
 
+def lines_of(parts: Iterable[Part]) -> str:
+    return "\n".join([part.text for part in parts if part.text])
+
+
 @attrs.frozen(kw_only=True)
 class Message(Model):
     """One turn of the user or the agent. A string stands for a text part in `parts`.
@@ -127,8 +134,19 @@ class Message(Model):
 
     @property
     def text(self) -> str:
-        """The text parts, joined with nothing between them."""
-        return text_of(self.parts)
+        """The text parts, with a line break between one and the next."""
+        return mended(lines_of(self.parts))
+
+
+def progress_of(history: Sequence[Message]) -> Progress:
+    """Return what the agent has said since its caller last spoke."""
+    progress = Progress()
+    for message in history:
+        if message.role is Role.USER:
+            progress = Progress()
+        elif text := lines_of(message.parts):
+            progress.add(text)
+    return progress
 
 
 @attrs.frozen(kw_only=True)
@@ -144,8 +162,8 @@ class Artifact(Model):
 
     @property
     def text(self) -> str:
-        """The text parts, joined with nothing between them."""
-        return text_of(self.parts)
+        """The text parts, which are chunks, joined with nothing between them."""
+        return mended(text_of(self.parts))
 
 
 @attrs.frozen(kw_only=True)
@@ -164,6 +182,8 @@ class TaskStatus(Model):
 
 @attrs.frozen(kw_only=True)
 class Task(Model):
+    """A piece of an agent's work: its `status`, its results in `artifacts`, and its messages."""
+
     id: str
     context_id: Quiet[str] = ""
     status: TaskStatus
@@ -176,9 +196,24 @@ class Task(Model):
         return self.status.state
 
     @property
+    def closing_message(self) -> Message | None:
+        """The agent's last word in a settled task: a result, a question, or a reason."""
+        message = self.status.message
+        return message if message and self.state.settled and message.role is not Role.USER else None
+
+    @property
     def text(self) -> str:
-        """The text of the artifacts, with a line break between one and the next."""
-        return "\n".join(filter(None, [artifact.text for artifact in self.artifacts]))
+        """The agent's answer, wherever the agent has put it.
+
+        It is the text of the artifacts, with a line break between one and the next. Failing that,
+        it is the text of the closing message. Failing that, if the task is completed, it is the
+        working messages of the last turn, without their repeats.
+        """
+        if text := "\n".join(filter(None, [artifact.text for artifact in self.artifacts])):
+            return text
+        if (closing := self.closing_message) and closing.text:
+            return closing.text
+        return progress_of(self.history).text if self.state is TaskState.COMPLETED else ""
 
 
 @attrs.frozen(kw_only=True)
@@ -215,7 +250,7 @@ class ArtifactUpdate(Model):
 
     @property
     def text(self) -> str:
-        return text_of(self.artifact.parts)
+        return self.artifact.text
 
 
 Event: TypeAlias = Task | Message | StatusUpdate | ArtifactUpdate
@@ -229,13 +264,19 @@ class PushAuthentication(Model):
     credentials: Quiet[str] = attrs.field(default="", repr=False)
 
 
+def _without_secrets(url: str) -> str:
+    """A URL's login and its query may each hold a password."""
+    scheme, slashes, rest = url.partition("//") if "//" in url else ("", "", url)
+    return repr(scheme + slashes + re.sub("^[^/]*@", "", rest).partition("?")[0])
+
+
 @attrs.frozen(kw_only=True)
 class PushConfig(Model):
     """A webhook that hears of a task's events: the spec's TaskPushNotificationConfig."""
 
     id: Quiet[str] = ""
     task_id: Quiet[str] = ""
-    url: str = attrs.field(repr=lambda url: repr(url.partition("?")[0]))
+    url: str = attrs.field(repr=_without_secrets)
     token: Quiet[str] = attrs.field(default="", repr=False)
     authentication: PushAuthentication | None = None
     tenant: Quiet[str] = ""

@@ -35,6 +35,7 @@ class AgentOptions(TypedDict, total=False):
     on_reconnect: Callable[[Reconnect], object] | None
     poll_interval: float
     max_size: int
+    double_base64: bool | None
 
 
 class BaseClient:

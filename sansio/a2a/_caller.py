@@ -8,31 +8,42 @@ import attrs
 
 from .. import _json
 from .._errors import RemoteProtocolError
+from .._framing import Decoder
 from ..http import ConnectError, Request, Response
-from ..http._frames import SSE_TYPE
-from ..http.flows import Flow, Now
+from ..http._frames import SSE_TYPE, _is_ndjson
+from ..http.flows import Close, Flow, FrameReader, Now, read_body
+from ..sse import Event as Frame
+from ..sse import SSEDecoder
 from . import _errors as errors
 from . import _legacy
 from ._cache import CardCache
 from ._card import REST, AgentInterface
 from ._dialect import Dialect
 from ._discovery import Discovery, candidates, discover, join
+from ._frames import LineDecoder, body_of, decoder_for
 from ._link import Link, listed
-from ._operations import CancelTask, GetTask, Operation, SendMessage, SetPushConfig
+from ._operations import CancelTask, GetTask, Operation, SendMessage, SetPushConfig, SubscribeToTask
 
 _EXTENSION_HEADERS = ("A2A-Extensions", "X-A2A-Extensions")
-# The agent did not understand, so it did nothing, and another dialect may be tried.
+# The agent says that it did not understand, so another dialect may do better.
 _NOT_UNDERSTOOD = (errors.MethodNotFoundError, errors.VersionNotSupportedError)
 _BY_ID = (GetTask, CancelTask)
+_NO_TASK = "00000000-0000-4000-8000-000000000000"
+_OLD_REST = Dialect("0.3", REST)
 
 
 class Reply(NamedTuple):
-    """An unread event stream, or else `result`: for an operation that streams, its one event."""
+    """A stream and its `decoder`, or else `result`: for an operation that streams, its one event.
 
+    A stream is unread, unless it was mislabelled: then all of it is the response's `body`.
+    """
+
+    to: AgentInterface
     dialect: Dialect
     response: Response
-    streams: bool
+    decoder: type[SSEDecoder | LineDecoder] | None
     result: Any = None
+    whole: bool = False
 
 
 def outcome_unknown(cause: object) -> errors.OutcomeUnknownError:
@@ -53,12 +64,14 @@ class Caller:
     request_timeout: float | None
     idle_timeout: float | None
     max_size: int
+    double_base64: bool | None
 
     activated: tuple[str, ...] = ()
     _found: Discovery | None = None
     _found_at: float = 0.0
     _offered: list[AgentInterface] = attrs.Factory(list)
     _proven: AgentInterface | None = None
+    _probed: dict[str, bool] = attrs.Factory(dict)
 
     def discover(self, *, refresh: bool = False) -> Flow[Discovery]:
         url, found, now = self.card_url or self.link.url, self._found, (yield Now())
@@ -88,7 +101,7 @@ class Caller:
         return absent and 0 <= now - self._found_at < self.cache.ttl
 
     def interfaces(self, found: Discovery) -> list[AgentInterface]:
-        offered = candidates(found.card, self.link.url, self.binding, self.version)
+        offered = candidates(found.card, self.link, self.binding, self.version)
         if offered != self._offered:
             self._offered, self._proven = offered, None
         return [self._proven] if self._proven else offered
@@ -103,11 +116,14 @@ class Caller:
         assert found is not None
         try:
             return (yield from self._negotiate(operation, last_id, found))
-        except (ConnectError, *_NOT_UNDERSTOOD):
+        except (ConnectError, *_NOT_UNDERSTOOD) as error:
             if stay or not found.from_cache:
                 raise
+            tried = self.interfaces(found)[0]
             fresh = yield from self.discover(refresh=True)
             if fresh.card == found.card:
+                raise
+            if not isinstance(error, ConnectError) and (yield from self._heard(operation, tried)):
                 raise
         return (yield from self._negotiate(operation, last_id, fresh))
 
@@ -126,6 +142,9 @@ class Caller:
             else:
                 self._proven = interface
                 return reply
+            if len(interfaces) > 1 and (yield from self._heard(operation, interface)):
+                self._proven = interface
+                raise refusals[-1]
         first = refusals[0]
         if found.card is not None:
             by_id = interfaces[0].protocol_binding == REST and isinstance(operation, _BY_ID)
@@ -138,14 +157,52 @@ class Caller:
             first.hint = f"{found.absence.message}, either; check the URL."
         raise first
 
+    def _heard(self, refused: Operation, to: AgentInterface) -> Flow[bool]:
+        """Whether a message reached the agent's own code, so that it must not be sent again.
+
+        That code may refuse it with any error, including those that stand for a wrong dialect.
+        """
+        if not isinstance(refused, SendMessage):
+            return False
+        return (yield from self._understands(GetTask(id=_NO_TASK), to))
+
+    def can_stream(self) -> Flow[bool]:
+        """Whether the agent has streams, whatever it may have said of a message."""
+        to = self.interfaces((yield from self.latest()))[0]
+        return (yield from self._understands(SubscribeToTask(id=_NO_TASK), to))
+
+    def _understands(self, probe: Operation, to: AgentInterface) -> Flow[bool]:
+        """Ask about a task that does not exist, which is harmless."""
+        try:
+            reply = yield from self._exchange(probe, to, "")
+            if reply.decoder is not None and not reply.whole:
+                decoder: Decoder[Frame] = reply.decoder(max_size=self.max_size)
+                frames = yield from FrameReader(reply.response, decoder).read()
+                yield Close(reply.response)
+                for body in filter(None, (body_of(frame, reply.dialect) for frame in frames)):
+                    reply.dialect.decode_event(body)
+        except (errors.A2AError, RemoteProtocolError) as error:
+            return isinstance(error, errors.TaskNotFoundError)
+        return False
+
+    def with_files(self, dialect: Dialect, to: AgentInterface, body: Any) -> Flow[Dialect]:
+        """Return the dialect for this body, finding out how the agent has files if it holds any."""
+        if dialect != _OLD_REST or not any(_legacy.inline_files(body)):
+            return dialect
+        if (twice := self._probed.get(to.url, self.double_base64)) is None:
+            twice = self._probed[to.url] = not (yield from self._encodes_once(to))
+        return attrs.evolve(dialect, double_base64=twice)
+
     def _encodes_once(self, to: AgentInterface) -> Flow[bool]:
-        """Nothing declares how a 0.3 server wants bytes, and the wrong guess garbles a file.
+        """Nothing declares how a 0.3 server has bytes, and the wrong guess garbles a file.
 
         But those that encode once also have an error body of their own: a bare JSON-RPC error.
         """
         request = Request(join(to.url, "/v1/tasks/0"), idle_timeout=self.request_timeout)
+        response = yield from self.link.open(request)
+        if response.status in (401, 429, 502, 503, 504):  # This is not the agent's own answer.
+            yield from self.link.check(response)
         try:
-            response = yield from self.link.open(request)
             body = yield from self.link.json(response, self.max_size)
         except (errors.A2AError, RemoteProtocolError):
             return False
@@ -162,10 +219,8 @@ class Caller:
             webhook = operation.configuration.task_push_notification_config
             self.link.hide(webhook.token if webhook else "")
         method, suffix, body = dialect.encode_request(operation)
-        if body and isinstance(operation, SendMessage) and dialect == Dialect("0.3", REST):
-            has_file = any(part.raw for part in operation.message.parts)
-            if has_file and (yield from self._encodes_once(to)):
-                _legacy.encode_files_once(body)
+        if (yield from self.with_files(dialect, to, body)).double_base64:
+            _legacy.add_base64(body)
         headers = {"A2A-Version": dialect.version, "Accept": "application/json"}
         if body is not None:
             headers["Content-Type"] = "application/json"
@@ -189,8 +244,17 @@ class Caller:
                 self.activated = activated
             yield from self.link.check(response)
             if operation.STREAMS and response.media_type == SSE_TYPE:
-                return Reply(dialect, response, True)
-            body = yield from self.link.json(response, self.max_size)
+                return Reply(to, dialect, response, SSEDecoder)
+            if operation.STREAMS and _is_ndjson(response.media_type):
+                return Reply(to, dialect, response, LineDecoder)
+            response = yield from read_body(response, max_size=self.max_size)
+            try:
+                body = self.link.parse(response)
+            except errors.InvalidResponseError:
+                if not operation.STREAMS or not (decoder := decoder_for(response.body)):
+                    raise
+                return Reply(to, dialect, response, decoder, whole=True)
+            reading = yield from self.with_files(dialect, to, body)
         except (OSError, RemoteProtocolError) as error:
             if sends and not isinstance(error, ConnectError):
                 raise outcome_unknown(error) from error
@@ -199,7 +263,7 @@ class Caller:
             raise
         try:
             if operation.STREAMS:
-                return Reply(dialect, response, False, dialect.decode_event(body))
-            return Reply(dialect, response, False, dialect.decode_result(operation, body))
+                return Reply(to, dialect, response, None, reading.decode_event(body))
+            return Reply(to, dialect, response, None, reading.decode_result(operation, body))
         except errors.A2AError as error:
             raise self.link.annotate(error, response) from None

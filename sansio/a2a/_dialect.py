@@ -45,10 +45,16 @@ class Dialect:
 
     A client uses `encode_request`, `decode_result`, `decode_event` and `decode_error`; a server
     uses the other four. Results, events and errors include JSON-RPC's envelope, with that `id`.
+
+    Two options are for the habits of real peers. With `double_base64`, 0.3 over HTTP+JSON has a
+    file's bytes in base64 twice, as Python's SDKs do. With `mixed`, 0.3 over JSON-RPC also has
+    1.0's wrapper around each event and 1.0's members in each part, which is where fasta2a looks.
     """
 
     version: str = attrs.field(validator=attrs.validators.in_(("1.0", "0.3")))
     binding: str = attrs.field(validator=attrs.validators.in_((JSONRPC, REST)))
+    double_base64: bool = attrs.field(default=False, kw_only=True)
+    mixed: bool = attrs.field(default=False, kw_only=True)
 
     def encode_request(self, operation: Operation, id: Any = 1) -> tuple[str, str, JSON | None]:
         """Return the HTTP method, what to add to the interface's URL, and the body."""
@@ -77,6 +83,7 @@ class Dialect:
         params.pop("tenant", None)
         if isinstance(operation, ops.SendMessage):
             _legacy.send(params, rest)
+            self._habits(params)
         elif isinstance(operation, ops.ListTasks) and "status" in params:
             params["status"] = _legacy.state(params["status"], rest)
         elif isinstance(operation, ops.SetPushConfig):
@@ -122,7 +129,7 @@ class Dialect:
         if not legacy:
             return params
         if self.binding == REST:
-            _legacy.unwrap_data(params)
+            self._unwrap(params)
             configuration = params.get("configuration")
             if issubclass(kind, ops.SendMessage) and isinstance(configuration, dict):
                 # ProtoJSON leaves false out, so this is how a client says that it will not wait.
@@ -145,6 +152,7 @@ class Dialect:
             if isinstance(result, Task | TaskPage):
                 for task in [data] if isinstance(result, Task) else data["tasks"]:
                     _legacy.task(task, rest)
+                self._habits(data)
             elif isinstance(result, PushConfig):
                 data = _legacy.push_config(data, rest)
             elif isinstance(result, PushConfigPage):
@@ -156,9 +164,8 @@ class Dialect:
 
     def decode_result(self, operation: Operation, body: Any) -> Any:
         """Read the reply to an operation that does not stream, or raise the error that it is."""
-        data = self._payload(body)
         try:
-            return _result(operation, data)
+            return _result(operation, self._payload(body))
         except ValidationError as error:
             message = f"The answer to {operation.METHOD} is not valid: {error}"
             raise InvalidResponseError(message) from error
@@ -168,14 +175,17 @@ class Dialect:
         data, rest = event.to_json(), self.binding == REST
         if self.version == "0.3":
             _TO_0_3[type(event)](data, rest)
+            self._habits(data)
         if rest or self.version == "1.0":
             data = {EVENT_KEYS[type(event)]: data}
+        elif self.mixed:
+            data = data | {EVENT_KEYS[type(event)]: data}
         return data if rest else {"jsonrpc": "2.0", "id": id, "result": data}
 
     def decode_event(self, body: Any) -> Event | None:
         """Read one event, or raise the error that it is. None is an event of an unknown kind."""
-        data = self._payload(body)
         try:
+            data = self._payload(body)
             return None if data is None else read_event(data)
         except ValidationError as error:
             raise InvalidResponseError(f"An event is not valid: {error}") from error
@@ -187,13 +197,26 @@ class Dialect:
             if "jsonrpc" in body or ("result" in body and self.binding == JSONRPC):
                 return body.get("result")
         if self.version == "0.3" and self.binding == REST:
-            _legacy.unwrap_data(body)
+            self._unwrap(body)
         return body
+
+    def _habits(self, data: JSON) -> None:
+        if self.double_base64:
+            _legacy.add_base64(data)
+        elif self.mixed:
+            _legacy.add_flat_files(data)
+
+    def _unwrap(self, body: Any) -> None:
+        _legacy.unwrap_data(body)
+        if self.double_base64:
+            _legacy.remove_base64(body)
 
     def encode_error(self, error: A2AError, id: Any = None) -> tuple[int, JSON]:
         """Return the HTTP status and the body, which also serves as an event."""
         rest = self.binding == REST
         status, data = _error_codec.write(error, legacy=self.version == "0.3", rest=rest)
+        if rest and self.version == "0.3" and not self.double_base64:
+            rename(data, "details", "data")  # By this a client knows who encodes files once.
         return status, data if rest else {"jsonrpc": "2.0", "id": id, "error": data}
 
     def decode_error(self, body: Any, status: int = 200) -> A2AError:
@@ -277,11 +300,33 @@ def _result(operation: Operation, data: Any) -> Any:
     return None
 
 
-def match_method(method: str) -> tuple[Dialect, type[Operation]] | None:
-    """Find the dialect and the operation of a JSON-RPC method."""
-    return _METHODS.get(method)
+def match_method(
+    method: str, call: JSON | None = None, version: str = ""
+) -> tuple[Dialect, type[Operation]] | None:
+    """Find the dialect and the operation of a JSON-RPC method.
+
+    Some callers send 0.3's method names with 1.0's bodies. Given the whole `call`, and the
+    `version` in its header, this returns a dialect that such a caller can read.
+    """
+    found = _METHODS.get(method)
+    if found is None or call is None or found[0].version == "1.0":
+        return found
+    dialect, kind = found
+    match call.get("params"):
+        case {"message": {"role": "ROLE_USER" | 1}}:
+            dialect = DIALECTS[0]
+        case {"message": {"parts": list(parts)} as message}:
+            if not any(isinstance(each, dict) and "kind" in each for each in (message, *parts)):
+                dialect = _MIXED
+        case _ if kind in _SAME_PARAMS and version.startswith("1."):
+            dialect = DIALECTS[0]
+        case _ if kind is ops.GetTask and call.get("id", "") is None:  # As fasta2a's is.
+            dialect = _MIXED
+    return dialect, kind
 
 
+_MIXED = Dialect("0.3", JSONRPC, mixed=True)
+_SAME_PARAMS = (ops.GetTask, ops.CancelTask, ops.SubscribeToTask, ops.ListTasks)
 _METHODS = {kind.METHOD: (DIALECTS[0], kind) for kind in ops.OPERATIONS} | {
     kind.METHOD_0_3: (DIALECTS[1], kind) for kind in ops.OPERATIONS
 }

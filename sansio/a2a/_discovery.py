@@ -115,8 +115,7 @@ def discover(link: Link, url: str, exact: bool, cache: CardCache, timeout: Any) 
     places = _places(url, exact)
     for place, sure in places:
         known = old if old is not None and old.url == place else None
-        request = Request(place, headers=_validators(known), idle_timeout=timeout)
-        response = yield from link.open(request)
+        response = yield from _ask(link, place, known, timeout)
         try:
             body = yield from _body(link, response, known, sure)
         except A2AError as error:
@@ -166,13 +165,20 @@ def _same_path(one: str, other: str) -> bool:
     return urlsplit(one).path.rstrip("/") == urlsplit(other).path.rstrip("/")
 
 
-def _validators(known: CachedCard | None) -> dict[str, str]:
+def _ask(link: Link, place: str, known: CachedCard | None, timeout: Any) -> Flow[Response]:
     headers = {"Accept": "application/json"}
     if known is not None and known.etag:
         headers["If-None-Match"] = known.etag
     elif known is not None and known.last_modified:
         headers["If-Modified-Since"] = known.last_modified
-    return headers
+    # Some servers choose the card by the version, and refuse one that they have no card for.
+    for version in ("1.0", "0.3"):
+        request = Request(place, headers=headers | {"A2A-Version": version}, idle_timeout=timeout)
+        response = yield from link.open(request)
+        if response.status != 400 or version == "0.3":
+            break
+        yield Close(response)
+    return response
 
 
 def _body(link: Link, response: Response, known: CachedCard | None, sure: bool) -> Flow[Any]:
@@ -221,12 +227,13 @@ def _keep(
 
 
 def candidates(
-    card: AgentCard | None, url: str, binding: str | None, version: str | None
+    card: AgentCard | None, link: Link, binding: str | None, version: str | None
 ) -> list[AgentInterface]:
     """Return the interface to use, and then those to try if the agent does not know its dialect.
 
     Cards often name the wrong version, and without a card all is a guess.
     """
+    url = link.url
     if card is None:
         return [
             AgentInterface(url=base_of(url), protocol_binding=d.binding, protocol_version=d.version)
@@ -244,10 +251,17 @@ def candidates(
             problem = f" (the tenant of interface {index} cannot be part of a path)"
         elif its_binding and its_version:
             try:
-                target = Request(each.url).url
+                request = Request(each.url)
             except LocalProtocolError as error:
                 problem = f" (the url of interface {index} is not valid: {error})"
                 continue
+            target = request.url
+            if link.is_downgrade(request):
+                # A server behind a TLS proxy often names the plain address that it sees.
+                if request.host != (home := Request(url)).host:
+                    problem = f" (interface {index} is plain http, and the given URL is https)"
+                    continue
+                target = home.origin + target.removeprefix(request.origin)
             usable.append(
                 attrs.evolve(
                     each,

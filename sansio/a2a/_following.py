@@ -20,12 +20,11 @@ from .._errors import ConnectionClosed, RemoteProtocolError
 from ..http import Backoff, ConnectError, HTTPError, Reconnect, Response
 from ..http.flows import Close, Emit, Flow, Now, Read, Retries, Sleep
 from ..sse import Event as Frame
-from ..sse import SSEDecoder
 from . import _errors as errors
 from ._caller import Caller, Reply, outcome_unknown
-from ._card import AgentCard
+from ._card import REST, AgentCard
 from ._errors import A2AError
-from ._frames import decode, follows, unterminated
+from ._frames import body_of, follows, unterminated
 from ._ledger import Ledger, Seam, WholeCharacters, message_of
 from ._models import ArtifactUpdate, Event, Message, StatusUpdate, Task, TaskState, TaskStatus
 from ._operations import GetTask, SendMessage, SendStreamingMessage, SubscribeToTask
@@ -39,6 +38,7 @@ _PATIENCE = {True: 4, False: 9}
 _TRANSIENT = (OSError, errors.ServerError, errors.RateLimitError)
 _FINAL = (errors.AuthenticationError, errors.PermissionDeniedError)
 _CANNOT_STREAM = (errors.UnsupportedOperationError, errors.MethodNotFoundError)
+_SDK_CANNOT_STREAM = "Streaming is not supported by the agent"
 
 
 class _Doubt(Exception):
@@ -69,6 +69,7 @@ class Following:
         self._delivered = 0
         self._message: Message | None = None  # The latest event, if that was a Message.
         # Of a message that continues a task:
+        self._sent: Message | None = None  # Itself, until it is in the task's history.
         self._unacknowledged = ""  # Its id, until the agent shows that it has it.
         self._before: TaskStatus | None = None  # The status that it answers, until that changes.
         # Of streams:
@@ -114,15 +115,29 @@ class Following:
         return self._before is None and (state.terminal if self._until_terminal else state.settled)
 
     def _send(self, operation: SendMessage) -> Flow[None]:
+        """Stream where the card allows: that gives the task's id, with which a cut is no loss."""
         yield from self._prepare(operation.message)
-        yield from self._post(operation)
+        # Some servers garble an error that opens a stream, and such a message is sure to get one.
+        doomed = self._task_id and not self._reducer.status.state.interrupted
+        streams = self._card is not None and self._card.capabilities.streaming and not doomed
+        if not (streams and (yield from self._streamed(_as(SendStreamingMessage, operation)))):
+            yield from self._post(operation)
 
     def _post(self, operation: SendMessage) -> Flow[None]:
+        if reply := (yield from self._deliver(operation)):
+            yield from self._answered(reply.result)
+
+    def _deliver(self, operation: SendMessage) -> Flow[Reply | None]:
+        """Return the reply to a message, or None if it was lost and the task has been polled."""
         try:
-            reply = yield from self._open(operation)
+            return (yield from self._open(operation))
         except errors.OutcomeUnknownError as error:
-            return (yield from self._recover(error))
-        yield from self._answered(reply.result)
+            yield from self._recover(error)
+        except errors.ServerError as error:
+            if error.status not in (502, 504) or type(error) is not errors.ServerError:
+                raise
+            yield from self._recover(error)  # A proxy has lost the agent, or its patience.
+        return None
 
     def _answered(self, event: Event) -> Flow[None]:
         self._unacknowledged = ""
@@ -133,24 +148,31 @@ class Following:
 
     def _stream(self, operation: SendStreamingMessage) -> Flow[None]:
         yield from self._prepare(operation.message)
-        if self._card is None or self._card.capabilities.streaming:
-            try:
-                return (yield from self._first_stream(operation))
-            except _CANNOT_STREAM:
-                if not self._unacknowledged:
-                    raise
-        # The message has been refused or never sent. An early answer gives the task's id.
+        streams = self._card is None or self._card.capabilities.streaming
+        if streams and (yield from self._streamed(operation)):
+            return
+        # An early answer gives the task's id.
         early = attrs.evolve(operation.configuration, return_immediately=True)
-        yield from self._post(
-            SendMessage(message=operation.message, configuration=early, metadata=operation.metadata)
-        )
+        yield from self._post(_as(SendMessage, attrs.evolve(operation, configuration=early)))
 
-    def _first_stream(self, operation: SendStreamingMessage) -> Flow[None]:
+    def _streamed(self, operation: SendMessage) -> Flow[bool]:
+        """Return False if the agent has no streams after all, and so has done nothing."""
         try:
-            reply = yield from self._open(operation)
-        except errors.OutcomeUnknownError as error:
-            return (yield from self._recover(error))
-        if not reply.streams and reply.result is not None:
+            yield from self._first_stream(operation)
+        except _CANNOT_STREAM as error:
+            if not self._unacknowledged:
+                raise
+            # The agent's own code may have refused the message. It must not get it twice.
+            said_so = self._card is None and error.message.startswith(_SDK_CANNOT_STREAM)
+            if not said_so and (yield from self._caller.can_stream()):
+                raise
+            return False
+        return True
+
+    def _first_stream(self, operation: SendMessage) -> Flow[None]:
+        if (reply := (yield from self._deliver(operation))) is None:
+            return
+        if not reply.decoder and reply.result is not None:
             return (yield from self._answered(reply.result))
         cut = yield from self._read(reply, first=True)
         if self._settled or (self._message is not None and (yield from self._is_answer(cut))):
@@ -186,10 +208,11 @@ class Following:
             except (A2AError, OSError):
                 continue  # The message may get through all the same.
             self._ledger.record(task)
+            self._sent = message
             self._before = task.status if task.state.settled else None
             return
 
-    def _recover(self, error: errors.OutcomeUnknownError) -> Flow[None]:
+    def _recover(self, error: A2AError) -> Flow[None]:
         """After a cut with no word from the agent, only a known task can show what happened."""
         if self._reducer.task_id and self._pacing.reconnect is not None:
             try:
@@ -241,7 +264,7 @@ class Following:
 
     def _subscription(self) -> Flow[OSError]:
         reply = yield from self._open(SubscribeToTask(id=self._id))
-        task = (yield from self._witness()) if reply.streams and self._version == "0.3" else None
+        task = (yield from self._witness()) if reply.decoder and self._version == "0.3" else None
         # If the task has settled meanwhile, this stream either replays or never says a word.
         late = task is not None and task.state.settled
         cut = yield from self._read(reply, first=False, late=late)
@@ -327,6 +350,7 @@ class Following:
         if not isinstance(event, Task):
             if isinstance(event, StatusUpdate):
                 self._before = None
+                self._note_sent()
             return [self._ledger.record(event)]
         if self._task_id and event.id != self._task_id and not missed:
             # The agent has opened another task in place of the one that was continued.
@@ -337,17 +361,27 @@ class Following:
             self._before, self._unacknowledged = None, ""
         return self._ledger.catch_up(event, missed=missed)
 
+    def _note_sent(self) -> None:
+        """Put the message that continued the task in its history, since no event will."""
+        sent, self._sent = self._sent, None
+        if sent is None or (task := self._reducer.task) is None or task.id != sent.task_id:
+            return
+        if all(message.message_id != sent.message_id for message in task.history):
+            self._reducer.apply(sent)
+
     def _read(self, reply: Reply, *, first: bool, late: bool = False) -> Flow[OSError | None]:
         """Deliver a stream's events until it ends. Return the error that cut it, if one did."""
-        if not reply.streams:
+        if reply.decoder is None:
             if isinstance(reply.result, Task):
                 yield from self._emit(self._take(reply.result, missed=True))
             return None
-        decoder = SSEDecoder(max_size=self._caller.max_size)
+        decoder = reply.decoder(max_size=self._caller.max_size)
+        whole = [b"", reply.response.body] if reply.whole else []
         self._opening, self._seam = True, None
         while True:
             try:
-                data = yield Read(reply.response, _LINGER if late or self._settled else None)
+                timeout = _LINGER if late or self._settled else None
+                data = whole.pop() if whole else (yield Read(reply.response, timeout))
             except (OSError, RemoteProtocolError) as error:
                 return error if isinstance(error, OSError) else ConnectionClosed(str(error))
             fault: Exception | None = None
@@ -358,7 +392,7 @@ class Following:
             out: list[Event] = []
             try:
                 yield from self._receive(frames, reply, first, out)
-            except (A2AError, _Doubt) as error:
+            except (A2AError, OSError, _Doubt) as error:
                 fault = error
             if frames or (data and decoder.last_event_id):
                 mark = decoder.last_event_id if data and not fault else ""
@@ -377,9 +411,14 @@ class Following:
         self, frames: list[Frame], reply: Reply, first: bool, out: list[Event]
     ) -> Flow[None]:
         """Add to `out` what these frames have that is new."""
+        dialect = reply.dialect
+        old_rest = (dialect.version, dialect.binding) == ("0.3", REST)
         for frame in frames:
             try:
-                event = decode(frame, reply.dialect)
+                body = body_of(frame, dialect)
+                if old_rest:
+                    dialect = yield from self._caller.with_files(dialect, reply.to, body)
+                event = None if body is None else dialect.decode_event(body)
             except A2AError as error:
                 raise self._caller.link.annotate(error, reply.response) from None
             if event is None:
@@ -445,6 +484,10 @@ class Following:
         elif repeated:
             return
         out += self._take(event, missed=True)
+
+
+def _as(kind: type[SendMessage], send: SendMessage) -> SendMessage:
+    return kind(message=send.message, configuration=send.configuration, metadata=send.metadata)
 
 
 def _ended(response: Response) -> ConnectionClosed:

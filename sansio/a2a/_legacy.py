@@ -5,6 +5,7 @@ Each function takes what a model's `to_json` gave, and changes it in place.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from ._card import JSONRPC, REST
@@ -22,8 +23,6 @@ def part(data: JSON, rest: bool) -> None:
         file: JSON = {
             key: data.pop(key) for key in ("raw", "url", "filename", "mediaType") if key in data
         }
-        if rest and "raw" in file:
-            file["raw"] = to_base64(file["raw"].encode())  # See `encode_files_once`.
         rename(file, "raw", "fileWithBytes" if rest else "bytes")
         rename(file, "url", "fileWithUri" if rest else "uri")
         rename(file, "filename", "name")
@@ -43,13 +42,6 @@ def part(data: JSON, rest: bool) -> None:
         data.pop("mediaType", None)
     else:
         data.setdefault("kind", kind)
-
-
-def encode_files_once(request: JSON) -> None:
-    """The Python SDKs want HTTP+JSON's bytes in base64 twice, and the proto and other SDKs once."""
-    for file in (item.get("file", {}) for item in request["message"]["content"]):
-        if "fileWithBytes" in file:
-            file["fileWithBytes"] = from_base64(file["fileWithBytes"]).decode()
 
 
 def message(data: JSON, rest: bool) -> None:
@@ -122,20 +114,54 @@ def send(data: JSON, rest: bool) -> None:
         configuration["pushNotification" if rest else "pushNotificationConfig"] = webhook(config)
 
 
-def unwrap_data(holder: Any) -> None:
+def _objects(holder: Any) -> Iterator[JSON]:
+    """Yield every object of a body that is or holds a part, and none inside a part."""
+    if isinstance(holder, list):
+        for item in holder:
+            yield from _objects(item)
+    elif isinstance(holder, dict):
+        yield holder
+        for key in _CONTAINERS.intersection(holder):
+            yield from _objects(holder[key])
+
+
+def unwrap_data(body: Any) -> None:
     """Undo HTTP+JSON's `{"data": {"data": ...}}` in received JSON.
 
     Only the dialect tells this from 1.0 data that has a member called "data".
     """
-    if isinstance(holder, list):
-        for item in holder:
-            unwrap_data(item)
-    elif isinstance(holder, dict):
+    for holder in _objects(body):
         wrapper = holder.get("data")
         if isinstance(wrapper, dict) and wrapper.keys() <= {"data"} and "kind" not in holder:
             holder.update(kind="data", data=wrapper.get("data", {}))
-        for key in _CONTAINERS.intersection(holder):
-            unwrap_data(holder[key])
+
+
+def inline_files(body: Any) -> Iterator[tuple[JSON, str]]:
+    """Yield each of HTTP+JSON's files that has bytes, with the key that they are under."""
+    for holder in _objects(body):
+        if isinstance(file := holder.get("file"), dict):
+            for key in ("fileWithBytes", "file_with_bytes"):
+                if file.get(key) and isinstance(file[key], str):
+                    yield file, key
+
+
+def add_base64(body: Any) -> None:
+    for file, key in inline_files(body):
+        file[key] = to_base64(file[key].encode())
+
+
+def remove_base64(body: Any) -> None:
+    """What is left is still to be decoded, which will refuse it if it is not base64."""
+    for file, key in inline_files(body):
+        file[key] = from_base64(file[key]).decode("latin-1")
+
+
+def add_flat_files(body: Any) -> None:
+    """Give each file part of JSON-RPC the members that it has in 1.0, too."""
+    names = {"bytes": "raw", "uri": "url", "name": "filename", "mimeType": "mediaType"}
+    for holder in _objects(body):
+        if holder.get("kind") == "file":
+            holder.update({names[key]: value for key, value in holder["file"].items()})
 
 
 _CONTAINERS = frozenset(

@@ -24,7 +24,8 @@ _MAX_REDIRECTS = 10
 class Link:
     """Credentials and the caller's headers are added hop by hop, and only for a trusted origin.
 
-    So neither a card nor a redirect can lead them anywhere else.
+    So neither a card nor a redirect can lead them anywhere else. Nor can either lead from https
+    to plain http, except to an origin that the user has named.
     """
 
     def __init__(
@@ -71,7 +72,17 @@ class Link:
             request = moved.replace(headers=moved.headers | protocol)
         raise InvalidResponseError(f"There were more than {_MAX_REDIRECTS} redirects, to {request}")
 
+    def is_downgrade(self, request: Request) -> bool:
+        """Whether the request would go in the clear, although the user gave an https URL."""
+        secure = self._origin.startswith("https:")
+        return secure and request.origin.startswith("http:") and request.origin not in self._trusted
+
     def _hop(self, request: Request) -> Flow[Response]:
+        if self.is_downgrade(request):
+            raise InvalidResponseError(
+                f"{self._origin} leads to {request.origin}, which is not encrypted",
+                hint="Nothing was sent there; to allow it, add it to the trusted origins.",
+            )
         trusted = request.origin in self._trusted
         if trusted and self._headers:
             request = request.replace(headers=request.headers | self._headers)
@@ -134,7 +145,9 @@ class Link:
 
     def json(self, response: Response, max_size: int) -> Flow[Any]:
         """Read a whole body as JSON, whatever type it claims to be. An empty one is None."""
-        response = yield from flows.read_body(response, max_size=max_size)
+        return self.parse((yield from flows.read_body(response, max_size=max_size)))
+
+    def parse(self, response: Response) -> Any:
         try:
             return response.json() if response.body.strip() else None
         except RemoteProtocolError as error:

@@ -93,8 +93,6 @@ def _part(data: JSON) -> None:
             tagged = bool(data.pop(tag))
     while isinstance(data.get("file"), dict):
         file = {camel(key): value for key, value in data.pop("file").items()}
-        if isinstance(encoded := file.get("fileWithBytes"), str):
-            file["fileWithBytes"] = _encoded_once(encoded)
         for old, new in _FILE_MEMBERS:
             rename(file, old, new)
         data.update(file)
@@ -115,15 +113,6 @@ _FILE_MEMBERS = (
     ("name", "filename"),
     ("mimeType", "mediaType"),
 )
-
-
-def _encoded_once(text: str) -> str:
-    """The Python SDKs encode 0.3 HTTP+JSON bytes twice, and nothing on the wire says so."""
-    try:
-        inner = from_base64(text).decode("ascii")
-        return inner if to_base64(from_base64(inner)) == inner else text
-    except (ValidationError, ValueError):
-        return text
 
 
 def _tagged(data: JSON) -> None:

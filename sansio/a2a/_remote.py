@@ -9,7 +9,6 @@ from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack
 import attrs
 
 from .._errors import LocalProtocolError
-from .._framing import MAX_SIZE
 from ..http import Backoff, Reconnect, Request
 from ..http._event_source import DEFAULT_BACKOFF
 from ..http._headers import HeadersLike
@@ -17,6 +16,7 @@ from ..http._messages import checked_timeout
 from ..http.flows import Emit, Flow, Random
 from . import _artifacts
 from . import _operations as ops
+from ._answer import Answer
 from ._artifacts import DownloadPolicy
 from ._cache import CardCache
 from ._caller import Caller
@@ -30,6 +30,8 @@ from ._models import Message, Part, PushConfig, Role, Task, TaskPage, TaskState,
 from ._reducer import TaskReducer
 
 Content: TypeAlias = str | Part | Iterable[str | Part] | Message
+# Room for the largest task that our server keeps, with its files in base64 twice.
+_MAX_SIZE = 384 * 1024 * 1024
 _Send = TypeVar("_Send", bound=ops.SendMessage)
 _Result = TypeVar("_Result", Task, Task | Message)
 
@@ -69,6 +71,9 @@ class RemoteAgent:
     wait as long as it takes, unless there is an `idle_timeout`. `reconnect` paces the tries after
     a cut, and None turns them off. `poll_interval` is the longest wait between two polls.
     `max_size` is the limit for one reply or event.
+
+    Over 0.3 HTTP+JSON, Python's SDKs put a file's bytes in base64 twice, and other servers once.
+    The client tells which from the agent's error replies, unless `double_base64` says.
     """
 
     def __init__(
@@ -90,7 +95,8 @@ class RemoteAgent:
         reconnect: Backoff | None = DEFAULT_BACKOFF,
         on_reconnect: Callable[[Reconnect], object] | None = None,
         poll_interval: float = 1.0,
-        max_size: int = MAX_SIZE,
+        max_size: int = _MAX_SIZE,
+        double_base64: bool | None = None,
         on_secret: Callable[[str], object] | None = None,
     ) -> None:
         if binding is not None and binding_of(binding) is None:
@@ -110,6 +116,7 @@ class RemoteAgent:
             request_timeout=checked_timeout("request_timeout", request_timeout),
             idle_timeout=checked_timeout("idle_timeout", idle_timeout),
             max_size=max_size,
+            double_base64=double_base64,
         )
         checked_timeout("poll_interval", poll_interval)
         self._pacing = Pacing(
@@ -161,6 +168,10 @@ class RemoteAgent:
         else:
             result = yield from self._caller.call(operation)
         return _trimmed(result, operation.configuration.history_length)
+
+    def ask(self, content: Content, **options: Unpack[SendOptions]) -> Flow[Answer]:
+        """Send a message once and wait, like `send`, but return an `Answer` in either case."""
+        return Answer.of((yield from self.send(content, **options)))
 
     def stream(
         self,

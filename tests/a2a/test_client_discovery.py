@@ -204,7 +204,7 @@ def test_credentials_are_sent(credentials, shown):
     assert "abc" not in repr(credentials)
 
 
-@pytest.mark.parametrize("other", [ELSEWHERE, "http://agent.test", "https://agent.test:8443"])
+@pytest.mark.parametrize("other", [ELSEWHERE, "https://agent.test:8443"])
 @pytest.mark.parametrize("way", ["card", "card_url", "redirect", "download"])
 def test_credentials_stay_with_their_origin(way, other):
     def answer(request):
@@ -236,6 +236,38 @@ def test_credentials_stay_with_their_origin(way, other):
     assert found == [False] * 3
     assert way == "download" or f"were not sent to {other}" in message
     assert secrets_elsewhere(trusted_origins=[other])[0] == [True] * 3
+
+
+@pytest.mark.parametrize(
+    "other", ["http://agent.test", "http://agent.test:81", "http://other.test"]
+)
+@pytest.mark.parametrize("way", ["card", "card redirect", "redirect", "download"])
+def test_https_never_goes_on_in_the_clear(way, other):
+    def answer(request):
+        if ".well-known" in request.url and way != "card redirect":
+            return reply(card(f"{other}/rpc" if way == "card" else URL))
+        if way == "card" or request.origin != URL:
+            return reply({}, 401)
+        return 307, {"Location": other}, []
+
+    def last_request(**options):
+        network = Network(answer)
+        policy = DownloadPolicy(hosts=["agent.test", "other.test"])
+        remote = RemoteAgent(URL, downloads=policy, **options)
+        with pytest.raises(a2a.A2AError):
+            network.run(remote.read(Part(url=URL)) if way == "download" else remote.send("hi"))
+        assert options or {request.origin for request in network.requests} == {URL}
+        return network.requests[-1]
+
+    upgraded = way == "card" and "agent.test" in other
+    assert (last_request().url == f"{URL}/rpc") == upgraded
+    assert last_request(trusted_origins=[other]).origin == other
+
+
+@pytest.mark.parametrize("version", ["1.0", "0.3"])
+def test_a_card_is_found_where_the_version_chooses_it(version):
+    network = Network(lambda r: reply(card(), 200 if r.headers["a2a-version"] == version else 400))
+    assert network.run(RemoteAgent(URL).card()).name == "a"
 
 
 def test_a_redirect_that_would_drop_the_message_is_an_error():

@@ -299,11 +299,11 @@ def test_a_state_that_is_never_known_ends_the_wait():
 @pytest.mark.parametrize("declared", [False, True])
 def test_an_agent_that_cannot_stream_is_polled(declared):
     answers = [task(), task("working", "a"), task("completed", "a", "b")]
-    refusal = [a2a.UnsupportedOperationError()] * declared
+    refusal = [a2a.UnsupportedOperationError()] * 2 * declared  # To the message, and a probe.
     network = scripted(*refusal, *answers, served=card(capabilities={"streaming": declared}))
     network.run(RemoteAgent(URL).stream("hi"))
     assert [event.text for event in network.items if event.text] == ["a", "b"]
-    assert network.methods()[declared:] == ["SendMessage", "GetTask", "GetTask"]
+    assert network.methods()[2 * declared :] == ["SendMessage", "GetTask", "GetTask"]
 
 
 def test_a_message_is_a_whole_answer():

@@ -203,7 +203,10 @@ class Endpoint:
             caller = Caller(identity, dialect.version, extensions)
             result = yield from self._service.unary[kind](operation, caller)
         body: Any = dialect.encode_result(operation, result, id)
-        if isinstance(operation, ops.ListTasks) and dialect == _DIALECTS["0.3", REST]:
+        if isinstance(operation, ops.ListTasks) and (dialect.version, dialect.binding) == (
+            "0.3",
+            REST,
+        ):
             # Its spec has a bare array and no pages. An array is given only if it has them all.
             paged = operation.page_size or operation.page_token or body["nextPageToken"]
             body = body if paged else body["tasks"]
@@ -236,6 +239,15 @@ class Endpoint:
         finally:
             self._engine.count_request(-1)
         return True
+
+
+def _with_habits(dialect: Dialect, request: ServerRequest) -> Dialect:
+    """Over 0.3 HTTP+JSON, Python's SDKs encode a file twice, and everyone else once."""
+    if dialect.version == "0.3" and request.headers.get("user-agent", "").startswith(
+        "python-httpx"
+    ):
+        return attrs.evolve(dialect, double_base64=True)
+    return dialect
 
 
 def _is_0_3_route(request: ServerRequest) -> bool:
@@ -280,7 +292,7 @@ def _read_rpc(exchange: _Exchange) -> tuple[type[ops.Operation], Any]:
     if call.get("jsonrpc") != "2.0" or not isinstance(call.get("method"), str):
         raise errors.InvalidRequestError('A request has "jsonrpc": "2.0", and a method')
     _check_version(exchange)
-    if (found := match_method(call["method"])) is None:
+    if (found := match_method(call["method"], call, exchange.version)) is None:
         raise errors.MethodNotFoundError(f"There is no method {call['method'][:60]!r}")
     exchange.dialect = found[0]
     return found[1], call.get("params")
@@ -295,7 +307,8 @@ def _read_rest(exchange: _Exchange) -> tuple[type[ops.Operation], Any]:
         ]:
             raise _not_allowed(", ".join(others))
         raise errors.MethodNotFoundError(f"There is nothing at {request.path[:100]!r}")
-    exchange.dialect, kind, in_path = found
+    dialect, kind, in_path = found
+    exchange.dialect = _with_habits(dialect, request)
     if request.method != "POST":
         given = {k: v for k, v in request.params.items() if v and k.lower() != "a2a-version"}
         return kind, given | in_path

@@ -25,6 +25,7 @@ _COMMANDS = {
     "rpc": "call or serve JSON-RPC",
     "sse": "follow an event stream over HTTP",
     "ndjson": "read an NDJSON stream over HTTP",
+    "fuzz": "search for bytes that break a function or a decoder",
     "log": "show a saved traffic log",
     "acp": "drive or serve an Agent Client Protocol agent",
     "a2a": "talk to or serve an A2A agent",
@@ -34,20 +35,38 @@ _COMMANDS = {
 }
 
 
-def _parse(argv: list[str]) -> argparse.Namespace:
+class _Version(argparse.Action):
+    """Looks the version up only when it is asked for, since that takes longer than a command."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print("sansio", version("sansio"))
+        parser.exit()
+
+
+def _parser(chosen: str) -> argparse.ArgumentParser:
+    """Make a parser that lists every command, and knows the arguments of the chosen one."""
     parser = argparse.ArgumentParser(
         prog="sansio", description="Streaming protocols from the command line."
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    child: list[str] = []
     for name, summary in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
-        if argv[:1] == [name]:
+        if name == chosen:
             module = importlib.import_module(f".{name}", __name__)
             module.add_arguments(command)
-            if getattr(module, "TAKES_CHILD", False) and "--" in argv:
-                cut = argv.index("--")
-                argv, child = argv[:cut], argv[cut + 1 :]
+            parser.set_defaults(takes_child=getattr(module, "TAKES_CHILD", False))
+    return parser
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    parser = _parser(argv[0] if argv else "")
+    child: list[str] = []
+    if parser.get_default("takes_child") and "--" in argv:
+        cut = argv.index("--")
+        argv, child = argv[:cut], argv[cut + 1 :]
     args = parser.parse_args(argv)
     args.child = child
     return args

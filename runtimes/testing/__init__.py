@@ -1,9 +1,31 @@
-"""For users' tests: a check for transports, and transports that misbehave by a seed.
+"""Tools for your tests: checks for decoders and transports, and transports that misbehave.
 
 `sansio.runtimes.testing.strategies` has Hypothesis strategies, and needs that package.
 """
 
-from ._conformance import check_async_transport, check_transport
-from ._faulty import AsyncFaultyTransport, FaultyTransport
+from typing import TYPE_CHECKING
 
-__all__ = ["AsyncFaultyTransport", "FaultyTransport", "check_async_transport", "check_transport"]
+from .._lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from ._conformance import check_async_transport, check_transport
+    from ._faulty import AsyncFaultyTransport, FaultyTransport
+    from ._fuzzing import FuzzTarget, check_decoder
+else:
+    __getattr__, __dir__ = lazy_exports(
+        __name__,
+        {
+            "._conformance": ["check_async_transport", "check_transport"],
+            "._faulty": ["AsyncFaultyTransport", "FaultyTransport"],
+            "._fuzzing": ["FuzzTarget", "check_decoder"],
+        },
+    )
+
+__all__ = [
+    "AsyncFaultyTransport",
+    "FaultyTransport",
+    "FuzzTarget",
+    "check_async_transport",
+    "check_decoder",
+    "check_transport",
+]

@@ -1,8 +1,15 @@
-"""Fuzz targets. `python -m tests.fuzz` runs them under atheris; see docs/testing/fuzzing.md."""
+"""Fuzz targets. `python -m tests.fuzz` runs them; see docs/contributing/searching.md."""
 
+import os
+import sys
 from importlib import import_module
+from importlib.util import module_from_spec, spec_from_file_location
 
-# Each is the attribute of that name in this module, which is imported only once atheris listens.
+if (sanitized := os.environ.get("SANSIO_SANITIZED")) and "sansio" not in sys.modules:
+    spec = spec_from_file_location("sansio._speedups", sanitized)
+    sys.modules[spec.name] = module_from_spec(spec)
+
+# Each is the attribute of that name in this module.
 MODULES = {
     "sse": "decoders",
     "ndjson": "decoders",

@@ -2,7 +2,6 @@
 
 import gc
 import random
-import re
 import sys
 import tracemalloc
 from collections.abc import Callable
@@ -10,6 +9,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from sansio import _json, sse
+from sansio.runtimes.cli._fuzz_decoders import cut as cut
+from sansio.runtimes.cli._fuzz_decoders import same as same
 
 KNOBS = 4
 
@@ -30,25 +31,6 @@ class Target(NamedTuple):
     def seeds(self):
         rng = random.Random(0)
         return [knobs + wire for wire in self.wires() for knobs in (bytes(KNOBS), rng.randbytes(4))]
-
-
-def cut(wire, knob):
-    """Cut into at most about 40 pieces: evenly, at random, or where the fast paths apply."""
-    way, number = knob % 4, knob // 4
-    if way == 0:
-        cuts = range(0, len(wire), max(number + 1, len(wire) // 40))
-    elif way == 1:
-        ends = (rb"\n\r?\n", rb"\n", rb"\r", rb"(?=Content-Length)")[number % 4]
-        cuts = [match.end() for match in re.finditer(ends, wire)][:40]
-    elif way == 2:
-        cuts = sorted(random.Random(number).choices(range(len(wire) + 1), k=1 + number % 8))
-    else:
-        cuts = range(max(0, len(wire) - number), len(wire))[:40]
-    return [wire[start:end] for start, end in pairwise([0, *cuts, len(wire)])]
-
-
-def same(first, second, what):
-    assert first == second, f"{what}:\n  {first!r:.1500}\n  {second!r:.1500}"
 
 
 def check_leaks(target, inputs):

@@ -1,0 +1,116 @@
+"""MkDocs hooks that generate the navigation, the reference and a page for each example.
+
+A new page, public name, command or example appears on the site without being listed anywhere.
+"""
+
+import argparse
+import ast
+import re
+import shutil
+from pathlib import Path
+
+from mkdocs.plugins import event_priority
+from mkdocs.structure.files import File
+
+DOCS = Path(__file__).parent
+ROOT = DOCS.parent
+SECTIONS = {
+    "index.md": "Start here",
+    "parsers": "Embed a parser",
+    "jsonrpc": "JSON-RPC on a transport",
+    "extending": "Write a runtime or a transport",
+    "testing": "Fuzz and benchmark",
+    "http": "HTTP",
+    "acp": "ACP",
+    "a2a": "A2A",
+    "eca": "ECA",
+    "tools": "Tools",
+    "migrating.md": "Migrating",
+    "performance.md": "Performance",
+    "changelog.md": "Changelog",
+    "examples": "Examples",
+    "reference": "Reference",
+    "architecture.md": "Architecture",
+    "contributing": "Contributing",
+}
+SOURCE = ROOT / "build/source"
+
+
+@event_priority(100)  # Before mkdocstrings looks for the folder.
+def on_config(config):
+    """Lay the source out as it is installed, since griffe finds a subpackage by its folder."""
+    shutil.rmtree(SOURCE, ignore_errors=True)
+    binaries = shutil.ignore_patterns("__pycache__", "*.so", "*.pyd")
+    shutil.copytree(ROOT / "sansio", SOURCE / "sansio", ignore=binaries)
+    shutil.copytree(ROOT / "runtimes", SOURCE / "sansio/runtimes", ignore=binaries)
+
+
+def on_files(files, config):
+    pages = {"reference/commands.md": "# Commands\n\n" + "".join(commands())}
+    for module in public_modules():
+        pages[f"reference/{module}.md"] = f"# {module}\n\n::: {module}\n"
+    for path in sorted(DOCS.glob("examples/*.py")):
+        source = path.read_text("utf-8")
+        summary = (ast.get_docstring(ast.parse(source)) or "").partition("\n\n")[0]
+        pages[f"examples/{path.stem}.md"] = (
+            f"# {path.name}\n\n{summary}\n\n[Download it.](./{path.name} 'The file')\n\n"
+            f"````python\n{source}````\n"
+        )
+    pages["acp/usage-rules.md"] = (ROOT / "sansio/acp/usage-rules.md").read_text("utf-8")
+    for name, text in pages.items():
+        files.append(File.generated(config, name, content=text))
+    config.nav = navigation([file.src_uri for file in files.documentation_pages()])
+    return files
+
+
+def on_page_markdown(markdown, **_):
+    """Point the links to examples, and to the package's own page, at their copies on the site."""
+    markdown = markdown.replace("](../../sansio/acp/", "](")
+    return re.sub(r"(\]\([./]*examples/\w+)\.py\)", r"\1.md)", markdown)
+
+
+def navigation(pages):
+    """Order the pages by section, and then as the front page mentions them."""
+    front = (DOCS / "index.md").read_text("utf-8")
+
+    def place(page):
+        mention = front.find(f"({page})")
+        order = mention if mention >= 0 else len(front)
+        return not page.endswith("index.md"), order, ".runtimes" in page, page.removesuffix(".md")
+
+    sections = {part: [] for part in SECTIONS}
+    for page in sorted(pages, key=place):
+        sections.setdefault(page.partition("/")[0], []).append(page)
+    return [
+        {SECTIONS.get(part, part): part if part in found else found}
+        for part, found in sections.items()
+        if found
+    ]
+
+
+def public_modules():
+    for path in SOURCE.rglob("*.py"):
+        parts = [p for p in path.relative_to(SOURCE).with_suffix("").parts if p != "__init__"]
+        if not any(part.startswith("_") for part in parts) and "cli" not in parts[:-1]:
+            yield ".".join(parts)
+
+
+def commands():
+    from sansio.runtimes import cli
+
+    for name in cli._COMMANDS:
+        yield from helps(subcommands(cli._parser(name))[name])
+
+
+def subcommands(parser):
+    groups = [each for each in parser._actions if isinstance(each, argparse._SubParsersAction)]
+    return groups[0].choices if groups else {}
+
+
+def helps(parser):
+    if hasattr(parser, "load"):
+        parser.load()
+    level = "#" * min(len(parser.prog.split()), 3)
+    yield f"{level} {parser.prog}\n\n```text\n{parser.format_help()}```\n\n"
+    for command in subcommands(parser).values():
+        yield from helps(command)

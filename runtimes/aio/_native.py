@@ -1,49 +1,25 @@
-"""Chooses between the asyncio and the trio module, which wait on descriptors without anyio."""
+"""For the classes that do not take a `Runtime` yet."""
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Awaitable, Callable
-from typing import Protocol
+from collections.abc import Callable
 
 import anyio
 
-
-class Watcher(Protocol):
-    """Waits on one descriptor, for one reading and one writing task."""
-
-    def read(self, attempt: Callable[[], bool], /) -> Awaitable[None]:
-        """Call `attempt` whenever the descriptor is readable, until it returns True.
-
-        It must not raise, and must store what it read, since the wait may yet be cancelled.
-        """
-
-    def writable(self) -> Awaitable[None]: ...
-
-    def close(self) -> None:
-        """End the waits, which return as usual. Call it before the descriptor is closed."""
+from ._runtime import EventLoop
 
 
-class Native(Protocol):
-    def watch(self, fd: int) -> Watcher: ...
-
+class native:
     def from_thread(self, callback: Callable[[], None]) -> Callable[[], None]:
-        """Return a function by which any thread has the loop, if it still runs, call back."""
+        return EventLoop().from_thread(callback)
 
     async def wait_shielded(self, event: anyio.Event) -> None:
-        """Wait, and put off any cancellation until afterwards."""
-
-
-def native() -> Native:
-    if trio := sys.modules.get("trio"):
-        try:
-            trio.lowlevel.current_task()
-        except (RuntimeError, AttributeError):  # Another thread may be half-way into its import.
-            pass
-        else:
-            from . import _trio
-
-            return _trio
-    from . import _asyncio
-
-    return _asyncio
+        cancelled = None
+        with anyio.CancelScope(shield=True):
+            while not event.is_set():
+                try:
+                    await event.wait()
+                except anyio.get_cancelled_exc_class() as error:
+                    cancelled = error
+        if cancelled:
+            raise cancelled

@@ -13,7 +13,7 @@ import anyio
 import anyio.to_thread
 from anyio.lowlevel import checkpoint_if_cancelled
 
-from ..common._runtime import Runtime, Scope, Signal, Work
+from ..common._runtime import File, Runtime, Scope, Signal, Watch, Work
 
 T = TypeVar("T")
 
@@ -70,6 +70,9 @@ class EventLoop(Runtime):
 
     def from_thread(self, function: Callable[[], object], /) -> Callable[[], None]:
         return self._loop.from_thread(function)  # type: ignore[no-any-return]
+
+    def watch(self, file: File, /) -> Watch:
+        return self._loop.watch(file)  # type: ignore[no-any-return]
 
     async def give_way(self, backed_up: bool = True, /) -> None:
         await self._loop.give_way()

@@ -1,16 +1,7 @@
-"""The program's own standard input and output."""
+"""The program's own standard input and output, on asyncio and trio."""
 
-from __future__ import annotations
+from ..common._binding import bind
+from ..common.transports import _stdio
+from ._runtime import EventLoop
 
-from .._stdio import StdioLink
-from ._channel import Channel
-from ._transport import Stream
-
-
-async def stdio() -> Stream:
-    """Take over stdin and stdout, whether they are pipes, files, sockets or a terminal.
-
-    Until the transport is closed, whatever else the program or its children write to stdout
-    goes to stderr, and their stdin is empty.
-    """
-    return Channel(StdioLink())
+stdio = bind(_stdio.stdio, EventLoop)

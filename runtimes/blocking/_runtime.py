@@ -15,10 +15,11 @@ from types import CoroutineType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._os.forks import WATCHED
-from ..common._runtime import Ending, Runtime, Scope, Signal, Work
+from ..common._runtime import Ending, File, Runtime, Scope, Signal, Watch, Work
 from ..common._waits import until
 from ._pool import Pool
 from ._scopes import SCOPE, Cancelled, ThreadScope
+from ._watch import ThreadWatch
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -159,6 +160,9 @@ class Threads(Runtime):
                 function()
 
         return call
+
+    def watch(self, file: File, /) -> Watch:
+        return ThreadWatch(self, file)
 
     async def give_way(self, backed_up: bool = True, /) -> None:
         if backed_up:  # Else a busy sender lets go of the GIL only every 5 ms.

@@ -1,16 +1,7 @@
-"""The program's own standard input and output."""
+"""The program's own standard input and output, on threads."""
 
-from __future__ import annotations
-
-from .._stdio import StdioLink
-from ._channel import Channel
+from ..common.transports import _stdio
+from ._face import opens
 from ._transport import Stream
 
-
-def stdio() -> Stream:
-    """Take over stdin and stdout, whether they are pipes, files, sockets or a terminal.
-
-    Until the transport is closed, whatever else the program or its children write to stdout
-    goes to stderr, and their stdin is empty.
-    """
-    return Channel(StdioLink())
+stdio = opens(_stdio.stdio, Stream)

@@ -39,6 +39,32 @@ class Scope(Protocol):
         """Absorb the `Runtime.cancelled` exception that this scope's own `cancel` caused."""
 
 
+class File(Protocol):
+    """A socket or a pipe, in non-blocking mode. On Windows it is always a socket."""
+
+    def fileno(self) -> int: ...
+
+
+class Watch(Protocol):
+    """Waits until one file is ready. One task at a time reads, and one waits to write."""
+
+    def read(self, attempt: Callable[[], object], timeout: float | None = None) -> Awaitable[bool]:
+        """Call `attempt()` whenever the file is readable, until it returns a true value.
+
+        Return False if `timeout` seconds pass first. `attempt` is the connection's code, which
+        may be called straight from the event loop. It raises nothing, and may call `close`.
+        """
+
+    def writable(self, timeout: float | None = None) -> Awaitable[bool]:
+        """Wait until the file is writable. Return False if `timeout` seconds pass first."""
+
+    def close(self) -> None:
+        """Stop watching, before the file is closed. The waits that are under way return True.
+
+        It may be called again, but no new wait follows it.
+        """
+
+
 class Runtime(ABC):
     """The primitives of one event loop, or of threads. One object serves one connection.
 
@@ -115,6 +141,13 @@ class Runtime(ABC):
         Return True in place of raising it a second time. What the caller sends then is its last
         words, which should go out without a wait.
         """
+
+    def watch(self, file: File, /) -> Watch:
+        """Return a watch on a socket or a pipe. The shipped transports wait on nothing else.
+
+        A runtime that leaves this out can still use `memory_pair` and transports of its own.
+        """
+        raise NotImplementedError(f"{type(self).__name__} cannot watch sockets and pipes")
 
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Awaitable[Any]:
         """Call a method of a user's transport, or of an object that has another runtime."""

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import random
-import threading
-import time
 from collections.abc import Iterator
-
-import anyio
 
 from sansio import ConnectionClosed
 
-from .._link import CHUNK, CUT
-from ..aio import _transport as aio
+from .._os.link import CHUNK
+from ..aio._runtime import EventLoop
 from ..blocking import _transport as blocking
+from ..blocking._runtime import Threads
+from ..common._runtime import Runtime
+from ..common._waits import deadline_after, sleep, time_left
+from ..common.transports._adapters import adapt
+from ..common.transports._stream import CUT, Stream, Transport, Turns
 
 
 class _Direction:
@@ -50,9 +51,15 @@ class _Direction:
             start += size
 
 
-class _Faults:
+class _FaultyStream(Stream):
     def __init__(
-        self, seed: int, max_fragment: int, max_delay: float, cut_after: int | range | None
+        self,
+        rt: Runtime,
+        transport: object,
+        seed: int,
+        max_fragment: int,
+        max_delay: float,
+        cut_after: int | range | None,
     ) -> None:
         if isinstance(cut_after, range):
             cut_after = random.Random(seed).choice(cut_after) if cut_after else -1
@@ -60,9 +67,67 @@ class _Faults:
             raise ValueError(
                 "max_fragment must be at least 1, and max_delay and cut_after at least 0"
             )
-        self.incoming = _Direction(f"{seed} in", max_fragment, max_delay, cut_after)
-        self.outgoing = _Direction(f"{seed} out", max_fragment, max_delay, cut_after)
-        self.cut = f"the connection was cut after {cut_after} bytes (seed {seed})"
+        self._stream = adapt(rt, transport)
+        if self._stream._messages:
+            raise TypeError("a transport of whole messages cannot be cut into fragments")
+        self._rt, self._peer_name = self._stream._rt, self._stream._peer_name
+        self._incoming = _Direction(f"{seed} in", max_fragment, max_delay, cut_after)
+        self._outgoing = _Direction(f"{seed} out", max_fragment, max_delay, cut_after)
+        self._cut = f"the connection was cut after {cut_after} bytes (seed {seed})"
+        self._senders = Turns(self._rt)
+        self._unfinished = False
+
+    async def _prepare(self, delay: float, size: int) -> None:
+        if not size:
+            await self.aclose()
+            raise ConnectionResetError(self._cut)
+        if delay:
+            await sleep(self._rt, delay)
+
+    async def receive(self, max_bytes: int = CHUNK, *, timeout: float | None = None) -> bytes:
+        delay, size = self._incoming.step(max_bytes)
+        await self._prepare(delay, size)
+        return self._incoming.passed(await self._stream.receive(size, timeout=timeout))
+
+    async def send(self, data: bytes, *, timeout: float | None = None) -> None:
+        deadline, place = deadline_after(self._rt, timeout), self._senders.join()
+        try:
+            if place:
+                await self._senders.wait(place, deadline)
+            if self._unfinished:
+                raise ConnectionClosed(CUT)
+            await self._send_in_parts(data, deadline)
+        finally:
+            self._senders.leave(place)
+
+    async def _send_in_parts(self, data: bytes, deadline: float | None) -> None:
+        try:
+            for delay, part in self._outgoing.fragments(data):
+                await self._prepare(delay, len(part))
+                await self._stream.send(part, timeout=time_left(self._rt, deadline))
+        except (TimeoutError, self._rt.cancelled):
+            self._unfinished = True
+            with self._rt.scope(shield=True):
+                await self._stream.send_eof()
+            raise
+
+    async def send_eof(self) -> None:
+        place = self._senders.join()
+        try:
+            if place:
+                await self._senders.wait(place, None)
+            await self._stream.send_eof()
+        finally:
+            self._senders.leave(place)
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+    def _abort(self) -> None:
+        self._stream._abort()
+
+    async def _cause(self) -> ConnectionClosed | None:
+        return await self._stream._cause()
 
 
 class FaultyTransport(blocking.Stream):
@@ -81,93 +146,19 @@ class FaultyTransport(blocking.Stream):
         max_delay: float = 0,
         cut_after: int | range | None = None,
     ) -> None:
-        self._stream = blocking.adapt(transport)
-        self._peer_name = self._stream._peer_name
-        self._faults = _Faults(seed, max_fragment, max_delay, cut_after)
-        self._send_lock = threading.Lock()
-
-    def _prepare(self, delay: float, size: int) -> None:
-        if not size:
-            self.close()
-            raise ConnectionResetError(self._faults.cut)
-        if delay:
-            time.sleep(delay)
-
-    def receive(self, max_bytes: int = CHUNK, *, timeout: float | None = None) -> bytes:
-        delay, size = self._faults.incoming.step(max_bytes)
-        self._prepare(delay, size)
-        return self._faults.incoming.passed(self._stream.receive(size, timeout=timeout))
-
-    def send(self, data: bytes, *, timeout: float | None = None) -> None:
-        """`timeout` is for each part."""
-        with self._send_lock:
-            try:
-                for delay, part in self._faults.outgoing.fragments(data):
-                    self._prepare(delay, len(part))
-                    self._stream.send(part, timeout=timeout)
-            except TimeoutError:
-                self._stream.send_eof()
-                raise
-
-    def send_eof(self) -> None:
-        with self._send_lock:
-            self._stream.send_eof()
-
-    def close(self) -> None:
-        self._stream.close()
-
-    def _cause(self) -> ConnectionClosed | None:
-        return self._stream._cause()
+        self._wrap(_FaultyStream(Threads(), transport, seed, max_fragment, max_delay, cut_after))
 
 
-class AsyncFaultyTransport(aio.Stream):
+class AsyncFaultyTransport(_FaultyStream):
     """`FaultyTransport` for asyncio and trio."""
 
     def __init__(
         self,
-        transport: aio.Transport,
+        transport: Transport,
         *,
         seed: int,
         max_fragment: int = 64,
         max_delay: float = 0,
         cut_after: int | range | None = None,
     ) -> None:
-        self._stream = aio.adapt(transport)
-        self._peer_name = self._stream._peer_name
-        self._faults = _Faults(seed, max_fragment, max_delay, cut_after)
-        self._send_lock = anyio.Lock()
-        self._unfinished = False
-
-    async def _prepare(self, delay: float, size: int) -> None:
-        if not size:
-            await self.aclose()
-            raise ConnectionResetError(self._faults.cut)
-        if delay:
-            await anyio.sleep(delay)
-
-    async def receive(self, max_bytes: int = CHUNK) -> bytes:
-        delay, size = self._faults.incoming.step(max_bytes)
-        await self._prepare(delay, size)
-        return self._faults.incoming.passed(await self._stream.receive(size))
-
-    async def send(self, data: bytes) -> None:
-        async with self._send_lock:
-            if self._unfinished:
-                raise ConnectionClosed(CUT)
-            try:
-                for delay, part in self._faults.outgoing.fragments(data):
-                    await self._prepare(delay, len(part))
-                    await self._stream.send(part)
-            except anyio.get_cancelled_exc_class():
-                self._unfinished = True
-                raise
-
-    async def send_eof(self) -> None:
-        async with self._send_lock:
-            await self._stream.send_eof()
-
-    async def aclose(self) -> None:
-        await self._stream.aclose()
-
-    async def _cause(self) -> ConnectionClosed | None:
-        return await self._stream._cause()
+        super().__init__(EventLoop(), transport, seed, max_fragment, max_delay, cut_after)

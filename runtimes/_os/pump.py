@@ -8,7 +8,7 @@ import select
 import socket
 import threading
 
-from ._link import CHUNK, POSIX
+from .link import CHUNK, POSIX
 
 _FLUSH_TIMEOUT = 5
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import ssl
-import threading
 
-from ._link import CHUNK
+from .link import CHUNK
 
 HANDSHAKE_TIMEOUT = 30
 
@@ -27,14 +26,10 @@ def check_server_context(tls: ssl.SSLContext) -> None:
         )
 
 
-class Session:
-    """One side of a TLS connection, the server's if there is no `server_hostname`.
-
-    A reading and a writing thread may share it.
-    """
+class TLSSession:
+    """One side of a TLS connection, the server's if there is no `server_hostname`."""
 
     def __init__(self, context: ssl.SSLContext, server_hostname: str | None) -> None:
-        self._lock = threading.RLock()
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._ssl = context.wrap_bio(
             self._incoming, self._outgoing, server_hostname is None, server_hostname
@@ -46,31 +41,29 @@ class Session:
 
     def handshake(self) -> bool:
         """Return whether it is done. Send `data_to_send()` afterwards, even after an error."""
-        with self._lock:
-            if self._failure:
-                raise self._failure
-            try:
-                self._ssl.do_handshake()
-            except ssl.SSLWantReadError:
-                if self._ended:
-                    raise ConnectionResetError("the peer left during the TLS handshake") from None
-                return False
-            except ssl.SSLError as error:
-                self._failure = error
-                raise
-            self._decrypt()
-            self.established = True
-            return True
+        if self._failure:
+            raise self._failure
+        try:
+            self._ssl.do_handshake()
+        except ssl.SSLWantReadError:
+            if self._ended:
+                raise ConnectionResetError("the peer left during the TLS handshake") from None
+            return False
+        except ssl.SSLError as error:
+            self._failure = error
+            raise
+        self._decrypt()
+        self.established = True
+        return True
 
     def receive_data(self, data: bytes) -> None:
         """Take bytes from the wire, or b"" at its end."""
-        with self._lock:
-            # Many peers leave without a close_notify, so a bare end counts as one, as it does
-            # in the ssl module. The framings notice a message that was cut.
-            self._ended |= not data
-            self._incoming.write(data)
-            if self.established:
-                self._decrypt()
+        # Many peers leave without a close_notify, so a bare end counts as one, as it does
+        # in the ssl module. The framings notice a message that was cut.
+        self._ended |= not data
+        self._incoming.write(data)
+        if self.established:
+            self._decrypt()
 
     def _decrypt(self) -> None:
         # All at once, because OpenSSL fails a shutdown that finds records unread.
@@ -87,21 +80,19 @@ class Session:
 
     def read(self, size: int) -> bytes | None:
         """Return plain text, b"" at the end, or None if more must come from the wire."""
-        with self._lock:
-            if data := bytes(self._plain[:size]):
-                del self._plain[:size]
-                return data
-            if self._failure:
-                raise self._failure
-            return b"" if self._ended else None
+        if data := bytes(self._plain[:size]):
+            del self._plain[:size]
+            return data
+        if self._failure:
+            raise self._failure
+        return b"" if self._ended else None
 
     def write(self, data: memoryview) -> None:
-        with self._lock:
-            while data:
-                data = data[self._ssl.write(data) :]
+        while data:
+            data = data[self._ssl.write(data) :]
 
     def write_eof(self) -> None:
-        with self._lock, contextlib.suppress(ssl.SSLError):  # It would wait for the peer's.
+        with contextlib.suppress(ssl.SSLError):  # It would wait for the peer's.
             self._ssl.unwrap()
 
     @property
@@ -113,5 +104,4 @@ class Session:
         return self._outgoing.pending > 0
 
     def data_to_send(self) -> bytes:
-        with self._lock:
-            return self._outgoing.read()
+        return self._outgoing.read()

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from sansio import LocalProtocolError
 
-from ._link import POSIX, End, Link, Pipe, Poller
+from .link import POSIX, End, Link, Pipe, Poller
 
 if TYPE_CHECKING:
     import socket
@@ -76,6 +76,11 @@ class StdioLink(Link):
     def close(self) -> None:
         self._undo.close()
 
+    def disown(self) -> None:
+        self._stdin.close()
+        self._stdout.close()
+        super().disown()
+
 
 def _buffer_lines(stream: io.TextIOWrapper, line_buffering: bool) -> None:
     with contextlib.suppress(OSError, ValueError):
@@ -115,14 +120,14 @@ def _socket(fd: int) -> socket.socket:
 def _reader(fd: int) -> End:
     if POSIX and (_is(stat.S_IFIFO, fd) or _is(stat.S_IFSOCK, fd)):
         return Pipe(fd, "r")  # It may block, but is read only when it is ready.
-    from ._pump import Pump
+    from .pump import Pump
 
     return Pump(fd, "r")
 
 
 def _writer(fd: int) -> End:
     if not POSIX:
-        from ._pump import Pump
+        from .pump import Pump
 
         return Pump(fd, "w")
     if _is(stat.S_IFREG, fd):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import itertools
 import logging
 import os
 import socket
 import stat
 from typing import Any, TypeAlias
 
-from ._link import POSIX, Link, discard
+from .link import POSIX, Link, Poller, discard
 
 Target: TypeAlias = tuple[int, Any]  # An address family, and an address in it.
 Path: TypeAlias = str | os.PathLike[str]
@@ -57,26 +58,48 @@ def unix_target(path: Path) -> Target:
     return socket.AF_UNIX, os.fspath(path)
 
 
-def share_of(seconds: float | None, addresses_left: int) -> float | None:
-    """The time for one address, so that a silent one leaves time for the others."""
-    return None if seconds is None else min(seconds, max(2, seconds / addresses_left))
+def interleave(targets: list[Target]) -> list[Target]:
+    """Take the address families by turns, each in the system's order (RFC 8305 §4)."""
+    families: dict[int, list[Target]] = {}
+    for target in dict.fromkeys(targets):
+        families.setdefault(target[0], []).append(target)
+    return [target for row in itertools.zip_longest(*families.values()) for target in row if target]
 
 
-def start_connecting(sock: socket.socket, address: Any) -> bool:
-    """Return False if a Unix listener's backlog is full, which calls for another try."""
-    sock.setblocking(False)
-    try:
-        sock.connect(address)
-    except BlockingIOError as error:
-        return isinstance(address, tuple) or error.errno != errno.EAGAIN
-    return True
+class Dial:
+    """One attempt to connect. Call `advance` at once, and again when the socket is writable."""
 
+    def __init__(self, target: Target) -> None:
+        self._family, self._address = target
+        self._socket: socket.socket | None = None
+        self.started = False
+        """False while a Unix listener's backlog is full, whose end nothing announces."""
 
-def finish_connecting(sock: socket.socket, address: Any) -> SocketLink:
-    """Call this once the socket is writable."""
-    if code := sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
-        raise OSError(code, os.strerror(code))
-    return SocketLink(sock, describe(address))
+    def fileno(self) -> int:
+        assert self._socket
+        return self._socket.fileno()
+
+    def advance(self) -> SocketLink | None:
+        """Return the connection if it is made, or raise `OSError` if it has failed."""
+        sock = self._socket = self._socket or socket.socket(self._family)
+        if not self.started:
+            sock.setblocking(False)
+            try:
+                sock.connect(self._address)
+            except BlockingIOError as error:
+                if error.errno == errno.EAGAIN and not isinstance(self._address, tuple):
+                    return None
+            self.started = True
+        if not Poller(sock.fileno(), writing=True).wait(0):
+            return None
+        if code := sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            raise OSError(code, os.strerror(code))
+        self._socket = None
+        return SocketLink(sock, describe(self._address))
+
+    def close(self) -> None:
+        if self._socket:
+            self._socket.close()
 
 
 class SocketLink(Link):
@@ -94,17 +117,13 @@ class SocketLink(Link):
                 for option, value in _PROBES:
                     sock.setsockopt(socket.IPPROTO_TCP, option, value)
 
-    def interrupt(self) -> None:
-        with contextlib.suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
-
     def end_output(self) -> None:
         with contextlib.suppress(OSError):  # A peer that has gone needs no telling.
             self._socket.shutdown(socket.SHUT_WR)
 
     def prepare_close(self) -> None:
         # Closing on unread input resets the connection, which drops what is still unsent. This
-        # precedes `interrupt`, after which Linux would not tell a blocked peer of the new room.
+        # precedes a shutdown, after which Linux would not tell a blocked peer of the new room.
         discard(self._socket, 128)
 
 
@@ -115,6 +134,7 @@ class Acceptor:
         family, address = target
         self._file: tuple[str, os.stat_result] | None = None
         self._exhausted = False
+        self._pid = os.getpid()  # Forked workers may accept too, but the file is not theirs.
         self._socket = sock = socket.socket(family)
         try:
             sock.setblocking(False)
@@ -134,7 +154,7 @@ class Acceptor:
             self.close()
             raise
         self.address: Any = address
-        self.fd = sock.fileno()
+        self.fileno = sock.fileno
 
     @classmethod
     def tcp(cls, targets: list[Target]) -> Acceptor:
@@ -160,7 +180,7 @@ class Acceptor:
         return SocketLink(sock, describe(address or self.address))
 
     def close(self) -> None:
-        if self._file:
+        if self._file and self._pid == os.getpid():
             path, created = self._file
             with contextlib.suppress(OSError):
                 if os.path.samestat(os.stat(path), created):

@@ -1,0 +1,170 @@
+"""A child process as a transport."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable, Mapping, Sequence
+
+from sansio import ConnectionClosed
+
+from ..._os.child import Child, Stderr
+from ..._os.command import Text
+from ..._os.link import CHUNK
+from .._runtime import Runtime
+from .._waits import check_callback, outlast, until
+from ._channel import FORKED, Channel
+from ._stream import CLOSED
+
+_EXIT_TIMEOUT = 1  # How long after a pipe's end its child's exit is waited for.
+
+
+async def spawn(
+    rt: Runtime,
+    argv: Sequence[Text],
+    *,
+    cwd: Text | None = None,
+    env: Mapping[str, str | None] | None = None,
+    inherit_env: bool = True,
+    stderr: Stderr = "keep",
+    max_stderr: int = CHUNK,
+    close_timeout: float = 5,
+) -> ChildProcess:
+    """Start a program, without a shell, or raise an `OSError` that names it.
+
+    Args:
+        argv: The command and its arguments. The command is found through the child's `PATH`,
+            or relative to `cwd` if it has a directory.
+        cwd: The working directory, by default the parent's.
+        env: Variables to set. None as a value unsets one.
+        inherit_env: False starts from an empty environment.
+        stderr: "keep" only keeps its end. "inherit" also copies it to our own stderr. A function
+            is also called with each chunk, from a background thread. "stdout" merges it into the
+            transport instead.
+        max_stderr: How many of the last bytes of stderr are kept.
+        close_timeout: The seconds that closing may take.
+    """
+    if callable(stderr):
+        check_callback(rt, "stderr", stderr, awaited=False)
+    await rt.check_cancelled()
+    return ChildProcess(rt, Child(argv, cwd, env, inherit_env, stderr, max_stderr, close_timeout))
+
+
+class ChildProcess(Channel):
+    """A program that `spawn` has started. It sends to its stdin, and receives from its stdout.
+
+    Closing ends its stdin, then terminates and at last kills it and all that it has started,
+    and raises `TimeoutError` if something survives. That also happens when the event loop or the
+    program ends, and when a blocking one is dropped.
+    """
+
+    def __init__(self, rt: Runtime, child: Child) -> None:
+        super().__init__(rt, child)
+        self._child = child
+        self._changed = rt.signal()
+        self._exited = self._stopped = False
+        self._failure: Exception | None = None
+        try:
+            child.watch(
+                rt.from_thread(self._note_exit),
+                rt.from_thread(lambda: self._stop_waiting("it has exited")),
+            )
+        except BaseException:
+            self._closed = CLOSED
+            raise
+        self._ending = rt.ending(bool, self._end, self.kill)
+
+    @property
+    def pid(self) -> int:
+        """Its process id."""
+        return self._child.pid
+
+    @property
+    def returncode(self) -> int | None:
+        """None while it runs, then its exit status, or minus the signal that killed it."""
+        return self._child.returncode
+
+    @property
+    def stderr(self) -> str:
+        """The end of what it has written to stderr so far."""
+        return self._child.stderr
+
+    async def wait(self, *, timeout: float | None = None) -> int:
+        """Wait for its exit, and return the status. A child whose output is unread may block."""
+        if self._closed == FORKED:
+            raise ConnectionClosed(FORKED)
+        if not await until(self._rt, self._changed, lambda: self._exited, timeout):
+            raise self._timed_out("waiting for")
+        assert self.returncode is not None
+        return self.returncode
+
+    def terminate(self) -> None:
+        """Send SIGTERM to it and to all that it has started. On Windows, this is `kill`."""
+        self._child.send_signal(force=False)
+
+    def kill(self) -> None:
+        """Send SIGKILL to it and to all that it has started."""
+        self._child.send_signal(force=True)
+
+    async def send(self, data: bytes, *, timeout: float | None = None) -> None:
+        try:
+            await super().send(data, timeout=timeout)
+        except ConnectionError as error:
+            if self._closed or (isinstance(error, ConnectionClosed) and self._watching):
+                raise  # Our own doing.
+            raise await self._cause() from error
+
+    def _note_exit(self) -> None:
+        self._exited = True
+        self._changed.notify_all()
+
+    async def _cause(self) -> ConnectionClosed:
+        if self._closed == FORKED:
+            return ConnectionClosed(FORKED)
+        await until(self._rt, self._changed, lambda: self._exited, _EXIT_TIMEOUT)
+        return self._child.cause()
+
+    async def aclose(self) -> None:
+        if self._closed != FORKED:
+            self._begin_closing()
+            await self._ending.wait(shield=True)
+            failure, self._failure = self._failure, None
+            if failure:
+                raise failure
+
+    def _abort(self) -> None:
+        with self._rt.lock:
+            if self._closed != FORKED:
+                self.kill()
+                self._begin_closing()
+
+    def _begin_closing(self) -> None:
+        self._closed = CLOSED
+        self._stop_waiting(CLOSED)
+        self._changed.notify_all()
+        self._ending.begin()
+
+    async def _end(self) -> None:
+        rt = self._rt
+        if self._adopted:  # Its owner is ending too, and may have last words to send.
+            await outlast(rt, self._changed, lambda: self._closed, self._child.close_timeout)
+        self._begin_closing()
+        done = rt.from_thread(self._note_stop)
+        try:
+            # No daemon: it finishes even if the loop and the program end first.
+            threading.Thread(target=self._stop, args=[done], name="sansio", daemon=False).start()
+        except RuntimeError:
+            self._stop(done)
+        await outlast(rt, self._changed, lambda: self._stopped, math.inf)
+
+    def _stop(self, done: Callable[[], None]) -> None:
+        try:
+            self._child.close()
+        except Exception as error:
+            self._failure = error
+        finally:
+            done()
+
+    def _note_stop(self) -> None:
+        self._stopped = True
+        self._changed.notify_all()

@@ -1,0 +1,17 @@
+"""The program's own standard input and output."""
+
+from __future__ import annotations
+
+from ..._os.stdio import StdioLink
+from .._runtime import Runtime
+from ._channel import Channel
+from ._stream import Stream
+
+
+async def stdio(rt: Runtime) -> Stream:
+    """Take over stdin and stdout, whether they are pipes, files, sockets or a terminal.
+
+    Until the transport is closed, whatever else the program or its children write to stdout
+    goes to stderr, and their stdin is empty. A second call meanwhile raises `LocalProtocolError`.
+    """
+    return Channel(rt, StdioLink())

@@ -1,0 +1,159 @@
+"""TLS over any stream."""
+
+from __future__ import annotations
+
+import contextlib
+from ssl import SSLContext, SSLError
+
+from sansio import ConnectionClosed
+
+from ..._os.link import CHUNK
+from ..._os.tls import HANDSHAKE_TIMEOUT, TLSSession, client_context
+from .._runtime import Runtime
+from .._waits import deadline_after, time_left
+from ._adapters import adapt
+from ._stream import BUSY, CLOSED, CUT, ENDED, Stream, Transport, Turns, check_max_bytes
+
+
+async def start_tls(
+    rt: Runtime,
+    transport: Transport,
+    context: SSLContext | bool,
+    *,
+    server_hostname: str,
+    timeout: float | None = HANDSHAKE_TIMEOUT,
+) -> Stream:
+    """Shake hands as the client. The result owns `transport`, which a failure closes."""
+    wire = adapt(rt, transport)
+    try:
+        stream = TLSStream(wire, client_context(context), server_hostname)
+        await stream._handshake(deadline_after(rt, timeout))
+    except BaseException:
+        await wire.aclose()
+        raise
+    return stream
+
+
+class TLSStream(Stream):
+    """The server's side if there is no `server_hostname`. It shakes hands at its first use."""
+
+    def __init__(self, wire: Stream, context: SSLContext, server_hostname: str | None) -> None:
+        self._rt = wire._rt
+        self._wire = wire
+        self._peer_name = wire._peer_name
+        self._session = TLSSession(context, server_hostname)
+        self._senders = Turns(self._rt)  # The handshake takes a turn here too.
+        self._receivers = Turns(self._rt, BUSY)
+        self._ready = False
+        self._refusal = ""
+        self._closed = False
+
+    async def _prepare(self, timeout: float | None) -> float | None:
+        """Shake hands if that is still to do, and return the call's deadline."""
+        deadline = deadline_after(self._rt, timeout)
+        if not self._ready and not self._closed:
+            limit = HANDSHAKE_TIMEOUT if timeout is None else min(timeout, HANDSHAKE_TIMEOUT)
+            await self._handshake(deadline_after(self._rt, limit))
+        return deadline
+
+    async def _handshake(self, deadline: float | None) -> None:
+        session, place = self._session, self._senders.join()
+        try:
+            if place:
+                await self._senders.wait(place, deadline)
+            while not session.established and not session.handshake():
+                await self._flush(deadline)
+                await self._fill(deadline)
+            with contextlib.suppress(ConnectionError):  # A peer that has left may have sent data.
+                await self._flush(deadline)
+            self._ready = True
+        except SSLError:
+            self._wire._try_send(session.data_to_send())  # The alert says why.
+            raise
+        except TimeoutError:
+            raise self._timed_out("in the TLS handshake with") from None
+        finally:
+            self._senders.leave(place)
+
+    async def _fill(self, deadline: float | None) -> None:
+        self._session.receive_data(await self._wire.receive(timeout=time_left(self._rt, deadline)))
+
+    async def _flush(self, deadline: float | None) -> None:
+        while data := self._session.data_to_send():
+            if (sent := self._wire._try_send(data)) < len(data):
+                try:
+                    await self._wire.send(data[sent:], timeout=time_left(self._rt, deadline))
+                except BaseException as error:
+                    # A record that is encrypted cannot be skipped.
+                    broke = isinstance(error, ConnectionError)
+                    self._refusal = self._refusal or (str(error) if broke else CUT)
+                    with self._rt.scope(shield=True), contextlib.suppress(OSError):
+                        await self._wire.send_eof()
+                    raise
+
+    async def receive(self, max_bytes: int = CHUNK, *, timeout: float | None = None) -> bytes:
+        check_max_bytes(max_bytes)
+        session, place = self._session, self._receivers.join()
+        try:
+            deadline = await self._prepare(timeout)
+            if place:
+                await self._receivers.wait(place, deadline)
+            if session.readable:
+                await self._checkpoint()
+            while not self._closed:
+                if (data := session.read(max_bytes)) is not None:
+                    return data
+                # TLS has messages of its own. A send that is under way takes them along.
+                if session.wants_to_send and not (self._senders or self._refusal):
+                    with contextlib.suppress(OSError):
+                        await self.send(b"", timeout=time_left(self._rt, deadline))
+                await self._fill(deadline)
+            raise ConnectionClosed(CLOSED)
+        finally:
+            self._receivers.leave(place)
+
+    async def send(self, data: bytes, *, timeout: float | None = None) -> None:
+        view, deadline = memoryview(data).cast("B"), await self._prepare(timeout)
+        place = self._senders.join()
+        try:
+            await self._checkpoint()
+            if place:
+                await self._senders.wait(place, deadline)
+            for start in range(0, len(view) or 1, 4 * CHUNK):
+                if self._refusal:
+                    raise ConnectionClosed(self._refusal)
+                self._session.write(view[start : start + 4 * CHUNK])
+                await self._flush(deadline)
+        finally:
+            self._senders.leave(place)
+
+    async def send_eof(self) -> None:
+        await self._prepare(None)
+        place = self._senders.join()
+        try:
+            if place:
+                await self._senders.wait(place, None)
+            if not self._refusal:
+                self._refusal = ENDED
+                self._session.write_eof()
+                with contextlib.suppress(OSError):
+                    await self._flush(None)
+        finally:
+            self._senders.leave(place)
+
+    async def aclose(self) -> None:
+        if self._ready and not self._refusal and not self._senders:
+            self._session.write_eof()
+            self._wire._try_send(self._session.data_to_send())
+        self._closed, self._refusal = True, CLOSED
+        await self._wire.aclose()
+
+    def _readable(self) -> bool:
+        return self._session.readable or self._wire._readable()
+
+    def _abort(self) -> None:
+        self._closed, self._refusal = True, CLOSED
+        self._wire._abort()
+
+    async def _cause(self) -> ConnectionClosed | None:
+        return await self._wire._cause()

@@ -6,26 +6,24 @@ from .._lazy import lazy_exports
 
 if TYPE_CHECKING:
     from .._os.traffic import TrafficLog
-    from ._frames import iter_frames, read_frames
-    from ._memory import memory_pair
+    from ..common.transports import ChildProcess, iter_frames
     from ._peer import Context, Peer
-    from ._process import ChildProcess, spawn
+    from ._process import spawn
     from ._server import Server
     from ._sockets import Listener, connect_tcp, connect_unix, listen_tcp, listen_unix
     from ._stdio import stdio
-    from ._transport import Stream, Transport
+    from ._transport import Stream, Transport, memory_pair, read_frames
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
-            "._frames": ["iter_frames", "read_frames"],
-            "._memory": ["memory_pair"],
+            "..common.transports": ["ChildProcess", "iter_frames"],
             "._peer": ["Context", "Peer"],
-            "._process": ["ChildProcess", "spawn"],
+            "._process": ["spawn"],
             "._server": ["Server"],
             "._sockets": ["Listener", "connect_tcp", "connect_unix", "listen_tcp", "listen_unix"],
             "._stdio": ["stdio"],
-            "._transport": ["Stream", "Transport"],
+            "._transport": ["Stream", "Transport", "memory_pair", "read_frames"],
             ".._os.traffic": ["TrafficLog"],
         },
     )

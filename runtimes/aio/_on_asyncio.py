@@ -14,7 +14,16 @@ from anyio.lowlevel import cancel_shielded_checkpoint as give_way
 from ..common._runtime import Work
 from ._watch_asyncio import watch
 
-__all__ = ["Cancelled", "from_thread", "give_way", "park", "start", "wake", "was_cancelled", "watch"]
+__all__ = [
+    "Cancelled",
+    "from_thread",
+    "give_way",
+    "park",
+    "start",
+    "wake",
+    "was_cancelled",
+    "watch",
+]
 
 Cancelled = asyncio.CancelledError
 

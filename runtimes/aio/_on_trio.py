@@ -15,7 +15,16 @@ from trio.lowlevel import cancel_shielded_checkpoint as give_way
 from ..common._runtime import Work
 from ._watch_trio import watch
 
-__all__ = ["Cancelled", "from_thread", "give_way", "park", "start", "wake", "was_cancelled", "watch"]
+__all__ = [
+    "Cancelled",
+    "from_thread",
+    "give_way",
+    "park",
+    "start",
+    "wake",
+    "was_cancelled",
+    "watch",
+]
 
 Cancelled = trio.Cancelled
 

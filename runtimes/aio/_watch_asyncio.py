@@ -32,8 +32,8 @@ class SelectorWatch:
         if self._reader is None:
             self._loop.add_reader(self._fd, self._on_readable)
         self._attempt = attempt
-        self._reader = future = asyncio.Future(loop=self._loop)
-        return future if timeout is None else within(future, timeout)
+        self._reader = asyncio.Future(loop=self._loop)
+        return self._reader if timeout is None else within(self._reader, timeout)
 
     def _on_readable(self) -> None:
         future = self._reader
@@ -51,8 +51,8 @@ class SelectorWatch:
 
     def writable(self, timeout: float | None = None) -> Awaitable[bool]:
         self._loop.add_writer(self._fd, self._stop_writing)
-        self._writer = future = asyncio.Future(loop=self._loop)
-        return future if timeout is None else within(future, timeout)
+        self._writer = asyncio.Future(loop=self._loop)
+        return self._writer if timeout is None else within(self._writer, timeout)
 
     def _stop_writing(self) -> None:
         future, self._writer = self._writer, None

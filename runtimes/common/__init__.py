@@ -3,4 +3,60 @@
 Use these names with a runtime of your own. `aio` and `blocking` have them bound to theirs.
 """
 
-__all__: list[str] = []
+from typing import TYPE_CHECKING
+
+from .._lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from .transports import (
+        ChildProcess,
+        Listener,
+        Stream,
+        Transport,
+        connect_tcp,
+        connect_unix,
+        iter_frames,
+        listen_tcp,
+        listen_unix,
+        memory_pair,
+        read_frames,
+        spawn,
+        stdio,
+    )
+else:
+    __getattr__, __dir__ = lazy_exports(
+        __name__,
+        {
+            ".transports": [
+                "ChildProcess",
+                "Listener",
+                "Stream",
+                "Transport",
+                "connect_tcp",
+                "connect_unix",
+                "iter_frames",
+                "listen_tcp",
+                "listen_unix",
+                "memory_pair",
+                "read_frames",
+                "spawn",
+                "stdio",
+            ]
+        },
+    )
+
+__all__ = [
+    "ChildProcess",
+    "Listener",
+    "Stream",
+    "Transport",
+    "connect_tcp",
+    "connect_unix",
+    "iter_frames",
+    "listen_tcp",
+    "listen_unix",
+    "memory_pair",
+    "read_frames",
+    "spawn",
+    "stdio",
+]

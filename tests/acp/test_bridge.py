@@ -147,7 +147,7 @@ async def test_a_child_that_does_not_answer_is_ended(rt, tmp_path):
 
 
 async def test_a_failed_clean_up_is_reported(rt, tmp_path, monkeypatch):
-    from sansio.runtimes._child import Child
+    from sansio.runtimes._os.child import Child
 
     def close(child, close=Child.close):
         close(child)

@@ -9,6 +9,10 @@ import tempfile
 import pytest
 import trustme
 
+from sansio.runtimes.blocking._face import show
+from sansio.runtimes.blocking._face import unwrap as inner
+from sansio.runtimes.common.transports import _tls
+
 KINDS = ["memory", "tcp", "unix", "tls", "tls-memory"]
 FLOOD = 16 * 1024 * 1024  # More than any of them buffers.
 
@@ -24,14 +28,24 @@ def contexts():
     return server, client
 
 
+async def drive(runtime, coroutine):
+    """Run a coroutine of `common`, and return its result as a user of that runtime sees it."""
+    return await coroutine if runtime.suspends else show(runtime.run(coroutine))
+
+
 async def make_pair(rt, kind):
     if kind == "memory":
         return rt.api.memory_pair()
     if kind == "tls-memory":
         left, right = rt.api.memory_pair()
-        tls = rt.module("_tls")
-        dialling = rt.spawn(tls.start_tls, left, contexts()[1], server_hostname="localhost")
-        right = tls.TLSStream(right, contexts()[0], None)
+        wire = inner(left)
+        handshake = _tls.start_tls(wire._rt, wire, contexts()[1], server_hostname="localhost")
+        dialling = rt.spawn(drive, wire._rt, handshake)
+        right = (
+            show(_tls.TLSStream(inner(right), contexts()[0], None))
+            if rt.blocking
+            else _tls.TLSStream(right, contexts()[0], None)
+        )
         await rt(right.send(b""))
         return await dialling, right
     if kind == "unix":

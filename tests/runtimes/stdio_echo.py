@@ -6,9 +6,9 @@ import sys
 
 runtime, *options = sys.argv[1:]
 if "portable" in options:
-    from sansio.runtimes import _stdio
+    from sansio.runtimes._os import stdio
 
-    _stdio._writer = _stdio._SharedPipe
+    stdio._writer = stdio._SharedPipe
 
 
 def misbehave():

@@ -107,7 +107,7 @@ class ClosesOnlyOnce(Sound):
 class BuffersWithoutBound(Sound):
     def __init__(self, rt, inner):
         super().__init__(rt, inner)
-        inner._outgoing._capacity = 2**40
+        unwrap(inner)._outgoing.capacity = 2**40
 
 
 class LosesBytesOnCancel(Sound):
@@ -122,7 +122,7 @@ class RepeatsBytesOnCancel(Sound):
         try:
             await super().send(data)
         except anyio.get_cancelled_exc_class():
-            self.inner._outgoing._data += data[:100]
+            unwrap(self.inner)._outgoing.data += data[:100]
             raise
 
 

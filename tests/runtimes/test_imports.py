@@ -44,7 +44,7 @@ def test_everything_imports_without_posix_only_modules():
 def test_a_stdio_server_loads_only_what_it_needs():
     code = "from sansio.runtimes import blocking; blocking.stdio().close(); import sys"
     loaded = set(run(code + "; print(*sys.modules)"))
-    assert "sansio.runtimes._stdio" in loaded
+    assert "sansio.runtimes._os.stdio" in loaded
     assert not loaded & {"ssl", "subprocess", "anyio", "asyncio", "h11", "logging"}
 
 

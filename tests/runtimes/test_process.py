@@ -13,7 +13,7 @@ import pytest
 
 from sansio import ConnectionClosed
 from tests.harness import only
-from tests.runtimes.pairs import FLOOD, read_all, read_exactly, read_line
+from tests.runtimes.pairs import FLOOD, inner, read_all, read_exactly, read_line
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs sh and signals")
 
@@ -211,14 +211,14 @@ async def test_a_process_that_left_the_group_leaks_nothing_here(rt):
         daemon = int(await read_line(rt, child))
     try:
         assert child.returncode == 0
-        assert not any(thread.is_alive() for thread in child._child._threads)
+        assert not any(thread.is_alive() for thread in inner(child)._child._threads)
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.kill(daemon, signal.SIGKILL)
 
 
 async def test_the_pumps_that_windows_needs_for_pipes(rt, monkeypatch):
-    monkeypatch.setattr("sansio.runtimes._child.POSIX", False)
+    monkeypatch.setattr("sansio.runtimes._os.child.POSIX", False)
     async with sh(rt, "cat; echo bye >&2") as child:
         await rt(child.send(b"through threads"))
         await rt(child.send_eof())
@@ -227,7 +227,7 @@ async def test_the_pumps_that_windows_needs_for_pipes(rt, monkeypatch):
 
 
 def test_a_batch_file_gets_no_argument_that_cmd_would_interpret(monkeypatch):
-    from sansio.runtimes import _command
+    from sansio.runtimes._os import command as _command
 
     monkeypatch.setattr(_command, "POSIX", False)
     assert _command.locate(["./npx.CMD", "a b"], None, {}) == ["./npx.CMD", "a b"]

@@ -10,14 +10,14 @@ import pytest
 
 from sansio import ConnectionClosed
 from tests.harness import only
-from tests.runtimes.pairs import contexts, open_pair, read_all, read_exactly
+from tests.runtimes.pairs import contexts, inner, open_pair, read_all, read_exactly
 
 unix_only = pytest.mark.skipif(not hasattr(socket, "AF_UNIX"), reason="needs Unix sockets")
 
 
 async def test_small_messages_are_not_delayed(rt):
     async with open_pair(rt, "tcp") as pair:
-        for stream in pair:
+        for stream in map(inner, pair):
             assert stream._link.reader.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
             assert stream._link.reader.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
 
@@ -42,7 +42,7 @@ async def test_the_next_address_is_tried(rt, monkeypatch):
         with socket.socket() as deaf:
             deaf.bind(("127.0.0.1", 0))
             found = [(socket.AF_INET, deaf.getsockname()), (socket.AF_INET, listener.address)]
-            monkeypatch.setattr("sansio.runtimes._network.resolve", lambda *_: found)
+            monkeypatch.setattr("sansio.runtimes._os.network.resolve", lambda *_: found)
             async with rt.enter(rt.api.connect_tcp("localhost", listener.address[1])) as stream:
                 assert str(listener.address[1]) in repr(stream)
 

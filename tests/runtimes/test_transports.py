@@ -193,13 +193,6 @@ async def test_an_idle_connection_can_be_probed_and_aborted(rt, kind):
         assert await rt(left.receive()) == b""
 
 
-@only("asyncio")
-async def test_a_loop_that_cannot_watch_sockets(rt, monkeypatch):
-    loop_type = type(asyncio.get_running_loop())
-    monkeypatch.setattr(asyncio, "ProactorEventLoop", loop_type, raising=False)
-    await test_reading_goes_on_while_a_write_is_blocked(rt, "tcp")
-
-
 @aio_only
 async def test_anyio_streams_are_adapted(rt):
     adapt = rt.module("_transport").adapt

@@ -13,6 +13,7 @@ from sansio.http._headers import HeadersLike
 from ..._acp_http import MAX_REGISTRY_BYTES, BaseHTTPTransport, is_url, read_registry
 from ..._command import Text
 from ..._link import CHUNK
+from .._runtime import EventLoop
 from .._tasks import Signal, Tasks
 from .._transport import Stream
 from .._turns import Driver
@@ -34,13 +35,13 @@ class HTTPTransport(BaseHTTPTransport, Driver, Stream):
         max_size: int = MAX_SIZE,
     ) -> None:
         super().__init__(Client(tls=tls), url, headers, max_size)
-        self._tasks = Tasks()
+        self._rt, self._tasks = EventLoop(), Tasks()
         self._changed = Signal(self._tasks)
 
-    async def receive(self, max_bytes: int = CHUNK) -> bytes:
+    async def receive(self, max_bytes: int = CHUNK, *, timeout: float | None = None) -> bytes:
         return await self._drive(self._receiving(max_bytes))
 
-    async def send(self, data: bytes) -> None:
+    async def send(self, data: bytes, *, timeout: float | None = None) -> None:
         await self._drive(self._sending(data))
 
     async def send_eof(self) -> None:

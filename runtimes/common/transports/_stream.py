@@ -153,7 +153,9 @@ class Turns(deque[Signal | None]):
         return place
 
     async def wait(self, place: Signal, deadline: float | None) -> None:
-        if not await until(self._rt, place, lambda: self[0] is place, time_left(self._rt, deadline)):
+        if not await until(
+            self._rt, place, lambda: self[0] is place, time_left(self._rt, deadline)
+        ):
             raise TimeoutError("timed out behind another call")
 
     def leave(self, place: Signal | None) -> None:

@@ -7,6 +7,7 @@ import anyio
 import pytest
 
 from sansio.runtimes import testing
+from sansio.runtimes.blocking._face import unwrap
 from tests.harness import only
 from tests.runtimes.pairs import KINDS, make_pair
 
@@ -74,7 +75,7 @@ class IgnoresMaxBytes(Sound):
 
 class DropsTheTailAtClose(Sound):
     async def aclose(self):
-        self.inner._outgoing.read(65536)
+        unwrap(self.inner)._outgoing.data.clear()
         await super().aclose()
 
 

@@ -14,7 +14,6 @@ from ..._command import Text
 from ..._link import CHUNK
 from .._peer import _Condition
 from .._tasks import Tasks
-from .._transport import Stream
 from .._turns import Driver
 from ..http import Client
 
@@ -24,7 +23,7 @@ if TYPE_CHECKING:
     from ..._os.traffic import TrafficLog
 
 
-class HTTPTransport(BaseHTTPTransport, Driver, Stream):
+class HTTPTransport(BaseHTTPTransport, Driver):
     def __init__(
         self,
         url: str,

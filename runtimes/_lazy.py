@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 import sys
 from collections.abc import Callable
+
+from sansio._public import publish
 
 
 def lazy_exports(
@@ -18,6 +20,11 @@ def lazy_exports(
         if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         namespace[name] = getattr(importlib.import_module(homes[name], package), name)
+        # The others that have loaded too, since a user may be handed a class without naming it.
+        for home, names in modules.items():
+            if loaded := sys.modules.get(importlib.util.resolve_name(home, package)):
+                namespace.update({n: vars(loaded)[n] for n in names if n in vars(loaded)})
+        publish(namespace)
         return namespace[name]
 
     return load, lambda: sorted({*namespace, *homes})

@@ -8,6 +8,7 @@ from ._errors import (
     SansioError,
 )
 from ._framing import ACCELERATED, Decoder, Noise, iter_frames
+from ._public import publish
 
 __all__ = [
     "ACCELERATED",
@@ -20,3 +21,5 @@ __all__ = [
     "SansioError",
     "iter_frames",
 ]
+
+publish(globals())

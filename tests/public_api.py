@@ -13,6 +13,8 @@ from pathlib import Path
 
 import attrs
 
+from sansio._public import defined_in
+
 ROOT = Path(__file__).parent.parent
 SNAPSHOT = Path(__file__).with_suffix(".txt")
 PROTOCOLS = ["enter", "aenter", "iter", "aiter", "call", "getitem", "len", "await"]
@@ -38,6 +40,10 @@ def modules():
 
 def ours(value):
     return getattr(value, "__module__", "").partition(".")[0] == "sansio"
+
+
+def handed_out(cls):
+    return cls.__name__ in HANDED_OUT or defined_in(cls).endswith(".http._server")
 
 
 def show(value):
@@ -133,8 +139,7 @@ def describe(name, value, public):
     if any(base.__module__.endswith("_speedups") for base in value.__bases__):
         value = value.__bases__[-1]  # The pure decoder behind its C twin.
     made = inspect.isfunction(value.__init__) and ours(value.__init__)
-    handed_out = name in HANDED_OUT or value.__module__.endswith(".http._server")
-    made = made and not handed_out and not issubclass(value, enum.Enum)
+    made = made and not handed_out(value) and not issubclass(value, enum.Enum)
     bases = [c for c in value.__mro__[1:] if c in public or c.__module__ == "builtins"][:-1]
     bases = [c.__name__ for c in bases if not any(c in b.__mro__[1:] for b in bases)]
     head = f"class {name}{parameters(value.__init__) if made else ''}"

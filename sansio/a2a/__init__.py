@@ -3,6 +3,8 @@
 The wire dialects are in `sansio.a2a.codec`, and a client's work is in `sansio.a2a.flows`.
 """
 
+from sansio._public import publish
+
 from . import _reading as _reading  # Teaches the models their JSON.
 from ._answer import Answer, AnswerPiece, AnswerReader
 from ._artifacts import DownloadPolicy, preview
@@ -118,3 +120,5 @@ __all__ = [
     "VersionNotSupportedError",
     "preview",
 ]
+
+publish(globals())

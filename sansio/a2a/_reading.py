@@ -14,6 +14,8 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
+from sansio._public import defined_in
+
 from ..jsonrpc import ValidationError
 from ..jsonrpc._model import _model_writer, _writers, fields_of
 from ..jsonrpc._structure import CONVERTER, _model
@@ -278,7 +280,7 @@ def _enum_reader(cls: Any) -> Callable[[Any, Any], Any]:
 
 def _is_ours(kind: Any) -> bool:
     modules = (models.__name__, card.__name__, operations.__name__)
-    return isinstance(kind, type) and kind.__module__ in modules and hasattr(kind, "from_json")
+    return isinstance(kind, type) and defined_in(kind) in modules and hasattr(kind, "from_json")
 
 
 def _writer(cls: type, finish: Callable[[JSON], JSON | None]) -> None:

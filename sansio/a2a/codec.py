@@ -1,5 +1,7 @@
 """A2A on the wire: the operations, and the dialects that carry them in both directions."""
 
+from sansio._public import publish
+
 from ._card import JSONRPC, REST
 from ._dialect import DIALECTS, Dialect, encode_card, match_method, match_route
 from ._operations import (
@@ -40,3 +42,5 @@ __all__ = [
     "match_method",
     "match_route",
 ]
+
+publish(globals())

@@ -11,6 +11,8 @@ from typing import Annotated, Any, ClassVar, Final, Generic, NamedTuple, NoRetur
 
 import attrs
 
+from .._public import defined_in
+
 R = TypeVar("R")
 
 
@@ -136,7 +138,7 @@ def result_reader(cls: type) -> Callable[[Any], Any]:
     for ancestor in cls.__mro__:
         for base in vars(ancestor).get("__orig_bases__", ()):
             if typing.get_origin(base) is Request:
-                namespace = vars(sys.modules[ancestor.__module__])
+                namespace = vars(sys.modules[defined_in(ancestor)])
                 holder = type("Holder", (), {"__annotations__": {"R": typing.get_args(base)[0]}})
                 return message_reader(typing.get_type_hints(holder, namespace)["R"])
     return reader(Any)

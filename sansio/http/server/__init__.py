@@ -4,6 +4,8 @@ An application is a function from a `ServerRequest` to a `ServerResponse` or `St
 A runtime's `serve`, `ASGIApp` or `WSGIApp` runs it.
 """
 
+from sansio._public import publish
+
 from ._connection import ServerConnection
 from ._limits import Limits
 from ._messages import RequestRejected, ServerRequest, ServerResponse, StreamResponse
@@ -16,3 +18,5 @@ __all__ = [
     "ServerResponse",
     "StreamResponse",
 ]
+
+publish(globals())

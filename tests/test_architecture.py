@@ -99,7 +99,7 @@ def test_the_runtimes_have_the_same_names():
         if module.startswith("sansio.runtimes.aio"):
             names = set(importlib.import_module(module).__all__)
             twins = set(importlib.import_module(module.replace("aio", "blocking")).__all__)
-            assert names - {"ASGIApp"} == twins - {"WSGIApp"}, module
+            assert names - {"ASGIApp", "EventLoop"} == twins - {"WSGIApp", "Threads"}, module
 
 
 def test_every_folder_is_a_package_and_so_is_shipped():

@@ -2,10 +2,12 @@
 
 Each `python` block is a script of its own. A page's scripts run in order, in one folder. If the
 word "prints" and a `text` block follow, that is the script's output. After a line
-`<!-- file: NAME -->`, a block of any language is saved as that file instead.
+`<!-- file: NAME -->`, a block of any language is saved as that file instead. A line
+`<!-- needs: NAME -->` puts that file of docs/examples/ in the folder.
 """
 
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -29,6 +31,8 @@ def name(page):
     "page", [p for p in PAGES if "```python" in p.read_text("utf-8")], ids=name
 )
 def test_examples(page, tmp_path):
+    for needed in re.findall(r"<!-- needs: (\S+) -->", page.read_text("utf-8")):
+        shutil.copy(ROOT / "docs/examples" / needed, tmp_path)
     for number, block in enumerate(BLOCK.finditer(page.read_text("utf-8"))):
         script = tmp_path / (block["file"] or f"example_{number}.py")
         script.write_text(block["source"], "utf-8")

@@ -7,8 +7,8 @@ import pytest
 from tests import public_api
 
 RUNTIMES = "sansio.runtimes"
-ONLY_ASYNC = {"ASGIApp", "AgentApp.asgi"}
-ONLY_BLOCKING = {"WSGIApp", "AgentApp.wsgi", "AgentApp.open", "Peer.submit"}
+ONLY_ASYNC = {"EventLoop", "ASGIApp", "AgentApp.asgi"}
+ONLY_BLOCKING = {"Threads", "WSGIApp", "AgentApp.wsgi", "AgentApp.open", "Peer.submit"}
 # An async caller has cancel scopes in place of these timeouts.
 TIMED = {"receive", "send", "accept", "wait"}
 

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from ..common.transports import ChildProcess, iter_frames
     from ._peer import Context, Peer
     from ._process import spawn
+    from ._runtime import EventLoop
     from ._server import Server
     from ._sockets import Listener, connect_tcp, connect_unix, listen_tcp, listen_unix
     from ._stdio import stdio
@@ -20,6 +21,7 @@ else:
             "..common.transports": ["ChildProcess", "iter_frames"],
             "._peer": ["Context", "Peer"],
             "._process": ["spawn"],
+            "._runtime": ["EventLoop"],
             "._server": ["Server"],
             "._sockets": ["Listener", "connect_tcp", "connect_unix", "listen_tcp", "listen_unix"],
             "._stdio": ["stdio"],
@@ -31,6 +33,7 @@ else:
 __all__ = [
     "ChildProcess",
     "Context",
+    "EventLoop",
     "Listener",
     "Peer",
     "Server",

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .._os.traffic import TrafficLog
     from ._peer import Context, Peer
     from ._process import ChildProcess, spawn
+    from ._runtime import Threads
     from ._server import Server
     from ._sockets import Listener, connect_tcp, connect_unix, listen_tcp, listen_unix
     from ._stdio import stdio
@@ -20,6 +21,7 @@ else:
         {
             "._peer": ["Context", "Peer"],
             "._process": ["ChildProcess", "spawn"],
+            "._runtime": ["Threads"],
             "._server": ["Server"],
             "._sockets": ["Listener", "connect_tcp", "connect_unix", "listen_tcp", "listen_unix"],
             "._stdio": ["stdio"],
@@ -36,6 +38,7 @@ __all__ = [
     "Peer",
     "Server",
     "Stream",
+    "Threads",
     "TrafficLog",
     "Transport",
     "connect_tcp",

@@ -1,4 +1,4 @@
-"""Tools for your tests: checks for decoders and transports, and transports that misbehave.
+"""Tools for your tests: checks for decoders, transports and runtimes, and a faulty link.
 
 `sansio.runtimes.testing.strategies` has Hypothesis strategies, and needs that package.
 """
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ._conformance import check_async_transport, check_transport
     from ._faulty import AsyncFaultyTransport, FaultyTransport
     from ._fuzzing import FuzzTarget, check_decoder
+    from ._runtime_check import check_runtime
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
@@ -18,6 +19,7 @@ else:
             "._conformance": ["check_async_transport", "check_transport"],
             "._faulty": ["AsyncFaultyTransport", "FaultyTransport"],
             "._fuzzing": ["FuzzTarget", "check_decoder"],
+            "._runtime_check": ["check_runtime"],
         },
     )
 
@@ -27,5 +29,6 @@ __all__ = [
     "FuzzTarget",
     "check_async_transport",
     "check_decoder",
+    "check_runtime",
     "check_transport",
 ]

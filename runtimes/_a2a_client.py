@@ -47,6 +47,14 @@ class BaseClient:
         return self._agent.cache
 
     @property
+    def extensions(self) -> tuple[str, ...]:
+        return self._agent.extensions
+
+    @extensions.setter
+    def extensions(self, uris: Iterable[str]) -> None:
+        self._agent.extensions = uris
+
+    @property
     def activated_extensions(self) -> tuple[str, ...]:
         """The extensions that the agent said it had activated, in its latest reply to say so."""
         return self._agent.activated_extensions

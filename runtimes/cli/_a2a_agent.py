@@ -3,30 +3,74 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
-from sansio import LocalProtocolError
-from sansio.a2a import A2AError, APIKey
-from sansio.http import Headers, Reconnect, Request
+import attrs
 
-from .._a2a_cache import DiskCardCache
+from sansio import LocalProtocolError
+from sansio.a2a import A2AError, APIKey, DownloadPolicy
+from sansio.http import Backoff, Headers, Reconnect, Request
+
 from .._a2a_client import AgentOptions
-from .._a2a_profiles import Profile, ProfileError, config_path, read_profiles
+from .._os.card_cache import DiskCardCache
 from ..blocking.a2a import Client
+from ._a2a_profiles import Profile
+from ._arguments import add_optional_positional
+from ._config import config_path, mistake, read_config, read_profiles
 from ._http import add_http_arguments, http_client, http_headers, seconds
 from ._output import CommandError, UsageError, note
 from ._traffic import add_traffic_arguments, traffic_log
 
+Operand = tuple[str, str, str]  # A name, a metavar that is in brackets if optional, and the help.
+TASK = ("task", "TASK", "the task's id")
+_NEARBY = r"localhost|[0-9]+(\.[0-9]+){3}|\[[0-9a-fA-F:]+\]"
+_ADDRESS = re.compile(rf"(({_NEARBY}|[\w-]+(?=:))(:[0-9]+)?|(?P<far>[\w.-]+:[0-9]+))(/\S*)?")
 
-def add_agent_arguments(
-    parser: argparse.ArgumentParser, *, optional: bool = False, json: bool = True
+
+def count(text: str) -> int:
+    """The argparse type of a number from 0 up."""
+    if int(text) < 0:
+        raise ValueError(text)
+    return int(text)
+
+
+def add_command(
+    parser: argparse.ArgumentParser, run: Callable[[argparse.Namespace], int], *operands: Operand
 ) -> None:
+    """Add AGENT, which may be left out for the default profile, and the operands after it."""
+    add_agent_arguments(parser)
+    for name, metavar, summary in operands:
+        add_optional_positional(parser, name, metavar=metavar, help=summary)
+    parser.set_defaults(run=partial(_run, run, operands))
+
+
+def _run(
+    run: Callable[[argparse.Namespace], int], operands: Sequence[Operand], args: argparse.Namespace
+) -> int:
+    names = ["agent", *(name for name, _, _ in operands)]
+    given = [getattr(args, name) for name in names]
+    if names == ["agent", "url"] and args.url is None:  # A download needs no agent.
+        given = [default_profile() or args.agent, args.agent]
+    elif (
+        operands and given[-1] is None and default_profile() and not _names_agent(args.agent or "")
+    ):
+        given = [None, *given[:-1]]
+    vars(args).update(zip(names, given, strict=True))
+    for name, metavar, _ in operands:
+        if getattr(args, name) is None and not metavar.startswith("["):
+            raise UsageError(f"expected AGENT {' '.join(each[1] for each in operands)}")
+    return run(args)
+
+
+def add_agent_arguments(parser: argparse.ArgumentParser, *, json: bool = True) -> None:
     """Add all that `agent_options` and `connect` read."""
-    parser.add_argument(
-        "agent", metavar="AGENT", nargs="?" if optional else None, help="a URL or a profile's name"
-    )
+    summary = "a URL, HOST:PORT or a profile's name; else the default profile"
+    add_optional_positional(parser, "agent", metavar="[AGENT]", help=summary)
+    parser.set_defaults(allow_host=[], max_size=None)
     if json:
         parser.add_argument(
             "--json", action="store_true", help="print JSON, in the shapes of A2A 1.0"
@@ -51,35 +95,73 @@ def add_agent_arguments(
     parser.add_argument(
         "--idle-timeout", type=seconds, metavar="SECONDS", help="the longest silence to put up with"
     )
+    cuts = parser.add_argument_group("after a cut")
+    cuts.add_argument("--no-reconnect", action="store_true", help="fail at the first cut")
+    cuts.add_argument("--reconnect-tries", type=count, metavar="N", help="give up after N in a row")
+    cuts.add_argument("--reconnect-delay", type=seconds, metavar="SECONDS", help="the first wait")
+    cuts.add_argument(
+        "--reconnect-max-delay", type=seconds, metavar="SECONDS", help="the longest wait"
+    )
+    cuts.add_argument(
+        "--reconnect-growth", choices=("exponential", "linear"), help="how the wait grows"
+    )
     add_http_arguments(parser)
     add_traffic_arguments(parser)
 
 
-def find_profile(name: str) -> Profile:
-    try:
-        tables = read_profiles()
-        if name in tables:
-            return Profile(name, tables[name])
-    except ProfileError as error:
-        raise CommandError(str(error)) from None
+def add_download_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--allow-host",
+        action="append",
+        default=[],
+        metavar="HOST",
+        help="download URLs from this host; may be repeated",
+    )
+    parser.add_argument("--max-size", type=count, metavar="BYTES", help="the limit for a download")
+
+
+def default_profile() -> str | None:
+    name: str | None = read_config().get("default_profile")
+    if name is not None and name not in read_profiles():
+        raise mistake("default_profile", f"there is no [profiles.{name}]")
+    return name
+
+
+def _names_agent(text: str) -> bool:
+    return bool(re.match("https?://", text) or _ADDRESS.fullmatch(text) or text in read_profiles())
+
+
+def _find(agent: str | None) -> Profile | str:
+    """Return the profile or the URL that AGENT stands for."""
+    if agent is not None and "://" in agent:
+        return agent
+    if (agent := default_profile() if agent is None else agent) is None:
+        raise UsageError(f"give an AGENT, or set default_profile in {config_path()}")
+    if agent in (tables := read_profiles()):
+        return Profile(agent, tables[agent])
+    if address := _ADDRESS.fullmatch(agent):
+        # Only a name in the DNS is likely to have a certificate, and to be across a network.
+        return f"{'https' if address['far'] else 'http'}://{agent}"
     known = f" (it has {', '.join(tables)})" if tables else ""
     raise UsageError(
-        f"{name.rpartition('@')[2]!r} is neither a URL with http:// or https:// "
+        f"{agent.rpartition('@')[2]!r} is neither a URL with http:// or https:// "
         f"nor a profile in {config_path()}{known}"
     )
 
 
-def agent_options(args: argparse.Namespace) -> tuple[str, AgentOptions]:
-    """Return the URL and the keywords for a client of either runtime."""
-    url, headers = args.agent, http_headers(args)
-    options: Any = {"cache": DiskCardCache()}
-    if "://" not in url:
-        profile = find_profile(url)
-        url, options = profile.url, options | profile.options
-        try:
-            credentials = profile.credentials()
-        except ProfileError as error:
-            raise CommandError(str(error)) from None
+def agent_options(
+    args: argparse.Namespace, reconnect: Backoff | None = None
+) -> tuple[str, AgentOptions]:
+    """Return the URL and the keywords for a client of either runtime.
+
+    `reconnect` holds where neither the profile nor a flag says otherwise.
+    """
+    found, headers = _find(args.agent), http_headers(args)
+    options: Any = {"cache": DiskCardCache(), "reconnect": reconnect or Backoff()}
+    url = found if isinstance(found, str) else found.url
+    if isinstance(found, Profile):
+        options |= found.options
+        credentials = found.credentials()
         if "authorization" not in headers or isinstance(credentials, APIKey):
             options["credentials"] = credentials
     try:
@@ -95,7 +177,27 @@ def agent_options(args: argparse.Namespace) -> tuple[str, AgentOptions]:
     options |= {name: value for name, value in flags.items() if value is not None}
     if args.no_card:
         options["use_card"] = False
+    options["reconnect"] = _backoff(args, options["reconnect"])
+    options["downloads"] = _downloads(args, options.get("downloads"))
     return url, options
+
+
+def _backoff(args: argparse.Namespace, usual: Backoff | None) -> Backoff | None:
+    flags = {"max_tries": args.reconnect_tries, "growth": args.reconnect_growth}
+    flags |= {"initial": args.reconnect_delay, "maximum": args.reconnect_max_delay}
+    if args.no_reconnect or not (given := {k: v for k, v in flags.items() if v is not None}):
+        return None if args.no_reconnect else usual
+    return attrs.evolve(usual or Backoff(), **given)
+
+
+def _downloads(args: argparse.Namespace, usual: DownloadPolicy | None) -> DownloadPolicy | None:
+    if not (hosts := (*(usual.hosts if usual else ()), *args.allow_host)):
+        return None
+    try:
+        policy = attrs.evolve(usual, hosts=hosts) if usual else DownloadPolicy(hosts=hosts)
+    except ValueError as error:
+        raise UsageError(f"--allow-host: {error}") from None
+    return policy if args.max_size is None else attrs.evolve(policy, max_size=args.max_size)
 
 
 def _on_reconnect(reconnect: Reconnect) -> None:
@@ -127,7 +229,5 @@ def connect(
         code = f" (error {error.code})" if coded and error.status == 200 else ""
         hint = error.hint.replace("trusted origins", "trusted origins (--trust-origin)")
         raise CommandError(f"{error.message.rstrip('.')}{code}\nhint: {hint}") from error
-    except ProfileError as error:
-        raise CommandError(str(error)) from None
     if client.activated_extensions:
         note(f"extensions: {', '.join(client.activated_extensions)}")

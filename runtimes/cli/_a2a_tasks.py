@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import mimetypes
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,22 +12,16 @@ from sansio import _json
 from sansio.a2a import A2AError, Message, Part, Task
 from sansio.a2a._remote import SendOptions
 
+from ..apps._a2a_content import attachment
 from ..blocking.a2a import TaskStream
-from ._a2a_agent import add_agent_arguments, connect
+from ._a2a_agent import TASK, add_command, add_download_arguments, connect, count
+from ._a2a_files import save_files
 from ._a2a_show import Printer
 from ._output import CommandError, UsageError, json_line, note, stdin, write_text
 
 
-def count(text: str) -> int:
-    """The argparse type of a number from 0 up."""
-    if int(text) < 0:
-        raise ValueError(text)
-    return int(text)
-
-
-def _add_message(parser: argparse.ArgumentParser) -> None:
-    add_agent_arguments(parser)
-    parser.add_argument("text", metavar="TEXT", help="the message; - reads it from stdin")
+def _add_message(parser: argparse.ArgumentParser, run: Callable[[argparse.Namespace], int]) -> None:
+    add_command(parser, run, ("text", "TEXT", "the message; - reads it from stdin"))
     parser.add_argument(
         "--file", action="append", default=[], metavar="PATH", help="attach a file; may be repeated"
     )
@@ -37,41 +31,33 @@ def _add_message(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--metadata", metavar="JSON", help="the request's metadata, an object")
     parser.add_argument("--task", default="", metavar="ID", help="continue this task")
     parser.add_argument("--context", default="", metavar="ID", help="continue this conversation")
+    parser.add_argument("--save", metavar="FOLDER", help="write the answer's files there")
+    add_download_arguments(parser)
 
 
 def add_send(parser: argparse.ArgumentParser) -> None:
-    _add_message(parser)
+    _add_message(parser, _send)
     parser.add_argument("--no-wait", action="store_true", help="return as soon as there is a task")
-    parser.set_defaults(run=_send)
 
 
 def add_stream(parser: argparse.ArgumentParser) -> None:
-    _add_message(parser)
-    parser.set_defaults(run=_stream)
-
-
-def add_task_argument(parser: argparse.ArgumentParser) -> None:
-    add_agent_arguments(parser)
-    parser.add_argument("task", metavar="TASK", help="the task's id")
+    _add_message(parser, _stream)
 
 
 def add_subscribe(parser: argparse.ArgumentParser) -> None:
-    add_task_argument(parser)
+    add_command(parser, _subscribe, TASK)
     parser.add_argument(
         "--until-terminal", action="store_true", help="go on past input-required and auth-required"
     )
-    parser.set_defaults(run=_subscribe)
 
 
 def add_get(parser: argparse.ArgumentParser) -> None:
-    add_task_argument(parser)
+    add_command(parser, _get, TASK)
     parser.add_argument("--history", type=count, metavar="N", help="show the last N messages too")
-    parser.set_defaults(run=_get)
 
 
 def add_cancel(parser: argparse.ArgumentParser) -> None:
-    add_task_argument(parser)
-    parser.set_defaults(run=_cancel)
+    add_command(parser, _cancel, TASK)
 
 
 def _parsed(flag: str, text: str) -> Any:
@@ -81,25 +67,16 @@ def _parsed(flag: str, text: str) -> Any:
         raise UsageError(f"{flag} is not JSON: {error}") from None
 
 
-def attachment(name: str) -> Part:
-    """Return a file's bytes as they are, with its name and the type that the name suggests."""
-    path = Path(name)
-    try:
-        raw = path.read_bytes()
-    except OSError as error:
-        raise CommandError(f"cannot read {name}: {error.strerror}") from None
-    kind, compression = mimetypes.guess_type(f"file{''.join(path.suffixes)}")
-    kind = kind or {".md": "text/markdown", ".toml": "application/toml"}.get(path.suffix.lower())
-    media_type = kind if kind and not compression else "application/octet-stream"
-    return Part(raw=raw, filename=path.name, media_type=media_type)
-
-
 def _message(args: argparse.Namespace) -> tuple[list[Part], SendOptions]:
     metadata = None if args.metadata is None else _parsed("--metadata", args.metadata)
     if args.metadata is not None and not isinstance(metadata, dict):
         raise UsageError("--metadata must be a JSON object")
     parts = [Part(data=_parsed("--data", text)) for text in args.data]
-    parts += map(attachment, args.file)
+    for name in args.file:
+        try:
+            parts.append(attachment(Path(name)))
+        except OSError as error:
+            raise CommandError(f"cannot read {name}: {error.strerror}") from None
     try:
         text = stdin().read().decode("utf-8-sig") if args.text == "-" else args.text
         text.encode()
@@ -122,9 +99,11 @@ def _send(args: argparse.Namespace) -> int:
         except A2AError as error:
             Printer(json=False).announce(error.task_id, "")
             raise
-    printer = Printer(json=args.json, earlier=earlier)
-    printer.show(result)
-    return printer.finish(result)
+        printer = Printer(json=args.json, earlier=earlier)
+        printer.show(result)
+        printer.end_line()
+        saved = save_files(client, result, args)
+    return printer.finish(result) or int(not saved)
 
 
 def _stream(args: argparse.Namespace) -> int:
@@ -132,7 +111,8 @@ def _stream(args: argparse.Namespace) -> int:
     printer = Printer(json=args.json)
     with connect(args, before_note=printer.make_room) as client:
         result = _follow(client.stream(parts, **options), printer)
-    return printer.finish(result)
+        saved = save_files(client, result, args)
+    return printer.finish(result) or int(not saved)
 
 
 def _subscribe(args: argparse.Namespace) -> int:

@@ -8,6 +8,7 @@ from typing import Literal
 import attrs
 
 from .._surrogates import TextJoiner
+from ._artifacts import joined_parts
 from ._models import (
     Artifact,
     ArtifactUpdate,
@@ -47,7 +48,7 @@ class Answer:
         task = result if isinstance(result, Task) else None
         return cls(
             text=result.text,
-            parts=tuple(p for each in holders(result) for p in each.parts if p.text is None),
+            parts=tuple(_others(_parts_of(result))),
             state=task.state if task else TaskState.COMPLETED,
             task_id=task.id if task else "",
             context_id=result.context_id,
@@ -55,11 +56,12 @@ class Answer:
         )
 
 
-def holders(result: Task | Message) -> list[Artifact | Message]:
-    """Return the artifacts, and then the closing or bare message."""
-    if isinstance(result, Message):
-        return [result]
-    return [*result.artifacts, *filter(None, [result.closing_message])]
+def _parts_of(result: Task | Message) -> Iterator[Part]:
+    if isinstance(result, Task):
+        for artifact in result.artifacts:
+            yield from joined_parts(artifact)
+    if message := result.closing_message if isinstance(result, Task) else result:
+        yield from message.parts
 
 
 @attrs.frozen

@@ -130,6 +130,15 @@ class RemoteAgent:
         """The extensions that the agent said it had activated, in its latest reply to say so."""
         return self._caller.activated
 
+    @property
+    def extensions(self) -> tuple[str, ...]:
+        """The extensions that calls ask for. It may be set."""
+        return self._caller.extensions
+
+    @extensions.setter
+    def extensions(self, uris: Iterable[str]) -> None:
+        self._caller.extensions = _strings("extensions", uris)
+
     def card(self, *, refresh: bool = False) -> Flow[AgentCard]:
         """Return the card, or raise CardError if there is none."""
         found = yield from self._caller.discover(refresh=refresh)

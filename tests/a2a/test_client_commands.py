@@ -13,6 +13,7 @@ import pytest
 from sansio import LocalProtocolError, a2a
 from sansio.a2a import Artifact, Bearer, DownloadPolicy, Message, Part, Role
 from sansio.a2a.codec import DIALECTS
+from sansio.runtimes.apps._a2a_content import attachment
 from sansio.runtimes.cli import main
 from tests.a2a import peers
 from tests.a2a.scripted import card, chunk, frame, status, task, update
@@ -130,7 +131,7 @@ def test_a_cut_stream_prints_its_text_once(run, url, configure):
 
 @pytest.mark.parametrize(
     ("state", "expected"),
-    [("completed", 0), ("auth-required", 0), ("failed", 1), ("rejected", 1), ("canceled", 1)],
+    [("completed", 0), ("auth-required", 1), ("failed", 1), ("rejected", 1), ("canceled", 1)],
 )
 def test_markers_and_exit_statuses(run, state, expected):
     with Scripted(stream_of(task(), chunk("so far"), update(state, "Why"))) as server:
@@ -143,15 +144,12 @@ def test_markers_and_exit_statuses(run, state, expected):
     [
         ([chunk("draft", False), chunk("final", False)], "draft\nfinal\n", True),
         ([chunk("a", False), chunk("b"), chunk("abc", False)], "abc\n", False),
-        (
-            [update("working", "One "), update("working", "two."), chunk("a")],
-            "One two.\na\n",
-            False,
-        ),
+        ([update("working", "One "), update("working", "two."), chunk("a")], "a\n", False),
+        ([update("working", "One "), update("working", "two.")], "One two.\n", False),
         ([chunk(Part(data={"n": 1})), chunk(Part(raw=b"\0"))], '{"n":1}\n', False),
         ([chunk("same"), update("completed", "same")], "same\n", False),
         ([update("working", "a "), update("working", "b"), chunk("a b", False)], "a b\n", False),
-        ([update("working", "Wait"), update("working", "b"), chunk("b")], "Wait\nb\n", False),
+        ([update("working", "Wait"), update("working", "b"), chunk("b")], "b\n", False),
         ([*[update("working", "a ")] * 2, update("completed", "a a ")], "a a \n", False),
     ],
 )
@@ -159,6 +157,70 @@ def test_what_is_printed(run, events, out, replaced):
     with Scripted(stream_of(task(), *events, update("completed"))) as server:
         _, printed, err = run("stream", server.url, "hi", "--no-card")
     assert (printed, "was replaced" in err) == (out, replaced)
+
+
+def test_working_messages_go_to_stderr(run):
+    said = [update("working", text) for text in ("One ", "two.", "One two.", "Next")]
+    with Scripted(stream_of(task(), *said, update("failed"))) as server:
+        outcome = run("stream", server.url, "hi", "--no-card")
+    assert outcome == (1, "", "task t\ncontext c\nOne two.\nNext\n[failed]\n")
+
+
+@pytest.mark.parametrize("command", ["send", "stream"])
+def test_a_file_in_a_bare_message_is_saved(run, tmp_path, command):
+    parts = ["Here", Part(raw=b"\0", filename="a.bin")]
+    with Scripted(result(Message(message_id="m", role=Role.AGENT, parts=parts))) as server:
+        outcome = run(command, server.url, "hi", "--no-card", "--save", tmp_path / "out")
+    assert (*outcome[:2], (tmp_path / "out" / "a.bin").read_bytes()) == (0, "Here\n", b"\0")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "kind"),
+    [
+        *((name, b"code\n", "text/") for name in ("a.ts", "a.rs", "a.go", "a.sh", "Makefile")),
+        ("a.ps1", "é\r\n".encode("utf-16"), "text/"),
+        ("a.json", b"{}", "application/json"),
+        ("a.pdf", b"%PDF-1.0", "application/pdf"),
+        ("a.go.gz", b"code", "application/octet-stream"),
+        ("a", b"\0", "application/octet-stream"),
+    ],
+)
+def test_the_type_of_an_attached_file(tmp_path, name, content, kind):
+    (tmp_path / name).write_bytes(content)
+    assert attachment(tmp_path / name).media_type.startswith(kind)
+
+
+def test_an_agent_without_a_scheme_or_from_the_default_profile(run, configure):
+    with Scripted(result(task("completed", "ok"))) as server:
+        assert run("send", "hi")[0] == 2
+        assert run("send", server.url.removeprefix("http://"), "--no-card", "hi")[:2] == (0, "ok\n")
+        text = f"default_profile = 'a'\n[profiles.a]\nurl = '{server.url}'\nuse_card = false"
+        configure(text, "utf-16")
+        for argv in ("send", "hi"), ("send", "a", "hi"), ("get", "t"), ("artifact", "t", "a"):
+            assert run(*argv)[:2] == (0, "ok\n")
+        assert run("send", "a") == (2, "", "sansio: expected AGENT TEXT\n")
+    assert run("profiles")[1].endswith("\tdefault\n")
+    configure("default_profile = 'b'")
+    assert "default_profile: there is no [profiles.b]" in run("send", "hi")[2]
+
+
+@pytest.mark.parametrize(
+    ("flags", "waits"), [("--no-reconnect", 0), ("--reconnect-tries 2 --reconnect-delay 0.01", 2)]
+)
+def test_reconnection_flags(run, flags, waits):
+    with Scripted(stream_of(task()), whole(b"", 503)) as server:
+        code, _, err = run("stream", server.url, "hi", "--no-card", *flags.split())
+    assert (code, err.count("trying again"), "was lost" in err) == (1, waits, True)
+
+
+def test_a_given_url_is_downloaded_under_the_guard(run, tmp_path):
+    with Scripted(whole(b"abc")) as files:
+        command = "download", f"{files.url}/a.txt", "--save", tmp_path / "out"
+        code, _, err = run(*command)
+        assert (code, "--allow-host" in err, files.requests) == (1, True, [])
+        assert run(*command, "--allow-host", "127.0.0.1", "--max-size", 2)[0] == 1
+        assert run(*command, "--allow-host", "127.0.0.1")[0] == 0
+    assert [path.read_text() for path in (tmp_path / "out").iterdir()] == ["abc"]
 
 
 def test_an_answer_that_is_a_message_or_only_in_the_history(run):

@@ -56,7 +56,7 @@ async def refusal(url, account):
 async def test_a_skill_in_each_dialect(rt, version, binding):
     async with gateway(dialect={"version": version, "binding": binding}) as (compass, url, ada):
         task = await ada.send("hello", metadata=skill(NOTES, query="é", limit=3))
-        text = f"Skill: {NOTES}\nCaller: {ADA[0]}\n\nDonnées of {ADA[0]}\n"
+        text = f"Read skill: {NOTES}\nAuthenticated identity: {ADA[0]}\n\nDonnées of {ADA[0]}\n"
         assert (task.state, task.status.message.text) == (TaskState.COMPLETED, text)
         assert [artifact.text for artifact in task.artifacts] == [text]
         assert compass.calls == [
@@ -92,7 +92,7 @@ async def test_a_broken_contract_says_which_rule(rt):
         ]:
             task = await client.send(text, metadata=metadata)
             assert task.state is TaskState.FAILED
-            assert rule in task.status.message.text.split("\n")[0]
+            assert rule in task.status.message.text.split("\n")[2]
         assert len(compass.calls) == 1
 
 

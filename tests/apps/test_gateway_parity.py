@@ -215,6 +215,22 @@ def test_a_stream(pair):
     assert text == [NOTES, user, ["", f"Données of {user}\n"], True]
 
 
+def test_names_and_headings(pair):
+    def result(text):
+        (artifact,) = pair.request("POST", "/", json=rpc(text)).json()["result"]["artifacts"]
+        return artifact["name"], artifact["parts"][0]["text"]
+
+    def scene():
+        found = [result(f"/{NOTES}"), result("/unknown")]
+        pair.compass.answers.append(reply({"detail": "No"}, 500))
+        found.append(result(f"/{NOTES}"))
+        card = pair.request("GET", "/.well-known/agent-card.json").json()
+        assert all([*card["provider"].values(), *(each["examples"] for each in card["skills"])])
+        return [(name, text.partition(" error: ")[0]) for name, text in found]
+
+    pair.agree(scene)
+
+
 def test_the_differences_that_are_meant(pair):
     def states(scene):
         return [outcome for outcome, _ in pair.play(scene)]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from ..._lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from ..._a2a_cache import DiskCardCache
+    from ..._os.card_cache import DiskCardCache
     from ._client import Client, TaskStream
     from ._context import TaskContext
     from ._server import AgentApp, serve
@@ -16,7 +16,7 @@ else:
             "._client": ["Client", "TaskStream"],
             "._context": ["TaskContext"],
             "._server": ["AgentApp", "serve"],
-            "..._a2a_cache": ["DiskCardCache"],
+            "..._os.card_cache": ["DiskCardCache"],
         },
     )
 

@@ -26,7 +26,7 @@ from sansio.a2a.flows import PendingSecret
 from sansio.http.flows import Flow
 
 from ..._a2a_client import AgentOptions, BaseClient, BaseTaskStream
-from ..._a2a_files import NewFile, OnProgress, named_parts
+from ..._os.new_file import NewFile, OnProgress, named_parts
 from .. import http as _http
 
 if TYPE_CHECKING:
@@ -190,7 +190,7 @@ class Client(BaseClient):
 
     async def save(
         self,
-        item: Artifact | Part,
+        item: Artifact | Message | Part,
         folder: str | os.PathLike[str],
         *,
         on_progress: OnProgress = None,

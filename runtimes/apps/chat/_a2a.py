@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import io
-import mimetypes
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -15,12 +13,13 @@ from sansio.a2a import TaskState
 from sansio.http import Backoff, Reconnect
 
 from ...blocking.a2a import Client, TaskStream
+from .._a2a_content import attachment, card_lines, security_lines, task_row
 from ._backend import Backend, ChatError
 from ._files import existing
 from ._view import Level, View
 
 # About ten seconds in all: someone is watching, and would rather hear of a dead agent.
-_RECONNECT = Backoff(initial=0.5, maximum=4, max_tries=5)
+RECONNECT = Backoff(initial=0.5, maximum=4, max_tries=5)
 _GRACE_SECONDS = 2
 _MAX_ATTACHMENT = 32 * 1024 * 1024
 _MARKERS: dict[TaskState, tuple[str, Level]] = {
@@ -32,13 +31,19 @@ _MARKERS: dict[TaskState, tuple[str, Level]] = {
 
 
 class A2ABackend(Backend):
-    """`make_client` takes `reconnect` and `on_reconnect`."""
+    """`make_client` takes a profile's name, or None for the first agent, and `on_reconnect`."""
 
     def __init__(
-        self, view: View, make_client: Callable[..., Client], *, task_id: str, context_id: str
+        self,
+        view: View,
+        make_client: Callable[[str | None, Callable[[Reconnect], None]], Client],
+        *,
+        task_id: str,
+        context_id: str,
     ) -> None:
         super().__init__(view)
-        self._client = make_client(reconnect=_RECONNECT, on_reconnect=self._on_reconnect)
+        self._make_client = make_client
+        self._client = make_client(None, self._on_reconnect)
         self._task_id, self._context_id = task_id, context_id
         self.waiting = bool(task_id)
         self._state = ""
@@ -46,10 +51,9 @@ class A2ABackend(Backend):
         self._stream: TaskStream | None = None
         self._begun, self._over = threading.Event(), threading.Event()
         self._cancelled: a2a.Task | None = None  # As the call to cancel returned it.
-        self._artifact: a2a.Artifact | None = None
-        self._shown: dict[str, io.StringIO] = {}  # The text of each artifact of the task.
-        self._source: tuple[str, str] | None = None
-        self._last = ""  # The last character shown.
+        self._earlier: a2a.Task | None = None  # The task that waits, as far as it has been shown.
+        self._artifact: a2a.Artifact | a2a.Message | None = None
+        self._last_note = ""
 
     def start(self) -> None:
         try:
@@ -75,12 +79,15 @@ class A2ABackend(Backend):
 
     def prompt(self, text: str, contexts: Sequence[Any]) -> bool:
         task_id = self._task_id if self.waiting else ""
-        self._shown = self._shown if task_id else {}
-        self._source, self._state = None, "sending"
-        self._begun, self._over = threading.Event(), threading.Event()
         stream = self._client.stream(
             [text, *contexts], task_id=task_id, context_id=self._context_id
         )
+        return self._follow(stream, self._earlier if task_id else None)
+
+    def _follow(self, stream: TaskStream, earlier: a2a.Task | None) -> bool:
+        reader = a2a.AnswerReader(earlier, inline=True)
+        self._state, self._last_note = "sending", ""
+        self._begun, self._over = threading.Event(), threading.Event()
         self._stream, self._cancelled = stream, None
         try:
             if self.stopping.is_set():
@@ -88,7 +95,10 @@ class A2ABackend(Backend):
             with stream:
                 for event in stream:
                     self._begun.set()
-                    self._show(event)
+                    self._state = stream.state.label if stream.task_id else ""
+                    self.view.activity = ""
+                    self._show(reader.receive(event))
+            self._show(reader.finish(stream.result))
         except Exception as error:
             self._state = ""
             if isinstance(error, a2a.TaskNotFoundError | a2a.UnsupportedOperationError):
@@ -103,8 +113,8 @@ class A2ABackend(Backend):
             self._context_id = stream.context_id or self._context_id
             if self._begun.is_set():
                 self._task_id, self.waiting = stream.task_id, stream.state.interrupted
-            if (task := stream.task) and task.artifacts:
-                self._artifact = task.artifacts[-1]
+                self._earlier = stream.task
+            self._keep(stream.result or stream.task)
             self._over.set()
             self._begun.set()
         return self._finish(stream)
@@ -118,9 +128,6 @@ class A2ABackend(Backend):
             goes_on = f"the task {task.id}" if task else "the agent"
             self.view.note(f"■ Stopped listening; {goes_on} may go on", "warning")
             return True
-        if self._source is None and task.history:  # Some agents answer in the history alone.
-            self._shown = {}
-            self._message(task.history[-1])
         self._mark(task.state)
         return task.state not in (TaskState.FAILED, TaskState.REJECTED)
 
@@ -167,76 +174,124 @@ class A2ABackend(Backend):
             raise ChatError(f"{mention} is a folder, and only files can be sent to an A2A agent")
         if path.stat().st_size > _MAX_ATTACHMENT:
             raise ChatError(f"{mention} is over {_MAX_ATTACHMENT >> 20} MiB, too much to attach")
-        kind, compression = mimetypes.guess_type(f"file{''.join(path.suffixes)}")
-        media_type = kind if kind and not compression else "application/octet-stream"
-        return a2a.Part(raw=path.read_bytes(), filename=path.name, media_type=media_type)
+        return attachment(path)
 
     def show_artifact(self, folder: str) -> None:
         if (artifact := self._artifact) is None:
             raise ChatError("the agent has made no artifact yet")
         if folder:
-            for path in self._client.save(artifact, os.path.expanduser(folder)):
-                self.view.aside(f"Saved {path}", "good")
+            self._save(artifact, folder)
+        elif isinstance(artifact, a2a.Message):
+            self.view.page("\n".join(a2a.preview(part, limit=100_000) for part in artifact.parts))
         else:
             self.view.aside(f"Artifact {artifact.name or artifact.artifact_id}")
             self.view.page(a2a.preview(artifact, limit=100_000))
 
+    def _save(self, item: a2a.Artifact | a2a.Message | a2a.Part, folder: str) -> None:
+        for path in self._client.save(item, os.path.expanduser(folder)):
+            self.view.aside(f"Saved {path}", "good")
+
+    def _keep(self, result: a2a.Task | a2a.Message | None) -> None:
+        """Keep for /artifact the last artifact, or a closing message that has a file."""
+        if isinstance(result, a2a.Task):
+            self._artifact = result.artifacts[-1] if result.artifacts else self._artifact
+            result = result.closing_message
+        if result and any(part.kind in ("raw", "url") for part in result.parts):
+            self._artifact = result
+
     def _on_reconnect(self, reconnect: Reconnect) -> None:
         self._state = "reconnecting"
-        self.view.activity = f"Reconnecting, try {reconnect.attempt} of {_RECONNECT.max_tries}"
+        self.view.activity = f"Reconnecting, try {reconnect.attempt}"
 
-    def _show(self, event: a2a.Event) -> None:
-        if isinstance(event, a2a.Message):
-            self._message(event)
-            return
-        if isinstance(event, a2a.ArtifactUpdate):
-            self._state = TaskState.WORKING.label
-            self._chunk(event.artifact, append=event.append)
-        else:
-            self._state = event.state.label
-            for artifact in event.artifacts if isinstance(event, a2a.Task) else ():
-                self._chunk(artifact, append=False)
-            self._message(event.status.message)
-        self.view.activity = ""
-
-    def _chunk(self, artifact: a2a.Artifact, *, append: bool) -> None:
-        key, text = artifact.artifact_id, artifact.text
-        shown = self._shown.setdefault(key, io.StringIO())
-        if not append:  # A replacement often only adds to what has been shown.
-            if text.startswith(shown.getvalue()):
-                text = text[shown.tell() :]
+    def _show(self, pieces: list[a2a.AnswerPiece]) -> None:
+        for piece in pieces:
+            part, line = piece.part, ""
+            if piece.replaces and piece.artifact:
+                self.view.note(f"[{piece.artifact.name or 'the artifact'} was replaced]")
+            if part.text is not None:
+                if piece.starts:
+                    self.view.end_text()
+                self.view.text(part.text)
+            elif part.raw is not None and piece.kind != "progress":
+                line = f"[{part.filename or 'a file'}, {len(part.raw):,} bytes; /artifact shows it]"
             else:
-                shown = self._shown[key] = io.StringIO()
-                self.view.note(f"[{artifact.name or 'the artifact'} was replaced]")
-        shown.write(text)
-        self._write(("artifact", key), text)
-        self._others(artifact.parts, "; /artifact shows it")
-
-    def _message(self, message: a2a.Message | None) -> None:
-        if message is None or message.role is a2a.Role.USER:
-            return
-        text = message.text
-        shown = self._shown.values()  # Some agents repeat an artifact as their last status.
-        if not any(each.tell() == len(text) and each.getvalue() == text for each in shown):
-            self._write(("message", message.message_id), text)
-        self._others(message.parts, "")
-
-    def _write(self, source: tuple[str, str], text: str) -> None:
-        if text:
-            # Some agents stream one text as a run of status messages.
-            run = self._source is not None and self._source[0] == source[0] == "message"
-            if source != self._source and not (run and (self._last.isspace() or text[0].isspace())):
-                self.view.end_text()
-            self.view.text(text)
-            self._source, self._last = source, text[-1]
-
-    def _others(self, parts: Sequence[a2a.Part], advice: str) -> None:
-        for part in parts:
-            if part.kind == "text":
-                continue
-            line = a2a.preview(part)
-            if part.raw is not None and advice:
-                line = f"[{part.filename or 'a file'}, {len(part.raw):,} bytes{advice}]"
-            if self._source != ("part", line) or part.kind == "data":
+                line = a2a.preview(part)
+            if line and (line != self._last_note or part.kind == "data"):  # A file has many chunks.
                 self.view.note(line)
-            self._source = ("part", line)
+            self._last_note = line
+
+    def actions(self) -> dict[str, tuple[str, Callable[[str], None]]]:
+        return {
+            "get": ("show a task; /get ID for another than the last", self._get),
+            "list": ("list this conversation's tasks; /list all for all", self._list),
+            "subscribe": ("follow the last task again, or /subscribe ID", self._subscribe),
+            "cancel": ("cancel the last task, or /cancel ID", self._cancel),
+            "card": ("show the agent's card", self._card),
+            "security": ("show how the agent wants callers to sign in", self._security),
+            "extension": ("list extensions; /extension URI turns one on or off", self._toggle),
+            "profile": ("/profile NAME goes on with another agent", self._profile),
+            "download": ("/download URL [DIR] saves an artifact's file", self._download),
+        }
+
+    def _task(self, given: str) -> str:
+        if not (task_id := given or self._task_id):
+            raise ChatError("there has been no task yet; give a task's id")
+        return task_id
+
+    def _get(self, task_id: str) -> None:
+        task = self._client.get_task(self._task(task_id))
+        self._show(a2a.AnswerReader(inline=True).receive(task))
+        self._keep(task)
+        self.view.end_text()
+        self.view.note(f"[{task.state.label}] task {task.id}")
+
+    def _list(self, scope: str) -> None:
+        page = self._client.list_tasks(context_id="" if scope == "all" else self._context_id)
+        self.view.table([("Task", "State", "Updated", "Context"), *map(task_row, page.tasks)])
+        if page.next_page_token:
+            self.view.note("There are more; `sansio a2a list --all` shows them.")
+
+    def _subscribe(self, task_id: str) -> None:
+        try:
+            self._follow(self._client.subscribe(self._task(task_id)), None)
+        finally:
+            self.view.end_turn()
+
+    def _cancel(self, task_id: str) -> None:
+        task = self._client.cancel_task(task_id := self._task(task_id))
+        self.waiting &= task_id != self._task_id
+        self._mark(task.state)
+
+    def _card(self, _: str) -> None:
+        self.view.page("\n".join(card_lines(self._client.card())))
+
+    def _security(self, _: str) -> None:
+        self.view.page("\n".join(security_lines(self._client.card())))
+
+    def _toggle(self, uri: str) -> None:
+        asked = self._client.extensions
+        if uri:
+            others = [each for each in asked if each != uri]
+            self._client.extensions = others if uri in asked else [*asked, uri]
+            self.view.note(f"{uri} is now {'off' if uri in asked else 'on'}", "good")
+            return
+        offered = [each.uri for each in self._client.card().capabilities.extensions]
+        rows = [
+            (each, "on" if each in asked else "off") for each in dict.fromkeys([*offered, *asked])
+        ]
+        self.view.table([("Extension", ""), *rows])
+
+    def _profile(self, name: str) -> None:
+        if not name:
+            raise ChatError("give a profile's name; `sansio a2a profiles` lists them")
+        client = self._make_client(name, self._on_reconnect)
+        client.interface()  # If that agent is away, the chat stays with this one.
+        self._client, self.name, self.waiting = client, "", False
+        self._task_id = self._context_id = self._state = ""
+        self.start()
+
+    def _download(self, argument: str) -> None:
+        url, _, folder = argument.partition(" ")
+        if not url:
+            raise ChatError("give the artifact's URL")
+        self._save(a2a.Part(url=url), folder.strip() or ".")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
-from sansio.a2a import AgentCard, AgentSkill
+from sansio.a2a import AgentCard, AgentProvider, AgentSkill
 from sansio.a2a.server import Agent, Identity, basic_auth
 from sansio.http.server import RequestRejected
 
@@ -13,23 +13,30 @@ from ...aio import TrafficLog, a2a
 from ...aio.a2a import AgentApp, TaskContext
 from ...aio.http import Client, Server
 from ._compass import COMMANDS, SKILLS
-from ._contract import Contract
+from ._contract import Call, Contract
 from ._settings import Settings
 from ._skills import ContractError, Skill, build_request, describe_arguments
 from ._upstream import REALM, Upstream, UpstreamError
 
+# Hubs look for these words, which are those of compass-a2a.
+_ARTIFACT = "compass-adapter-response"
+_KINDS = {"skill": "Read skill", "command": "Write command"}
 
-def _card(skills: Mapping[str, Skill]) -> AgentCard:
+
+def _card(settings: Settings, skills: Mapping[str, Skill]) -> AgentCard:
+    home = settings.provider_url or settings.public_url or f"http://{settings.host}:{settings.port}"
     return AgentCard(
         name="Compass gateway",
         description="Compass over A2A. Sign in with your Compass account; plain text gets help.",
         version="1.0.0",
+        provider=AgentProvider(organization=settings.provider, url=home),
         skills=tuple(
             AgentSkill(
                 id=name,
                 name=name.replace("_", " ").capitalize(),
                 description="\n".join([skill.description, *describe_arguments(skill)]),
                 tags=("compass", "read"),
+                examples=tuple(skill.examples or [f"/{name}"]),
             )
             for name, skill in skills.items()
         ),
@@ -47,24 +54,27 @@ def _agent(upstream: Upstream, contract: Contract, card: AgentCard) -> Agent:
                 return None
             raise RequestRejected(error.status, f"Cannot check the password: {error}") from None
 
-    async def answer(ctx: TaskContext) -> str:
-        call = contract.read(ctx.metadata, ctx.text)
-        if call is None:
-            return contract.help()
+    async def perform(ctx: TaskContext, call: Call, who: str) -> tuple[bool, str]:
         request = build_request(call.skill, call.arguments, upstream.base_url)
-        content = await upstream.call(request, ctx.caller.data)
-        return f"{call.kind.capitalize()}: {call.name}\nCaller: {ctx.caller.name}\n\n{content}"
+        try:
+            content = await upstream.call(request, ctx.caller.data)
+        except UpstreamError as error:
+            heading = f"{_KINDS[call.kind].title()}: {call.name}"
+            return False, f"{heading}\n{who}\n\nCompass gateway error: {error}"
+        return True, f"{_KINDS[call.kind]}: {call.name}\n{who}\n\n{content}"
 
     async def handle(ctx: TaskContext) -> None:
         await ctx.working()
+        who = f"Authenticated identity: {ctx.caller.name}"
         try:
-            end, text = ctx.complete, await answer(ctx)
+            if call := contract.read(ctx.metadata, ctx.text):
+                done, text = await perform(ctx, call, who)
+            else:
+                done, text = True, f"{who}\n\n{contract.help()}"
         except ContractError as error:
-            end, text = ctx.fail, f"Invalid call: {error}\n\n{contract.help()}"
-        except UpstreamError as error:
-            end, text = ctx.fail, str(error)
-        await ctx.artifact(text, name="response")
-        await end(text)
+            done, text = False, f"{who}\n\nCapability contract error: {error}\n\n{contract.help()}"
+        await ctx.artifact(text, name=_ARTIFACT, artifact_id=f"{ctx.task_id}:response")
+        await (ctx.complete if done else ctx.fail)(text)
 
     return Agent(card, handle, authenticate=basic_auth(check, realm=REALM), extended_card=card)
 
@@ -81,7 +91,7 @@ async def serve(
     """Serve the gateway, on asyncio or trio, for the length of an `async with` block."""
     async with Client(log=log) as calls, Client() as logins:
         upstream = Upstream(settings, calls=calls, logins=logins)
-        agent = _agent(upstream, Contract(skills, commands), _card(skills))
+        agent = _agent(upstream, Contract(skills, commands), _card(settings, skills))
         app = AgentApp(agent, store=store, public_url=settings.public_url, push=None)
         async with a2a.serve(app, host=settings.host, port=settings.port, log=log) as server:
             yield server

@@ -18,6 +18,7 @@ SKILLS: Mapping[str, Skill] = MappingProxyType(
             "/agentic/planning",
             "Shows the plan for a period.",
             arguments={"view_type": Argument(choices=("day", "week", "month", "year"))},
+            examples=['/review_planning {"view_type": "week"}'],
         ),
         "review_finance_state": Skill(
             "POST",
@@ -26,6 +27,7 @@ SKILLS: Mapping[str, Skill] = MappingProxyType(
             arguments={
                 "target": Argument(choices=("accounts", "cashflow", "trading"), default="accounts")
             },
+            examples=['/review_finance_state {"target": "cashflow"}'],
         ),
         "review_vision_focus": Skill(
             "GET",
@@ -37,6 +39,7 @@ SKILLS: Mapping[str, Skill] = MappingProxyType(
                 "include_notes": Argument(bool, default=True),
                 "include_time_records": Argument(bool, default=True),
             },
+            examples=['/review_vision_focus {"vision_id": "7", "include_notes": false}'],
         ),
     }
 )

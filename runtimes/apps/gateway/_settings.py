@@ -41,6 +41,8 @@ class Settings:
     port: int = attrs.field(default=8000, validator=_between(0, 65535))
     public_url: str | None = attrs.field(default=None, validator=_url)
     compass_api_base_url: str = attrs.field(default="http://127.0.0.1:8000/api/v1", validator=_url)
+    provider: str = "Compass"
+    provider_url: str | None = attrs.field(default=None, validator=_url)
     token_cache_ttl_seconds: float = attrs.field(default=900.0, validator=_between(0))
     token_cache_refresh_skew_seconds: float = attrs.field(default=60.0, validator=_between(0))
     token_cache_max_entries: int = attrs.field(default=256, validator=_between(1))

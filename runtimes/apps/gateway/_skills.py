@@ -36,12 +36,14 @@ class Skill:
 
     An argument that `path` names in braces goes there. A GET takes the other declared arguments
     as its query, and any other method takes all the others, declared or not, as its JSON body.
+    `examples` are messages for the card to show, and by default the skill's bare slash command.
     """
 
     method: str
     path: str = attrs.field()
     description: str
     arguments: Mapping[str, Argument] = attrs.field(factory=dict, kw_only=True)
+    examples: Sequence[str] = attrs.field(default=(), kw_only=True)
 
     @path.validator
     def _check(self, _: object, path: str) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeAlias
 
-from sansio.a2a import Artifact, Part
+from sansio.a2a import Artifact, Message, Part
 from sansio.a2a.flows import Chunk, file_name, joined_parts
 
 
@@ -24,9 +24,10 @@ class SaveProgress(NamedTuple):
 OnProgress: TypeAlias = Callable[[SaveProgress], object] | None
 
 
-def named_parts(item: Artifact | Part) -> list[tuple[Part, str]]:
-    if isinstance(item, Part):
-        return [(item, file_name(item, ""))]
+def named_parts(item: Artifact | Message | Part) -> list[tuple[Part, str]]:
+    if not isinstance(item, Artifact):
+        parts = [item] if isinstance(item, Part) else [p for p in item.parts if p.text is None]
+        return [(part, file_name(part, "")) for part in parts]
     return [(part, file_name(part, item.name or item.artifact_id)) for part in joined_parts(item)]
 
 

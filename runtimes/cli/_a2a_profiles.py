@@ -1,18 +1,15 @@
-"""Named agents, from the user's TOML file."""
+"""Named A2A agents, from the user's TOML file."""
 
 from __future__ import annotations
 
-import difflib
 import netrc
 import os
 import shlex
 import shutil
 import subprocess
 import sys
-import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from sansio import LocalProtocolError
@@ -20,11 +17,11 @@ from sansio.a2a import APIKey, Basic, Bearer, DownloadPolicy
 from sansio.a2a._credentials import Credentials, Secret
 from sansio.http import Backoff, Headers, Request
 
-from ._a2a_cache import DiskCardCache, user_folder
-from ._a2a_client import AgentOptions
+from .._a2a_client import AgentOptions
+from .._os.card_cache import DiskCardCache
+from ._config import ProfileError, check, mistake, wanted
 
 _COMMAND_TIMEOUT = 120  # It may be asking for a passphrase.
-# What each key may hold: a type, a table of keys, a set of choices, or a tuple of alternatives.
 _KEYS: dict[str, Any] = {
     "url": str,
     "card_url": str,
@@ -36,6 +33,7 @@ _KEYS: dict[str, Any] = {
     "extensions": list,
     "trusted_origins": list,
     "idle_timeout": float,
+    "double_base64": bool,
     "auth": {
         "type": {"bearer", "basic", "api-key"},
         "env": str,
@@ -57,82 +55,6 @@ _KEYS: dict[str, Any] = {
     ),
     "download": {"hosts": list, "max_size": int},
 }
-_WANTED = {
-    str: "a string in quotes",
-    bool: "true or false",
-    int: "a whole number from 0 up",
-    float: "a number from 0 up",
-    list: "an array of strings",
-    dict: "a table of strings",
-}
-
-
-class ProfileError(Exception):
-    """The message names the file and the key. It never quotes a value, which may be a secret."""
-
-
-def config_path() -> Path:
-    if given := os.environ.get("SANSIO_CONFIG"):
-        return Path(os.path.expanduser(given))
-    return user_folder("XDG_CONFIG_HOME", "APPDATA", ".config") / "config.toml"
-
-
-def read_profiles() -> dict[str, Any]:
-    """Return the unchecked table of each profile, so that one's mistake spares the others."""
-    path = config_path()
-    try:
-        config = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        if isinstance(error, FileNotFoundError) and not os.environ.get("SANSIO_CONFIG"):
-            return {}
-        raise ProfileError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeError:
-        raise ProfileError(f"{path} is not UTF-8, as TOML must be; save it so") from None
-    except ValueError as error:
-        raise ProfileError(f"{path} is not valid TOML: {error}") from None
-    for key, value in config.items():
-        if key != "profiles" or not isinstance(value, dict):
-            raise ProfileError(f"{path}: {key}: expected only tables such as [profiles.NAME]")
-    return config.get("profiles", {})  # type: ignore[no-any-return]
-
-
-def _mistake(key: str, problem: object) -> ProfileError:
-    return ProfileError(f"{config_path()}: {key}: {problem}")
-
-
-def _fits(value: Any, kind: Any) -> bool:
-    if isinstance(kind, dict):
-        return isinstance(value, dict)
-    if isinstance(kind, set):
-        return isinstance(value, str) and value in kind
-    if kind in (int, float):
-        return type(value) in (int, kind) and value >= 0
-    return type(value) is kind
-
-
-def _check(key: str, value: Any, expected: Any) -> None:
-    kinds = expected if isinstance(expected, tuple) else (expected,)
-    kind = next((kind for kind in kinds if _fits(value, kind)), None)
-    if kind is None:
-        raise _mistake(key, f"expected {' or '.join(map(_wanted, kinds))}")
-    if kind is str and "\0" in value:
-        raise _mistake(key, "it has a NUL character")
-    if kind is list:
-        for index, item in enumerate(value):
-            _check(f"{key}[{index}]", item, str)
-    elif isinstance(value, dict):
-        for name, item in value.items():
-            if isinstance(kind, dict) and name not in kind:
-                close = difflib.get_close_matches(name.lower(), kind, 1)
-                advice = f"did you mean {close[0]}?" if close else f"the keys are {', '.join(kind)}"
-                raise _mistake(f"{key}.{name}", f"unknown key; {advice}")
-            _check(f"{key}.{name}", item, kind[name] if isinstance(kind, dict) else str)
-
-
-def _wanted(kind: Any) -> str:
-    if isinstance(kind, set):
-        return " or ".join(f'"{choice}"' for choice in sorted(kind))
-    return "a table" if isinstance(kind, dict) else _WANTED[kind]
 
 
 class Profile:
@@ -140,7 +62,7 @@ class Profile:
 
     def __init__(self, name: str, table: Any) -> None:
         self._key = f"profiles.{name}"
-        _check(self._key, table, _KEYS)
+        check(self._key, table, _KEYS)
         if "url" not in table:
             raise self._mistake("url", "it is missing")
         self.url: str = table["url"]
@@ -170,7 +92,7 @@ class Profile:
         self._source = self._check_auth() if "auth" in table else ""
 
     def _mistake(self, key: str, problem: object) -> ProfileError:
-        return _mistake(f"{self._key}.{key}", problem)
+        return mistake(f"{self._key}.{key}", problem)
 
     @contextmanager
     def _reading(self, key: str) -> Iterator[None]:
@@ -185,7 +107,7 @@ class Profile:
         if len(sources) != 1:
             raise self._mistake("auth", "expected exactly one of env, netrc and command")
         if "type" not in auth:
-            raise self._mistake("auth.type", f"it is missing; use {_wanted(_KEYS['auth']['type'])}")
+            raise self._mistake("auth.type", f"it is missing; use {wanted(_KEYS['auth']['type'])}")
         for key, owner in (("username", "basic"), ("name", "api-key"), ("location", "api-key")):
             if key in auth and auth["type"] != owner:
                 raise self._mistake(f"auth.{key}", f'it goes only with type = "{owner}"')

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-import sys
 from pathlib import Path
 
 from sansio import ProtocolError, _json
@@ -13,13 +12,7 @@ from sansio.a2a import CardCache
 from sansio.a2a._cache import cache_key
 from sansio.a2a.flows import CachedCard
 
-
-def user_folder(variable: str, on_windows: str, elsewhere: str) -> Path:
-    """Return this library's folder in one of the user's, named by an XDG variable or by custom."""
-    given = os.environ.get(variable) or (
-        os.environ.get(on_windows) if sys.platform == "win32" else ""
-    )
-    return Path(given or os.path.expanduser(f"~/{elsewhere}"), "sansio")
+from .folders import user_folder
 
 
 class DiskCardCache(CardCache):

@@ -10,7 +10,7 @@ validation:
 # This adds the navigation, the reference and a page for each example.
 hooks: [docs/_site.py]
 exclude_docs: |
-  /_site.py
+  /_*.py
   __pycache__/
 
 theme:
@@ -30,15 +30,16 @@ plugins:
         python:
           paths: [build/source]
           options:
+            extensions: [docs/_faces.py]
             docstring_options: { warn_missing_types: false, warn_unknown_params: false }
             filters: ["!^_"]
             inherited_members: true
-            members_order: source
+            members_order: [__all__, source]
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
             show_if_no_docstring: true
             show_signature_annotations: true
             show_source: false
-            show_symbol_type_heading: true
+            show_root_toc_entry: false
             line_length: 88

@@ -25,13 +25,13 @@ SECTIONS = {
     "a2a": "A2A",
     "eca": "ECA",
     "tools": "Tools",
-    "migrating.md": "Migrating",
-    "performance.md": "Performance",
-    "changelog.md": "Changelog",
+    "migrating.md": "More",
+    "performance.md": "More",
+    "changelog.md": "More",
     "examples": "Examples",
     "reference": "Reference",
-    "architecture.md": "Architecture",
     "contributing": "Contributing",
+    "architecture.md": "Contributing",
 }
 SOURCE = ROOT / "build/source"
 
@@ -78,20 +78,18 @@ def navigation(pages):
         order = mention if mention >= 0 else len(front)
         return not page.endswith("index.md"), order, ".runtimes" in page, page.removesuffix(".md")
 
-    sections = {part: [] for part in SECTIONS}
+    sections = {title: [] for title in SECTIONS.values()}
     for page in sorted(pages, key=place):
-        sections.setdefault(page.partition("/")[0], []).append(page)
-    return [
-        {SECTIONS.get(part, part): part if part in found else found}
-        for part, found in sections.items()
-        if found
-    ]
+        part = page.partition("/")[0]
+        sections.setdefault(SECTIONS.get(part, "More"), []).append(page)
+    return [{title: found} for title, found in sections.items() if found]
 
 
 def public_modules():
     for path in SOURCE.rglob("*.py"):
         parts = [p for p in path.relative_to(SOURCE).with_suffix("").parts if p != "__init__"]
-        if not any(part.startswith("_") for part in parts) and "cli" not in parts[:-1]:
+        private = any(part.startswith("_") for part in parts) or "cli" in parts[:-1]
+        if not private and not re.search(r"__all__.* = \[\]", path.read_text("utf-8")):
             yield ".".join(parts)
 
 

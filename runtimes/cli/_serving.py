@@ -9,9 +9,11 @@ import sys
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from ._output import UsageError, note
+
+_DRAINING: list[Any] = []  # The event on which `until_terminated` waits.
 
 
 class _Terminated(BaseException):
@@ -84,6 +86,20 @@ def sleep_forever() -> NoReturn:
         time.sleep(0.5)  # A signal that lands on another thread does not end a sleep.
 
 
+def wait_until_terminated() -> None:
+    """Like `sleep_forever`, but SIGTERM makes it return, so that blocks end normally and drain."""
+    with suppress(_Terminated):
+        sleep_forever()
+
+
+async def until_terminated() -> None:
+    """Inside `run_async`, return at SIGTERM in place of being cancelled, until a second signal."""
+    import anyio
+
+    _DRAINING.append(terminated := anyio.Event())
+    await terminated.wait()
+
+
 def run_async(main: Callable[[], Awaitable[object]], runtime: str, *, patient: bool = False) -> int:
     """Run `main` on "asyncio" or "trio" until it returns, or a signal cancels it.
 
@@ -103,7 +119,11 @@ def run_async(main: Callable[[], Awaitable[object]], runtime: str, *, patient: b
         try:
             with anyio.open_signal_receiver(signal.SIGINT, *_ending_signals()) as signals:
                 task_status.started()
-                status = 130 if await anext(signals) == signal.SIGINT else 0
+                number = await anext(signals)
+                if number != signal.SIGINT and _DRAINING:
+                    _DRAINING.pop().set()
+                    number = await anext(signals)
+                status = 130 if number == signal.SIGINT else 0
                 scope.cancel()
                 with anyio.CancelScope(shield=patient):
                     await ended.wait()

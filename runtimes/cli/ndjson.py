@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import argparse
 
-from sansio._framing import MAX_SIZE
 from sansio.http import Request
 from sansio.http._frames import open_lines
 from sansio.http._messages import quoted
-from sansio.http.flows import Emit, Flow
+from sansio.http.flows import Emit, Flow, FrameReader
+from sansio.ndjson import NDJSONDecoder
 
 from ._http import add_stream_arguments, http_client, stream_request
 from ._output import CommandError, write_text
@@ -24,8 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _output(request: Request) -> Flow[None]:
     """Emit the text to print for each read. Lines are not parsed, so numbers stay as written."""
-    response, reader = yield from open_lines(request, MAX_SIZE)
-    number = 0
+    response = yield from open_lines(request)
+    reader, number = FrameReader(response, NDJSONDecoder()), 0
     while frames := (yield from reader.read()):
         lines = []
         try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 
 from sansio.http import Backoff, Reconnect, flows
+from sansio.http._event_source import DEFAULT_BACKOFF
 
 from ._http import add_stream_arguments, http_client, stream_request
 from ._output import UsageError, note, write_text
@@ -25,9 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max-tries",
         type=int,
-        default=Backoff().max_tries,
         metavar="N",
-        help="give up after this many fruitless reconnects in a row (default: %(default)s)",
+        help=f"give up after this many fruitless reconnects in a row ({Backoff().max_tries}); "
+        "with --data, also try again that often after a 429 or 503",
     )
     add_traffic_arguments(parser)
     parser.set_defaults(run=_run)
@@ -38,12 +39,13 @@ def _report(reconnect: Reconnect) -> None:
 
 
 def _run(args: argparse.Namespace) -> int:
-    if args.max_tries < 0:
+    if (args.max_tries or 0) < 0:
         raise UsageError("--max-tries cannot be negative")
+    backoff = DEFAULT_BACKOFF if args.max_tries is None else Backoff(max_tries=args.max_tries)
     flow = flows.events(
         stream_request(args),
         last_event_id=args.last_event_id,
-        reconnect=None if args.no_reconnect else Backoff(max_tries=args.max_tries),
+        reconnect=None if args.no_reconnect else backoff,
         resend=args.resend,
         wait_for_server=args.wait_for_server,
         on_reconnect=_report,
@@ -55,5 +57,5 @@ def _run(args: argparse.Namespace) -> int:
     ):
         for event in stream:
             # The events of one read go out in one write.
-            write_text("".join(map(event_line, [event, *stream._items])))
+            write_text("".join(map(event_line, [event, *stream._inner._items])))
     return 0

@@ -1,7 +1,7 @@
 """HTTP/1.1 for streams and RPC: a client's values and errors. Its work is in `flows`."""
 
-from ._event_source import Backoff, Reconnect
-from ._headers import Headers
+from ._backoff import Backoff, Reconnect
+from ._headers import Headers, HeadersLike
 from ._messages import (
     CertificateError,
     ConnectError,
@@ -9,6 +9,7 @@ from ._messages import (
     ContentTypeError,
     HTTPError,
     Request,
+    RequestOptions,
     Response,
 )
 
@@ -20,7 +21,9 @@ __all__ = [
     "ContentTypeError",
     "HTTPError",
     "Headers",
+    "HeadersLike",
     "Reconnect",
     "Request",
+    "RequestOptions",
     "Response",
 ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import attrs
@@ -29,10 +29,15 @@ class Read:
 
     A body that is cut short raises an OSError. The end and any error close the response.
     A `timeout` shortens the idle timeout, for this one read.
+
+    `relay` offers a short cut, which a driver may ignore: it may give the bytes to that function,
+    emit what comes back, and read on, with no return to the flow. What the function raises is
+    then thrown into the flow.
     """
 
     response: Response
     timeout: float | None = None
+    relay: Callable[[bytes], Sequence[Any]] | None = None
 
 
 @attrs.frozen

@@ -54,7 +54,13 @@ class Exchange:
         self._left: int | None = None  # Of a Content-Length.
         self._inflater: Inflater | None = None
         self._ready = b""
+        self._tail = b""  # The last bytes of the body that were read.
         self._error: Exception | None = None
+
+    @property
+    def said_done(self) -> bool:
+        """Whether the body has ended with the mark of an LLM's server, so its end is near."""
+        return self._tail.rstrip().endswith((b"data: [DONE]", b"data:[DONE]"))
 
     def receive_head(self, data: bytes) -> Response | None:
         self.answered = True
@@ -89,7 +95,7 @@ class Exchange:
                 raise h11.RemoteProtocolError("the head is too long", error_status_hint=431)
         return event
 
-    def _start_body(self, status: int, headers: Headers, max_head: int = MAX_HEAD) -> None:
+    def _start_body(self, status: int, headers: Headers) -> None:
         # RFC 9112 §6.3. h11 has checked both fields.
         if status in (204, 304) or self.request.method in ("HEAD", "CONNECT"):
             self._left = 0
@@ -142,6 +148,7 @@ class Exchange:
         else:
             data = self._inflater.read()
         if data:
+            self._tail = data[-16:] if len(data) >= 16 else self._tail[-16:] + data
             return data
         if self._error is not None:
             raise self._error
@@ -150,6 +157,17 @@ class Exchange:
         if self._inflater is not None and not self._inflater.complete:
             raise self._cut("its compressed data has no end")
         return b""
+
+    def relay(self, data: bytes) -> bytes | None:
+        """`receive_data` and `read` in one, for the middle of a plain stream. None means that
+        there is more to it than that, and `read` has the rest."""
+        if not data:
+            self.receive_eof()
+            return None
+        self.receive_data(data)
+        if self.done or self._error is not None or self._inflater is not None:
+            return None
+        return self.read() or b""
 
     def _cut(self, how: str) -> ConnectionClosed:
         return ConnectionClosed(f"the reply to {self.request} was cut short: {how}")

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, Generic, TypeVar
+
+import attrs
 
 from .._errors import ConnectionClosed, RemoteProtocolError
 from .._framing import MAX_SIZE, Decoder
 from ..ndjson import NDJSONDecoder
 from ..sse import Event, SSEDecoder
 from ._effects import Close, Emit, Flow, Read
-from ._messages import Request, Response, parse_json, with_defaults
-from ._requests import check, follow, read_body
+from ._messages import ContentTypeError, Request, Response, parse_json, with_defaults
+from ._requests import check, follow, too_large
 
 SSE_TYPE = "text/event-stream"
 NDJSON_TYPE = "application/x-ndjson"
 JSON_TYPE = "application/json"
+
+_BLANK = b" \t\r\n\xef\xbb\xbf"  # With a byte order mark.
+_LINE_END = re.compile(rb"[\r\n]")
 
 _Frame = TypeVar("_Frame")
 
@@ -30,12 +36,35 @@ def _is_message(event: Event) -> bool:
     return event.event != "ping" and event.data.lstrip().startswith(("{", "["))
 
 
+def _sniff(response: Response, max_size: int) -> Flow[tuple[str, list[bytes]]]:
+    """Tell the type of a reply that names none by its first line. Return the reads made, too."""
+    start, line, data, ended = bytearray(), bytearray(), b" ", list[bytes]()
+    while data and not ended and len(start) <= max_size:
+        start += (data := (yield Read(response)))
+        piece, *ended = _LINE_END.split(data if line else data.lstrip(_BLANK), 1)
+        line += piece
+    reads = [bytes(start)] if data else [bytes(start), b""]
+    if line.startswith((b"{", b"[")):
+        return NDJSON_TYPE if line.rstrip()[-1] in b"}]" else JSON_TYPE, reads
+    return "text/html" if line[:1] == b"<" else SSE_TYPE, reads
+
+
+def _wrong_type(response: Response, reads: list[bytes], *expected: str) -> Flow[None]:
+    yield Close(response)
+    raise ContentTypeError(attrs.evolve(response, body=b"".join(reads)[:65536]), expected)
+
+
 class FrameReader(Generic[_Frame]):
-    """Reads a response's body through a decoder, such as `SSEDecoder` or `NDJSONDecoder`."""
+    """Reads a response's body through a decoder, such as `SSEDecoder` or `NDJSONDecoder`.
+
+    `delivered` says whether it has given any frame yet.
+    """
 
     def __init__(self, response: Response, decoder: Decoder[_Frame]) -> None:
+        self.delivered = False
         self._read = Read(response)
         self._decoder = decoder
+        self._ahead: list[bytes] = []  # Reads that were made to tell the reply's type.
         self._ended = False
         self._error: RemoteProtocolError | None = None
 
@@ -46,10 +75,10 @@ class FrameReader(Generic[_Frame]):
         """
         frames: list[_Frame] = []
         while not frames and not self._ended:
-            data = yield self._read
-            self._ended = not data
             try:
-                frames = self._decoder.receive_data(data) if data else self._decoder.receive_eof()
+                data = self._ahead.pop(0) if self._ahead else (yield self._read)
+                self._ended = not data
+                frames = self._decode(data) if data else self._decoder.receive_eof()
             except RemoteProtocolError as error:
                 frames, error.completed = error.completed, []
                 self._error, self._ended = error, True
@@ -58,71 +87,148 @@ class FrameReader(Generic[_Frame]):
             raise self._error
         return frames
 
+    def emit(self) -> Flow[None]:
+        """Emit every frame to the end. This costs less for each than a loop over `read`."""
+        self._read = Read(self._read.response, relay=self._decode)
+        try:
+            while frames := (yield from self.read()):
+                yield Emit(frames)
+        finally:
+            self._read = Read(self._read.response)  # The relay made a cycle of references.
+
+    def _decode(self, data: bytes) -> list[_Frame]:
+        if frames := self._decoder.receive_data(data):
+            self.delivered = True
+        return frames
+
+
+def event_reader(
+    response: Response, decoder: SSEDecoder, max_size: int
+) -> Flow[FrameReader[Event]]:
+    """Some LLM servers name no type for their events, so then the body itself is looked at."""
+    reader = FrameReader(response, decoder)
+    if not response.media_type:
+        kind, reader._ahead = yield from _sniff(response, max_size)
+        if kind != SSE_TYPE:
+            yield from _wrong_type(response, reader._ahead, SSE_TYPE)
+    return reader
+
 
 class MessageReader:
     """Reads the JSON texts of a reply, whether it is one of them, NDJSON or an event stream.
 
-    The Content-Type says which. `max_size` is the limit for one message.
+    The Content-Type says which, or where there is none, the body's first line. `max_size` is
+    the limit for one message. `decoder` is the `SSEDecoder` of an event stream, once it is read.
     """
 
     def __init__(self, response: Response, *, max_size: int = MAX_SIZE) -> None:
+        self.decoder: SSEDecoder | None = None
         self._response = response
         self._max_size = max_size
-        self._ended = False
-        self._sse = SSEDecoder(max_size=max_size) if response.media_type == SSE_TYPE else None
         self._frames: FrameReader[Any] | None = None
-        if self._sse is not None:
-            self._frames = FrameReader(response, self._sse)
-        elif _is_ndjson(response.media_type):
-            self._frames = FrameReader(response, NDJSONDecoder(max_size=max_size))
 
     def read(self) -> Flow[list[bytes]]:
-        """Return the next messages, unparsed, or none at the end. Any other type of reply
-        raises ContentTypeError."""
+        """Return the next messages, unparsed, or none at the end.
+
+        Any other type of reply raises `ContentTypeError`.
+        """
         if self._frames is None:
-            return (yield from self._whole())
-        if self._sse is None:
+            self._frames = yield from self._start()
+        if self.decoder is None:
             return (yield from self._frames.read())
         while events := (yield from self._frames.read()):
             if messages := [event.data.encode() for event in events if _is_message(event)]:
                 return messages
-        if self._sse.truncated:
+        if self.decoder.truncated:
             raise ConnectionClosed(f"the stream of {self._response.request} ended inside an event")
         return []
 
-    def _whole(self) -> Flow[list[bytes]]:
-        if self._ended:
-            return []
-        self._ended = True
-        response = self._response
-        if not response.media_type.endswith(("/json", "+json", "/json-rpc")):
-            yield from check(response, JSON_TYPE, NDJSON_TYPE, SSE_TYPE)
-        body = (yield from read_body(response, max_size=self._max_size)).body
-        return [body.removeprefix(b"\xef\xbb\xbf")] if body.strip() else []
+    def _start(self) -> Flow[FrameReader[Any]]:
+        response, expected = self._response, (JSON_TYPE, NDJSON_TYPE, SSE_TYPE)
+        kind, ahead = response.media_type, list[bytes]()
+        if not kind:
+            kind, ahead = yield from _sniff(response, self._max_size)
+        decoder: Any
+        if kind == SSE_TYPE:
+            decoder = self.decoder = SSEDecoder(max_size=self._max_size)
+        elif _is_ndjson(kind):
+            decoder = NDJSONDecoder(max_size=self._max_size)
+        elif kind.endswith(("/json", "+json", "/json-rpc")):
+            decoder = _WholeBody(response, self._max_size)
+        else:
+            yield from (
+                _wrong_type(response, ahead, *expected) if ahead else check(response, *expected)
+            )
+        reader = FrameReader[Any](response, decoder)
+        reader._ahead = ahead
+        return reader
 
 
-def open_lines(request: Request, max_size: int) -> Flow[tuple[Response, FrameReader[bytes]]]:
+class _WholeBody:
+    """The decoder of a body that is one message."""
+
+    def __init__(self, response: Response, max_size: int) -> None:
+        self._response, self._max_size = response, max_size
+        self._body = bytearray()
+
+    def receive_data(self, data: bytes) -> list[bytes]:
+        self._body += data
+        if len(self._body) > self._max_size:
+            self._body.clear()
+            raise too_large(self._response, self._max_size)
+        return []
+
+    def receive_eof(self) -> list[bytes]:
+        body = bytes(self._body).removeprefix(b"\xef\xbb\xbf")
+        self._body.clear()
+        return [body] if body.strip() else []
+
+
+class _Values:
+    """The decoder of NDJSON that gives each line's value."""
+
+    def __init__(self, response: Response, max_size: int) -> None:
+        self._response = response
+        self._lines = NDJSONDecoder(max_size=max_size)
+
+    def receive_data(self, data: bytes) -> list[Any]:
+        try:
+            lines = self._lines.receive_data(data)
+        except RemoteProtocolError as error:
+            error.completed = self._parse(error.completed)
+            raise
+        return self._parse(lines)
+
+    def receive_eof(self) -> list[Any]:
+        return self._parse(self._lines.receive_eof())
+
+    def _parse(self, lines: list[bytes]) -> list[Any]:
+        values: list[Any] = []
+        try:
+            for line in lines:
+                values.append(parse_json(line, self._response, "next line"))
+        except RemoteProtocolError as error:
+            error.completed = values
+            raise
+        return values
+
+
+def open_lines(
+    request: Request,
+) -> Flow[Response]:
     response = yield from follow(with_defaults(request, {"Accept": f"{NDJSON_TYPE}, */*"}))
     # Docker and Kubernetes call their lines JSON, and file servers have no name for them.
-    vague = response.media_type in (JSON_TYPE, "text/plain", "application/octet-stream")
+    vague = response.media_type in ("", JSON_TYPE, "text/plain", "application/octet-stream")
     if vague or response.status == 204 or _is_ndjson(response.media_type):
         yield from check(response)
     else:
         yield from check(response, NDJSON_TYPE)
-    return response, FrameReader(response, NDJSONDecoder(max_size=max_size))
+    return response
 
 
 def ndjson(request: Request, *, max_size: int = MAX_SIZE) -> Flow[None]:
     """Emit the JSON value on each line of the reply. `max_size` is the limit for one line."""
-    response, reader = yield from open_lines(request, max_size)
+    response = yield from open_lines(request)
     yield Emit()
-    while lines := (yield from reader.read()):
-        messages: list[Any] = []
-        try:
-            for line in lines:
-                messages.append(parse_json(line, response, "next line"))
-        except RemoteProtocolError:
-            yield Close(response)
-            yield Emit(messages)
-            raise
-        yield Emit(messages)
+    decoder: Any = _Values(response, max_size)
+    yield from FrameReader(response, decoder).emit()

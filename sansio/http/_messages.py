@@ -8,8 +8,9 @@ from typing import Any, TypedDict, Unpack
 import attrs
 
 from .. import _json
-from .._errors import LocalProtocolError, RemoteProtocolError
+from .._errors import LocalProtocolError, RemoteProtocolError, SansioError
 from .._masking import Masker
+from ._backoff import Backoff
 from ._headers import TOKEN, Headers, HeadersLike, media_type
 from ._url import parse_url
 
@@ -25,6 +26,7 @@ class RequestOptions(TypedDict, total=False):
     json: Any
     idle_timeout: float | None
     total_timeout: float | None
+    retry: Backoff | None
 
 
 def checked_timeout(name: str, seconds: float | None) -> float | None:
@@ -41,6 +43,11 @@ class Request:
     otherwise GET. A user and password in the URL become an Authorization header.
     `idle_timeout` takes the place of the client's, and `math.inf` turns that off.
     `total_timeout` bounds the exchange, from connecting to the reply's last byte.
+
+    With `retry`, a request that is refused with 429 or 503 is sent again, as that `Backoff` and
+    the server's Retry-After say. It is never sent again after any other status.
+
+    On a response's request, `via` is the address of the proxy that carried it, or "".
     """
 
     url: str
@@ -49,6 +56,8 @@ class Request:
     body: bytes | None
     idle_timeout: float | None
     total_timeout: float | None
+    retry: Backoff | None
+    via: str = attrs.field(default="", eq=False)
 
     def __init__(
         self,
@@ -60,6 +69,7 @@ class Request:
         json: Any = None,
         idle_timeout: float | None = None,
         total_timeout: float | None = None,
+        retry: Backoff | None = None,
     ) -> None:
         parsed = parse_url(url)
         implied = {} if parsed.basic is None else {"Authorization": parsed.basic}
@@ -84,6 +94,7 @@ class Request:
             body,
             checked_timeout("idle_timeout", idle_timeout),
             checked_timeout("total_timeout", total_timeout),
+            retry,
         )
 
     @property
@@ -109,11 +120,14 @@ class Request:
             "body": None if "json" in changes else self.body,
             "idle_timeout": self.idle_timeout,
             "total_timeout": self.total_timeout,
+            "retry": self.retry,
         }
         return Request(url or self.url, **(kept | changes))
 
     def __str__(self) -> str:
-        return f"{self.method} {parse_url(self.url)}"
+        # What goes wrong behind a proxy is often the proxy's doing.
+        via = self.via and f" (through the proxy {self.via})"
+        return f"{self.method} {parse_url(self.url)}{via}"
 
     def __repr__(self) -> str:
         return f"<Request {self}>"
@@ -121,6 +135,12 @@ class Request:
 
 def with_defaults(request: Request, defaults: Mapping[str, str]) -> Request:
     return request.replace(headers=Headers(defaults) | request.headers)
+
+
+def through(request: Request, proxy: str) -> Request:
+    copy = request.replace()
+    object.__setattr__(copy, "via", proxy)
+    return copy
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -177,7 +197,7 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-class HTTPError(Exception):
+class HTTPError(SansioError):
     """The server answered with a status other than 2xx.
 
     `body` is the start of the reply's body. `retry_after` is that header in seconds from now,
@@ -217,7 +237,7 @@ class ContentTypeError(RemoteProtocolError):
         return type(self), (self.response, self.expected)
 
 
-class ConnectError(ConnectionError):
+class ConnectError(SansioError, ConnectionError):
     """No connection was made, so the request did not reach the server."""
 
 

@@ -13,6 +13,7 @@ from .._framing import MAX_SIZE
 from ._effects import Close, Emit, Flow, Now, Open, Read
 from ._headers import Headers
 from ._messages import ContentTypeError, HTTPError, Request, Response
+from ._retries import REFUSALS, Retries
 
 _MAX_ERROR_BODY = 64 * 1024
 _ERROR_BODY_TIME = 2.0
@@ -35,7 +36,7 @@ def follow(
     raises. With `max_redirects=0`, a redirect is returned like any other response.
     """
     for _ in range(max_redirects + 1):
-        response: Response = yield Open(request)
+        response = yield from _open(request)
         redirected = response.status in (301, 302, 303, 307, 308) and "location" in response.headers
         if not redirected or not max_redirects:
             return response
@@ -48,6 +49,23 @@ def follow(
     )
 
 
+def _open(request: Request) -> Flow[Response]:
+    retries = Retries(request.retry) if request.retry else None
+    while True:
+        response: Response = yield Open(request)
+        if retries is None or response.status not in REFUSALS:
+            return response
+        try:
+            yield from check(response)
+        except HTTPError as refusal:
+            yield from retries.wait(refusal)
+
+
+def public_fields(headers: Headers) -> Headers:
+    """Return the fields that any origin may see."""
+    return Headers([field for field in headers if field[0].lower() in _PUBLIC_FIELDS])
+
+
 def _redirect(response: Response) -> Request:
     old, status = response.request, response.status
     location = response.headers.get_all("location")[0].encode("latin-1")
@@ -56,7 +74,7 @@ def _redirect(response: Response) -> Request:
     except (LocalProtocolError, ValueError) as error:
         raise RemoteProtocolError(f"{old} was redirected to a bad place: {error}") from error
     if new.origin != old.origin:
-        new = new.replace(headers=[f for f in old.headers if f[0].lower() in _PUBLIC_FIELDS])
+        new = new.replace(headers=public_fields(old.headers))
     # RFC 9110 §15.4, as the Fetch standard spells it out.
     if (status == 303 and old.method != "HEAD") or (status < 303 and old.method == "POST"):
         new = new.replace(method="GET", body=None, headers=new.headers.without(*_BODY_FIELDS))
@@ -118,15 +136,15 @@ def read_body(response: Response, *, max_size: int = MAX_SIZE) -> Flow[Response]
         while data := (yield Read(response)):
             body += data
             if len(body) > max_size:
-                yield from _too_large(response, max_size)
+                yield Close(response)
+                raise too_large(response, max_size)
         return attrs.evolve(response, body=bytes(body))
     finally:
         body.clear()  # An error's traceback would keep it until the collector next runs.
 
 
-def _too_large(response: Response, max_size: int) -> Flow[None]:
-    yield Close(response)
-    raise RemoteProtocolError(
+def too_large(response: Response, max_size: int) -> RemoteProtocolError:
+    return RemoteProtocolError(
         f"the reply to {response.request} is over the limit of {max_size} bytes; "
         "raise max_size if bodies this large are expected"
     )
@@ -148,5 +166,6 @@ def chunks(request: Request, *, max_size: int | None = None) -> Flow[None]:
     while data := (yield Read(response)):
         size += len(data)
         if max_size is not None and size > max_size:
-            yield from _too_large(response, max_size)
+            yield Close(response)
+            raise too_large(response, max_size)
         yield Emit([data])

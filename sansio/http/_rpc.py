@@ -7,7 +7,7 @@ from typing import Any
 from .. import jsonrpc
 from .._errors import ConnectionClosed, LocalProtocolError, RemoteProtocolError
 from .._framing import MAX_SIZE
-from ._effects import Close, Emit, Flow
+from ._effects import Close, Emit, Flow, Random
 from ._frames import JSON_TYPE, NDJSON_TYPE, SSE_TYPE, MessageReader
 from ._messages import HTTPError, Request, Response, quoted, with_defaults
 from ._requests import check, follow
@@ -23,14 +23,20 @@ def call(
     params: Any = None,
     *,
     max_size: int = MAX_SIZE,
+    id: int | None = None,
 ) -> Flow[Any]:
     """POST a JSON-RPC call, and return its result or raise its `RPCError`.
 
     `request` gives the URL, headers and timeouts. The reply may be JSON, NDJSON or an event
     stream. Each `NotificationReceived` ahead of the result is emitted, and a request of the
     server's is answered, by another POST, with "method not found".
+
+    A server with sessions routes a response by its `id`, so by default that is drawn at random.
     """
+    if id is None:
+        id = 1 + int((yield Random()) * (2**31 - 1))
     connection = jsonrpc.Connection(None, max_size=max_size)
+    connection._last_id = id - 1
     call_id = connection.send_request(method, params)
     response = yield from _post(request, *connection.messages_to_send())
     yield Emit()

@@ -5,17 +5,18 @@ The pool, proxies, tunnels and timeouts are decided here, and a runtime only car
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from math import inf
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from .._errors import ConnectionClosed, LocalProtocolError
+from .._errors import ConnectionClosed, LocalProtocolError, RemoteProtocolError
 from ._body import MAX_HEAD
 from ._effects import Close, Emit, Flow, Now, Open, Random, Read, Resolve, Sleep
 from ._exchange import Exchange, wire_headers
-from ._flood import GATHER_TIME, FloodGauge
 from ._headers import Headers
-from ._messages import CertificateError, ConnectError, ConnectTimeout, Request, Response
+from ._messages import CertificateError, ConnectError, ConnectTimeout, Request, Response, through
+from ._requests import public_fields
 from ._steps import (
     Clock,
     Connect,
@@ -24,6 +25,7 @@ from ._steps import (
     Pause,
     Probe,
     Receive,
+    Relay,
     Send,
     StartTLS,
     Steps,
@@ -35,6 +37,7 @@ from ._url import URL, choose_proxy, parse_url
 # not be sent again, so the pool lets go first.
 _KEEP_ALIVE = 4.0
 _POOL_SIZE = 16
+_LAST_CHUNK = 0.25  # Seconds by which the end of a body may follow its "[DONE]".
 _SEND_SIZE = 256 * 1024  # The idle timeout applies to each piece of a large body.
 
 _T = TypeVar("_T")
@@ -50,6 +53,12 @@ class Tap(Protocol):
     def close(self, reason: str = "") -> None: ...
 
 
+class _Idle(NamedTuple):
+    route: _Route
+    since: float
+    unfinished: Exchange | None = None  # Its caller left at "[DONE]", ahead of the body's end.
+
+
 class Shared(NamedTuple):
     """What the flows of one client have in common."""
 
@@ -57,10 +66,12 @@ class Shared(NamedTuple):
     connect_timeout: float
     idle_timeout: float
     tap: Callable[[str, str, Headers], Tap] | None
-    # Idle transports, oldest first, with their routes and expiry times. Whoever pops one has
-    # it, and that is atomic, so threads need no lock.
-    pool: dict[Any, tuple[_Route, float]]
+    # Idle transports, oldest first. Whoever pops one has it, and that is atomic, so threads
+    # need no lock.
+    pool: dict[Any, _Idle]
     max_header_size: int = MAX_HEAD
+    headers: Headers = Headers()
+    origin: str | None = None  # The one that `headers` are for, or else each flow's first.
 
 
 class _Deadline(NamedTuple):
@@ -82,10 +93,16 @@ class _Call:
         self.request = request
         self.timeout = timeout
         self.deadline = deadline
-        self.flood = FloodGauge()
         self.tap: Tap | None = None
         self.transport: Any = None
         self.response: Response | None = None
+
+    def relay(self, decode: Callable[[bytes], Sequence[Any]], data: bytes) -> Sequence[Any] | None:
+        if not (body := self.exchange.relay(data)):
+            return body
+        if self.tap:
+            self.tap.received(body)
+        return decode(body)
 
 
 class Session:
@@ -98,6 +115,8 @@ class Session:
         self._shared = shared
         self._calls: list[_Call] = []
         self._deadline = _Deadline(inf, inf)
+        self._home = shared.origin
+        self._led_astray = False  # Whether another origin chose where the next request goes.
 
     def run(self, flow: Flow[_T], total_timeout: float) -> Steps[_T]:
         resume: Callable[[Any], Any] = flow.send
@@ -111,7 +130,7 @@ class Session:
                     return end.value  # type: ignore[no-any-return]
                 try:
                     if type(effect) is Read:
-                        outcome = yield from self._read(effect.response, effect.timeout)
+                        outcome = yield from self._read(effect)
                     elif isinstance(effect, (Emit, Now, Random)):
                         outcome = yield effect
                     else:
@@ -127,10 +146,16 @@ class Session:
         finally:
             flow.close()
 
-    def abandon(self, reason: str) -> None:
+    def abandon(self, reason: str, now: float) -> None:
         while self._calls:
-            if tap := self._calls.pop().tap:
-                tap.close(reason)
+            call = self._calls.pop()
+            if call.tap:
+                call.tap.close(reason)
+            pool = self._shared.pool
+            unread = call.response and call.transport is not None and call.exchange.reusable
+            if unread and call.exchange.said_done and not reason and len(pool) < _POOL_SIZE:
+                self.transports.discard(call.transport)
+                pool[call.transport] = _Idle(call.route, now, call.exchange)
 
     def _perform(self, effect: object) -> Steps[Any]:
         match effect:
@@ -177,6 +202,10 @@ class Session:
         shared = self._shared
         url = parse_url(request.url)
         proxy = None if addresses else choose_proxy(url, shared.proxies)
+        if shared.headers:
+            request = request.replace(headers=self._defaults(url.origin) | request.headers)
+        if proxy:
+            request = through(request, proxy.address)
         forwarder = proxy if url.scheme == "http" else None
         headers = wire_headers(request, forwarder)
         now, total = (yield Clock()), request.total_timeout or inf
@@ -213,15 +242,25 @@ class Session:
             yield from self._release(call)
         return response
 
+    def _defaults(self, origin: str) -> Headers:
+        """The client's headers may be credentials, so they keep to the rules of a redirect."""
+        self._home = self._home or origin
+        last = self.response
+        redirected = last is not None and 300 <= last.status < 400
+        strange = last is not None and last.request.origin != self._home
+        self._led_astray = redirected and (strange or self._led_astray)
+        trusted = origin == self._home and not self._led_astray
+        return self._shared.headers if trusted else public_fields(self._shared.headers)
+
     def _take(self, route: _Route, now: float) -> Steps[Any]:
         pool = self._shared.pool
-        for transport, (_, expiry) in pool.copy().items():
-            if now >= expiry and pool.pop(transport, None) is not None:
+        for transport, idle in pool.copy().items():
+            if now >= idle.since + _KEEP_ALIVE and pool.pop(transport, None) is not None:
                 yield Disconnect(transport)
-        for transport, (owner, _) in reversed(pool.copy().items()):
-            if owner == route and pool.pop(transport, None) is not None:
+        for transport, idle in reversed(pool.copy().items()):
+            if idle.route == route and (taken := pool.pop(transport, None)):
                 self.transports.add(transport)
-                if not (yield Probe(transport)):
+                if (yield from _finished(transport, taken)) and not (yield Probe(transport)):
                     return transport
                 yield from self._disconnect(transport)
         return None
@@ -232,11 +271,11 @@ class Session:
             yield from self._disconnect(transport)
             return
         pool = self._shared.pool
-        expiry = (yield Clock()) + _KEEP_ALIVE
+        idle = _Idle(call.route, (yield Clock()))
         self.transports.discard(transport)
-        pool[transport] = call.route, expiry
+        pool[transport] = idle
         for oldest in list(pool)[:-_POOL_SIZE]:
-            if pool.pop(oldest, None):
+            if pool.pop(oldest, None) is not None:
                 yield Disconnect(oldest)
 
     def _disconnect(self, transport: Any) -> Steps[None]:
@@ -248,15 +287,9 @@ class Session:
         hop = proxy or url
         tls_name = hop.host if hop.scheme == "https" else None
         where = url.address + (f" through the proxy {proxy.address}" if proxy else "")
-        hosts = list(call.route[1]) or [hop.host]
         try:
-            while call.transport is None:
-                step: Wait = Connect(hosts.pop(0), hop.port, tls_name, timeout)
-                try:
-                    call.transport = yield from self._wait(step, call.deadline, call.request)
-                except OSError:
-                    if not hosts:
-                        raise
+            step: Wait = Connect(hop.host, hop.port, tls_name, call.route[1], timeout)
+            call.transport = yield from self._wait(step, call.deadline, call.request)
             if proxy and url.scheme == "https":
                 yield from self._tunnel(call, url, proxy)
                 step = StartTLS(call.transport, url.host, timeout)
@@ -305,28 +338,24 @@ class Session:
             if response := exchange.receive_head(data):
                 return response
 
-    def _read(self, response: Response, limit: float | None) -> Steps[bytes]:
-        if (call := self._find(response)) is None:
-            raise LocalProtocolError(f"the reply to {response.request} is closed")
+    def _read(self, read: Read) -> Steps[bytes]:
+        if (call := self._find(read.response)) is None:
+            raise LocalProtocolError(f"the reply to {read.response.request} is closed")
         exchange = call.exchange
-        timeout = call.timeout if limit is None else min(limit, call.timeout)
+        timeout = call.timeout if read.timeout is None else min(read.timeout, call.timeout)
         try:
             while (data := exchange.read()) is None:
-                if call.flood.gathering:
-                    yield Pause(GATHER_TIME)
-                receive = Receive(call.transport, timeout)
                 try:
-                    received = yield from self._wait(receive, call.deadline, call.request)
+                    # A deadline needs a look at the clock before each read.
+                    if read.relay and call.deadline.when == inf:
+                        yield Relay(call.transport, partial(call.relay, read.relay), timeout)
+                    else:
+                        step = Receive(call.transport, timeout)
+                        _feed(exchange, (yield from self._wait(step, call.deadline, call.request)))
                 except OSError as error:
                     raise _failure(call.request, timeout, error) from error
-                if received:
-                    exchange.receive_data(received)
-                else:
-                    exchange.receive_eof()
                 if exchange.done:
                     yield from self._release(call)
-                elif call.flood.count(len(received)):
-                    call.flood.judge((yield Clock()))
         except Exception as error:
             yield from self._end(call, _cause(error))
             raise
@@ -343,6 +372,32 @@ class Session:
                 call.tap.close(reason)
             if call.transport is not None:
                 yield from self._disconnect(call.transport)
+
+
+def _feed(exchange: Exchange, data: bytes) -> None:
+    if data:
+        exchange.receive_data(data)
+    else:
+        exchange.receive_eof()
+
+
+def _finished(transport: Any, idle: _Idle) -> Steps[bool]:
+    """Read to the end of the reply that was left on a connection, if nothing else is in it."""
+    if (exchange := idle.unfinished) is None:
+        return True
+    try:
+        while (rest := exchange.read()) != b"":
+            left = idle.since + _LAST_CHUNK - (yield Clock())
+            if rest is not None:
+                if rest.strip():
+                    return False
+            elif left > 0 or (yield Probe(transport)):
+                _feed(exchange, (yield Receive(transport, max(left, _LAST_CHUNK / 10))))
+            else:
+                return False
+    except (OSError, RemoteProtocolError):
+        return False
+    return exchange.reusable
 
 
 def _cause(error: Exception) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from ._effects import Emit, Now, Random
@@ -18,12 +18,15 @@ class Lookup(NamedTuple):
 class Connect(NamedTuple):
     """Gives a transport: over TLS to the server of that name, if there is a `tls_name`.
 
+    `addresses`, if there are any, stand for the host, which is then not looked up.
+
     An OSError that is also a ValueError is a refused certificate, as in the ssl module.
     """
 
     host: str
     port: int
     tls_name: str | None
+    addresses: tuple[str, ...]
     timeout: float
 
 
@@ -46,6 +49,17 @@ class Receive(NamedTuple):
     timeout: float
 
 
+class Relay(NamedTuple):
+    """Give each read to `take`, b"" included, and emit what that returns, until it is None.
+
+    The timeout is for each silence.
+    """
+
+    transport: Any
+    take: Callable[[bytes], Sequence[Any] | None]
+    timeout: float
+
+
 class Pause(NamedTuple):
     timeout: float
 
@@ -65,6 +79,6 @@ class Clock(NamedTuple):
 
 
 _T = TypeVar("_T")
-Wait: TypeAlias = Lookup | Connect | StartTLS | Send | Receive | Pause
+Wait: TypeAlias = Lookup | Connect | StartTLS | Send | Receive | Relay | Pause
 Instant: TypeAlias = Probe | Disconnect | Clock | Now | Random
 Steps: TypeAlias = Generator[Wait | Instant | Emit, Any, _T]

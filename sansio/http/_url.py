@@ -12,6 +12,8 @@ from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 from .._errors import LocalProtocolError
 
+PROXY_KEYS = ("http", "https", "all", "no")
+
 _PORTS = {"http": 80, "https": 443}
 _HOST = re.compile(r"[a-z0-9_.-]+|[0-9a-f:.]+(%[\w.-]+)?")
 _UNQUOTED = "%/?:@!$&'()*+,;=[]"
@@ -70,19 +72,32 @@ def parse_url(text: str) -> URL:
     return URL(parts.scheme, host, _PORTS[parts.scheme] if port is None else port, target, basic)
 
 
+def join_url(base: str, url: str) -> str:
+    """Put a URL that has no scheme below the base's path, and keep the queries of both."""
+    if re.match(r"\s*[A-Za-z][A-Za-z0-9+.-]*://", url):
+        return url
+    root, _, shared = base.partition("?")
+    path, _, own = url.partition("#")[0].partition("?")
+    query = "&".join(filter(None, (shared, own)))
+    return (f"{root.rstrip('/')}/{path.lstrip('/')}" if path else root) + (query and f"?{query}")
+
+
 def proxies_from(environ: Mapping[str, str]) -> dict[str, str]:
     """Read the proxy variables. As in curl, the lower-case spelling wins."""
     proxies = {}
-    for key in ("http", "https", "no"):
+    for key in PROXY_KEYS:
         name = f"{key}_proxy"
         # Under CGI, HTTP_PROXY is whatever a visitor sent as a Proxy header (CVE-2016-5385).
         forged = key == "http" and "REQUEST_METHOD" in environ
         proxies[key] = environ.get(name, "" if forged else environ.get(name.upper(), ""))
+    if not re.match(r"http://|[^/]*/?$", proxies["all"].strip(), re.I):
+        del proxies["all"]  # Mostly SOCKS, set for the sake of other programs.
     return proxies
 
 
 def choose_proxy(url: URL, proxies: Mapping[str, str]) -> URL | None:
-    text = proxies.get(url.scheme, "").strip()
+    key = url.scheme if proxies.get(url.scheme, "").strip() else "all"
+    text = proxies.get(key, "").strip()
     exceptions = proxies.get("no", "").lower().replace(",", " ").split()
     if not text or any(_exempts(entry, url) for entry in exceptions):
         return None
@@ -92,7 +107,7 @@ def choose_proxy(url: URL, proxies: Mapping[str, str]) -> URL | None:
         proxy = None
     if proxy is None or proxy.scheme != "http":
         raise LocalProtocolError(
-            f"the proxy for {url.scheme} ({url.scheme.upper()}_PROXY) must be http://HOST:PORT; "
+            f"the proxy for {url.scheme} ({key.upper()}_PROXY) must be http://HOST:PORT; "
             "SOCKS and TLS to a proxy are not supported"
         )
     return proxy

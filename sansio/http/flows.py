@@ -7,9 +7,10 @@ closes the responses that are still open, so a flow never yields from a `finally
 """
 
 from ._effects import Close, Effect, Emit, Flow, Now, Open, Random, Read, Resolve, Sleep
-from ._event_source import Retries, events
+from ._event_source import events
 from ._frames import FrameReader, MessageReader, ndjson
 from ._requests import check, chunks, fetch, follow, read_body
+from ._retries import Retries
 from ._rpc import call, notify
 
 __all__ = [

@@ -168,7 +168,7 @@ http_server = Target(check_server, requests, (*WORDS, *HEAD_WORDS), max_size=512
 FLOWS = [
     lambda request, size: flows.events(request, reconnect=Backoff(max_tries=1), max_size=size),
     lambda request, size: flows.ndjson(request, max_size=size),
-    lambda request, size: flows.call(request, "m", max_size=size),
+    lambda request, size: flows.call(request, "m", max_size=size, id=1),
     lambda request, size: flows.fetch(request, max_size=size),
 ]
 
@@ -194,6 +194,12 @@ def drive(flow, chunks):
                 resume, outcome = steps.throw, ConnectionRefusedError("refused")
             case _steps.Receive(transport):
                 outcome = next(transport, b"")
+            case _steps.Relay(transport, take):
+                try:
+                    while (batch := take(next(transport, b""))) is not None:
+                        items += batch
+                except RemoteProtocolError as error:
+                    resume, outcome = steps.throw, error
             case _steps.Pause(seconds):
                 assert 0 <= seconds <= 86400, seconds
             case _steps.Clock() | flows.Now() | flows.Random():

@@ -301,7 +301,9 @@ async def test_closing_wakes_a_reader(rt, reply):
             for stream in streams:
                 await anext(rt.iterate(stream))
             first, second = (rt.spawn(rt.collect, stream) for stream in streams)
-            await rt.until(lambda: all(stream._busy for stream in streams))
+            await rt.until(
+                lambda: all(getattr(stream, "_inner", stream)._busy for stream in streams)
+            )
             with pytest.raises(LocalProtocolError, match="another task or thread"):
                 await rt.collect(streams[0])
             await rt.close(streams[0])

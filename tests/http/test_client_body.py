@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from sansio import LocalProtocolError
 from sansio.http import Request
 from sansio.http._body import Dechunker, Inflater
-from sansio.http._flood import FloodGauge
 
 SCRAPS = [b"\r", b"\n", b"\r\n", b"0", b"1", b"a", b"F", b";", b" ", b"\t", b":", b"-", b"x", b"\0"]
 scraps = st.lists(st.sampled_from(SCRAPS), max_size=8).map(b"".join)
@@ -118,23 +117,6 @@ def test_a_bad_request_is_refused_without_quoting_secrets(url, options):
     with pytest.raises(LocalProtocolError) as caught:
         Request(url, **options)
     assert "hush" not in str(caught.value)
-
-
-def gathering(sizes, gap):
-    gauge, states = FloodGauge(), []
-    for number, size in enumerate(sizes):
-        if gauge.count(size):
-            gauge.judge(number * gap)
-        states.append(gauge.gathering)
-    return states
-
-
-def test_only_a_flood_of_small_reads_is_left_to_gather():
-    assert not any(gathering([100] * 1000, gap=0.0002))
-    assert not any(gathering([16_000, 100] * 500, gap=0.00001))
-    for last in 100, 65536:  # The flood has dried up, or the client has fallen behind.
-        states = gathering([100] * 17 + [20_000] * 5 + [last], gap=0.00001)
-        assert states == [False] * 16 + [True] * 6 + [False]
 
 
 def test_an_origin_has_one_spelling():

@@ -69,7 +69,7 @@ class Count(jsonrpc.Request[int]):
 
 
 async def test_typed_calls_and_notifications(rt):
-    with Scripted(whole(RESULT), whole(message(id=1, result="3")), NO_CONTENT) as server:
+    with Scripted(whole(RESULT), whole(message(id=2, result="3")), NO_CONTENT) as server:
         async with new_client(rt) as client:
             assert await rt(client.call(server.url, Count(word_list="a"))) == 3
             with pytest.raises(jsonrpc.ValidationError):

@@ -207,7 +207,9 @@ async def test_a_silent_connection_is_replaced(rt):
 async def test_a_reconnect_callback_may_close_the_stream(rt):
     with Scripted(streamed(b"data: a\n\n")) as server:
         async with new_client(rt) as client:
-            stream = client.events(server.url, on_reconnect=lambda _: stream._close())
+            stream = client.events(
+                server.url, on_reconnect=lambda _: getattr(stream, "_inner", stream)._close()
+            )
             assert len(await rt.collect(stream)) == 1
 
 

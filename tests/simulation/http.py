@@ -64,10 +64,10 @@ class Network:
                     yield from world.dawdle(0.1)  # A slow reader.
                     resume, outcome = steps.send, None
                     continue
-                outcome = yield from self._perform(step, session)
-                resume = steps.throw if isinstance(outcome, OSError) else steps.send
+                outcome = yield from self._perform(step, session, on_item)
+                resume = steps.throw if isinstance(outcome, Exception) else steps.send
         finally:
-            session.abandon("")
+            session.abandon("", world.now)
             for end in self._dialled:  # In an order that the seed alone decides.
                 if end in session.transports:
                     end.close()
@@ -76,7 +76,7 @@ class Network:
         pool = self._shared.pool
         assert all(end.closed or end in pool for end in self._dialled), "a connection leaks"
 
-    def _perform(self, step, session):
+    def _perform(self, step, session, on_item):
         world = self._world
         match step:
             case _steps.Connect():
@@ -95,6 +95,17 @@ class Network:
                 if data == b"" and end.cut and world.chance(0.5):
                     return ConnectionResetError("reset")
                 return TimeoutError() if data is None else data
+            case _steps.Relay(end, take, timeout):
+                while True:
+                    data = yield from self._perform(_steps.Receive(end, timeout), session, None)
+                    try:
+                        if isinstance(data, OSError) or (items := take(data)) is None:
+                            return data if isinstance(data, OSError) else None
+                    except Exception as error:
+                        return error
+                    for item in items:
+                        on_item(item)
+                    yield from world.dawdle(0.1)
             case _steps.Pause(seconds):
                 yield None, seconds
             case _steps.Probe(end):

@@ -48,7 +48,7 @@ class Server:
                 return world.chance(0.5)  # The stream ends early, cleanly or not.
             yield from world.dawdle(world.rng.choice([1, 1, 100]))
             retry = world.rng.choice([None, None, 0, 3000])
-            data = stream.body.encode_event(event.data, event.event, event.id, retry)
+            data = stream.body.encode_event(event.data, event=event.event, id=event.id, retry=retry)
             data = data.replace(b"\n", world.rng.choice([b"\n", b"\n", b"\r\n", b"\r"]))
             middle = world.rng.randrange(len(data)) if world.chance(0.2) else 0
             if middle:  # A keep-alive must not land here.
@@ -78,7 +78,7 @@ def call(world, network, server):
     for number in range(world.rng.randint(0, 3)):
         yield from world.dawdle()
         try:
-            result = yield from network.run(flows.call(Request(URL), "echo", [number]))
+            result = yield from network.run(flows.call(Request(URL), "echo", [number], id=1))
         except OSError as error:
             assert world.cuts, error
             assert not (isinstance(error, ConnectError) and server.calls[number])

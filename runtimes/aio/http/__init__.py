@@ -5,19 +5,58 @@ from typing import TYPE_CHECKING
 from ..._lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from ...common.http import (
+        Application,
+        BodyOptions,
+        CallOptions,
+        ClientOptions,
+        ClientStream,
+        Dial,
+        EventOptions,
+        NotifyOptions,
+        Producer,
+        ResponseStream,
+        Server,
+    )
     from ._asgi import ASGIApp
-    from ._client import Client, ClientStream
-    from ._server import Server, serve
-    from ._server_stream import ResponseStream
+    from ._client import Client
+    from ._server import serve
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
-            "._client": ["Client", "ClientStream"],
-            "._server": ["Server", "serve"],
-            "._server_stream": ["ResponseStream"],
+            "...common.http": [
+                "BodyOptions",
+                "CallOptions",
+                "ClientOptions",
+                "Dial",
+                "EventOptions",
+                "NotifyOptions",
+                "ClientStream",
+                "Application",
+                "Producer",
+                "ResponseStream",
+                "Server",
+            ],
+            "._client": ["Client"],
+            "._server": ["serve"],
             "._asgi": ["ASGIApp"],
         },
     )
 
-__all__ = ["ASGIApp", "Client", "ClientStream", "ResponseStream", "Server", "serve"]
+__all__ = [
+    "ASGIApp",
+    "Application",
+    "BodyOptions",
+    "CallOptions",
+    "Client",
+    "ClientOptions",
+    "ClientStream",
+    "Dial",
+    "EventOptions",
+    "NotifyOptions",
+    "Producer",
+    "ResponseStream",
+    "Server",
+    "serve",
+]

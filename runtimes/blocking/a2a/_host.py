@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import ssl
 import threading
@@ -15,13 +16,19 @@ from sansio.a2a.server._effects import Call, Query, Send, Wait, Work
 from sansio.a2a.server._run import Run
 
 from ..._a2a_server import BaseHost
-from ..._http_server import DISCONNECTED, refuse_coroutine
+from ...common.http._service import DISCONNECTED
 from ...stores import Store
 from .._tasks import Tasks
 from ..http import Client, ResponseStream
 from ._context import TaskContext
 
 _T = TypeVar("_T")
+
+
+def refuse_coroutine(result: object) -> None:
+    if inspect.iscoroutine(result):
+        result.close()
+        raise TypeError(f"{result.__qualname__} is async, and nothing awaits it")
 
 
 class Host(BaseHost):

@@ -5,19 +5,48 @@ from typing import TYPE_CHECKING
 from ..._lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from ...common.http import (
+        BodyOptions,
+        CallOptions,
+        ClientOptions,
+        Dial,
+        EventOptions,
+        NotifyOptions,
+    )
     from ._client import Client, ClientStream
-    from ._server import Server, serve
-    from ._server_stream import ResponseStream
+    from ._server import Application, Producer, ResponseStream, Server, serve
     from ._wsgi import WSGIApp
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
+            "...common.http": [
+                "BodyOptions",
+                "CallOptions",
+                "ClientOptions",
+                "Dial",
+                "EventOptions",
+                "NotifyOptions",
+            ],
             "._client": ["Client", "ClientStream"],
-            "._server": ["Server", "serve"],
-            "._server_stream": ["ResponseStream"],
+            "._server": ["Application", "Producer", "ResponseStream", "Server", "serve"],
             "._wsgi": ["WSGIApp"],
         },
     )
 
-__all__ = ["Client", "ClientStream", "ResponseStream", "Server", "WSGIApp", "serve"]
+__all__ = [
+    "Application",
+    "BodyOptions",
+    "CallOptions",
+    "Client",
+    "ClientOptions",
+    "ClientStream",
+    "Dial",
+    "EventOptions",
+    "NotifyOptions",
+    "Producer",
+    "ResponseStream",
+    "Server",
+    "WSGIApp",
+    "serve",
+]

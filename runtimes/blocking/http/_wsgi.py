@@ -4,112 +4,106 @@ from __future__ import annotations
 
 import selectors
 import socket
-import threading
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from wsgiref.util import is_hop_by_hop
 
-import attrs
-
-from sansio import ConnectionClosed, LocalProtocolError
-from sansio.http.server import Limits, RequestRejected, ServerRequest, StreamResponse
+from sansio import ConnectionClosed
+from sansio.http.server import (
+    Limits,
+    RequestRejected,
+    ServerRequest,
+    ServerResponse,
+    StreamResponse,
+)
 from sansio.http.server._connection import fields_of, status_text
-from sansio.http.server._limits import body_too_large, check_hosted, cut_short, too_slow
+from sansio.http.server._limits import cut_short, too_slow
+from sansio.http.server._upload import Upload
 
-from ... import _http_server as shared
-from ..._http_server import AnyResponse
-from ._server import Application, call_application
-from ._server_stream import ResponseStream, finite, join_all, overran
+from ...common._waits import sleep, until
+from ...common.http._hosted import Hosted
+from ...common.http._response_stream import ResponseStream
+from ...common.http._server import overran
+from ...common.http._service import DISCONNECTED, Exchange, Service, Upgrade, peer_name
+from .._face import show
+from .._runtime import Threads
+from ._server import Application
 
 if TYPE_CHECKING:
-    from ..._os.traffic import Tap, TrafficLog
+    from ..._os.traffic import TrafficLog
 
 _Environ = dict[str, Any]
-_PIECE = 64 * 1024
-_POLL = 0.5  # Seconds between looks at an idle stream's socket.
+_PIECE = 16 * 1024  # A host's read waits for all of it, and the time is checked between reads.
+_POLL = 0.5  # Seconds between looks at an idle client's socket.
+_NO_UPGRADE = ServerResponse.text("WSGI cannot upgrade a connection\n", status=501)
 
 
 class WSGIApp:
-    """Serves `app` under a WSGI host, which keeps the connections and needs a thread for each.
+    """Serves a plain application under a WSGI host, which needs a thread for each request.
 
-    `limits.max_connections` counts the requests in progress.
+    Args:
+        app: The same application that `serve` takes.
+        limits: Here `max_connections` counts the requests in progress.
+        log: Records the traffic.
     """
 
     def __init__(
         self, app: Application, *, limits: Limits | None = None, log: TrafficLog | None = None
     ) -> None:
-        self._app, self._limits, self._log = app, limits or Limits(), log
-        self._lock = threading.Lock()
-        self._active = 0
-        self._streams: dict[ResponseStream, threading.Thread] = {}
+        self._rt, self._limits = Threads(), limits or Limits()
+        self._hosted = Hosted(self._rt, Service(app, limits, log, show))
 
     def end_streams(self) -> None:
         """Cut off the streams that are open, and wait for their producers to clean up.
 
         If one still runs after `Limits.close_timeout`, this raises `TimeoutError`.
         """
-        with self._lock:
-            streams = dict(self._streams)
-        for stream in streams:
-            stream._end(shared.SHUTTING_DOWN)
-        if running := join_all(streams.values(), self._limits.close_timeout):
+        if running := self._rt.run(self._hosted.end_streams()):
             raise overran(running, self._limits.close_timeout)
 
     def __call__(self, environ: _Environ, start_response: Callable[..., Any]) -> Iterable[bytes]:
+        rt, hosted = Threads(), self._hosted
         with ExitStack() as cleanup:
-            active = self._count(1)
-            cleanup.callback(self._count, -1)
-            request = None
-            response: AnyResponse | None = None
-            try:
-                request = _head(environ)
-                length = check_hosted(request, self._limits, active)
-                request = attrs.evolve(request, body=self._read(environ, length))
-            except RequestRejected as rejection:
-                response = rejection.response
-            if tap := shared.log_request(self._log, request):
-                cleanup.callback(tap.close)
-            if response is None:
-                assert request is not None
-                response = call_application(self._app, request)
-            shared.log_response(tap, response, head_only=shared.is_head(request))
+            hosted.count(1)
+            cleanup.callback(hosted.count, -1)
+            read, departure = partial(self._read, rt, environ), partial(_departure, rt, environ)
+            exchange, _, answer = rt.run(
+                hosted.answer(rt, partial(_head, environ), read, departure)
+            )
+            cleanup.callback(lambda: exchange.close(body.reason if body else ""))
+            body, response = None, _NO_UPGRADE if isinstance(answer, Upgrade) else answer
+            exchange.replying(response)
             fields = [field for field in fields_of(response) if not is_hop_by_hop(field[0])]
             start_response(status_text(response.status), fields)
-            if shared.is_head(request):
+            if exchange.head_only:
                 return iter([b""])  # From a list, a host would work out a length of 0.
-            if isinstance(response, StreamResponse):
-                return _Body(self, environ, response, tap, cleanup.pop_all())
-            return [response.body]
+            if isinstance(response, ServerResponse):
+                return [response.body]
+            body = _Body(rt, hosted, exchange, response, environ, cleanup.pop_all())
+            return body
 
-    def _count(self, change: int) -> int:
-        with self._lock:
-            self._active += change
-            return self._active
-
-    def _read(self, environ: _Environ, length: int | None) -> bytes:
+    async def _read(
+        self, rt: Threads, environ: _Environ, upload: Upload, length: int | None
+    ) -> None:
         if length is None and not environ.get("wsgi.input_terminated"):
             if "HTTP_TRANSFER_ENCODING" in environ:
                 raise RequestRejected(411, "this server needs a Content-Length")
-            return b""
-        limits, body = self._limits, bytearray()
+            return
+        limits = self._limits
         wanted = limits.max_body_size + 1 if length is None else length
-        deadline = time.monotonic() + limits.request_timeout
         try:
-            while len(body) < wanted:
-                if time.monotonic() > deadline:
+            while upload.size < wanted:
+                if rt.now() > upload.deadline:
                     raise too_slow(limits)
-                if not (data := environ["wsgi.input"].read(min(_PIECE, wanted - len(body)))):
+                if not (data := environ["wsgi.input"].read(min(_PIECE, wanted - upload.size))):
                     break
-                body += data
+                upload.add(data, rt.now())
         except OSError as error:
             raise too_slow(limits) if isinstance(error, TimeoutError) else cut_short() from error
-        if len(body) > limits.max_body_size:
-            raise body_too_large(limits)
-        if len(body) < (length or 0):
+        if upload.size < (length or 0):
             raise cut_short()
-        return bytes(body)
 
 
 def _head(environ: _Environ) -> ServerRequest:
@@ -123,18 +117,15 @@ def _head(environ: _Environ) -> ServerRequest:
         if (value if key in ("CONTENT_TYPE", "CONTENT_LENGTH") else key.startswith("HTTP_"))
     ]
     host, port = environ.get("REMOTE_ADDR", ""), environ.get("REMOTE_PORT")
-    try:
-        return ServerRequest(
-            environ["REQUEST_METHOD"],
-            text("PATH_INFO") or "/",
-            query=environ.get("QUERY_STRING", ""),
-            headers=dict(fields),  # Some hosts give the two CONTENT_ fields under both names.
-            prefix=text("SCRIPT_NAME").rstrip("/"),
-            scheme=environ["wsgi.url_scheme"],
-            peer=shared.peer_name(host, port) if port else host,
-        )
-    except LocalProtocolError as error:
-        raise RequestRejected(400, f"bad request: {error}") from error
+    return ServerRequest(
+        environ["REQUEST_METHOD"],
+        text("PATH_INFO") or "/",
+        query=environ.get("QUERY_STRING", ""),
+        headers=dict(fields),  # Some hosts give the two CONTENT_ fields under both names.
+        prefix=text("SCRIPT_NAME").rstrip("/"),
+        scheme=environ["wsgi.url_scheme"],
+        peer=peer_name(host, port) if port else host,
+    )
 
 
 def _client_left(environ: _Environ) -> bool:
@@ -153,72 +144,59 @@ def _client_left(environ: _Environ) -> bool:
         return True
 
 
+async def _departure(rt: Threads, environ: _Environ) -> bool:
+    while not _client_left(environ):
+        await sleep(rt, _POLL)
+    return True
+
+
 class _Body:
-    """Hands what the producer's thread sends to the host's thread, which iterates."""
+    """The producer gets a thread, and the host's thread, which iterates, is the writer."""
 
     def __init__(
         self,
-        owner: WSGIApp,
-        environ: _Environ,
+        rt: Threads,
+        hosted: Hosted,
+        exchange: Exchange,
         response: StreamResponse,
-        tap: Tap | None,
+        environ: _Environ,
         cleanup: ExitStack,
     ) -> None:
-        self._owner, self._environ, self._tap, self._cleanup = owner, environ, tap, cleanup
-        self._changed = threading.Condition()
-        self._unsent = bytearray()
-        self._stream = ResponseStream(response, self._write, tap)
-        self._stream.on_close(self._wake)
-        self._thread: threading.Thread | None = None
-        self._host_thread: int | None = None
+        self._rt, self._hosted, self._environ, self._cleanup = rt, hosted, environ, cleanup
+        self._stream = ResponseStream(exchange, response, None)
+
+    @property
+    def reason(self) -> str:
+        return self._stream._reason or ""
 
     def __iter__(self) -> Iterator[bytes]:
-        stream = self._stream
-        with self._owner._lock:
-            self._thread = self._owner._streams[stream] = stream._start(self._finished)
+        rt, stream = self._rt, self._stream
+        self._running, self._ended = True, rt.signal()
+        rt.start(self._produce)
+        self._cleanup.callback(self._join)
         yield b""  # Most hosts send the head now.
-        while True:
-            self._host_thread = threading.get_ident()
-            wait = min(stream._keep_alive(), _POLL) if not self._unsent else 0
-            with self._changed:
-                self._changed.wait_for(lambda: self._unsent or stream.closed, wait)
-                data, closed = bytes(self._unsent), stream.closed
-                self._unsent.clear()
-                self._changed.notify_all()
+        while (data := rt.run(stream._next(_POLL))) is not None:
             if data:
                 yield data
-            elif not closed and _client_left(self._environ):
-                stream._end(shared.DISCONNECTED)
-            if closed:
-                if stream._reason:  # Only an exception makes a host cut the connection.
-                    raise ConnectionClosed(stream._reason)
+            elif _client_left(self._environ):
+                break
+        else:
+            if not self.reason:
                 return
+        raise ConnectionClosed(self.reason or DISCONNECTED)  # Only this makes a host cut it off.
 
     def close(self) -> None:
-        self._stream._end(shared.DISCONNECTED)
-        if self._thread:
-            join_all([self._thread], self._owner._limits.close_timeout)
-        if self._tap:
-            self._tap.close(self._stream._reason or "")
+        with self._rt.lock:
+            self._stream._lose(DISCONNECTED)
         self._cleanup.close()
 
-    def _finished(self, _: str) -> None:
-        with self._owner._lock:
-            del self._owner._streams[self._stream]
+    async def _produce(self) -> None:
+        try:
+            await self._hosted.produce(self._stream)
+        finally:
+            self._running = False
+            self._ended.notify_all()
 
-    def _wake(self) -> None:
-        with self._changed:
-            self._changed.notify_all()
-
-    def _write(self, data: bytes) -> None:
-        with self._changed:
-            # A keep-alive comes from the host's thread, which must not wait for itself.
-            if threading.get_ident() != self._host_thread and not self._changed.wait_for(
-                lambda: len(self._unsent) < _PIECE or self._stream.closed,
-                finite(self._owner._limits.send_timeout),
-            ):
-                raise TimeoutError
-            if self._stream.closed:
-                raise BrokenPipeError
-            self._unsent += data
-            self._changed.notify_all()
+    def _join(self) -> None:
+        budget = self._hosted.service.limits.close_timeout
+        self._rt.run(until(self._rt, self._ended, lambda: not self._running, budget))

@@ -18,8 +18,9 @@ import h11
 
 from ..._errors import LocalProtocolError
 from .._headers import Headers
-from ._limits import Limits, body_too_large, cut_short, declared_size, head_too_large, too_slow
+from ._limits import Limits, cut_short, head_too_large, too_slow
 from ._messages import RequestRejected, ServerRequest, ServerResponse, StreamResponse
+from ._upload import Budget, Upload
 
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 _ABSOLUTE = re.compile(r"https?://(?:[^/?#]*@)?([^/?#]+)(.*)", re.I)
@@ -77,7 +78,8 @@ class ServerConnection:
         self._parser: h11.Connection | None = None
         self._fed = 0
         self._head: ServerRequest | None = None
-        self._body = bytearray()
+        self._budget = Budget(self._limits)
+        self._upload: Upload | None = None
         self._eof = self._used = self._is_head = self._unread = False
         self._reusable = self._chunked = True
 
@@ -144,7 +146,7 @@ class ServerConnection:
         if self._state not in (_State.IDLE, _State.READING):
             return None
         try:
-            request = self._parse(self._parser) if self._parser else None
+            request = self._parse(self._parser, now) if self._parser else None
             if request is None and self._eof:
                 raise cut_short()
             if request is None and now >= self._deadline:
@@ -157,6 +159,7 @@ class ServerConnection:
     def refuse(self) -> None:
         """Stop reading, so that `respond` can answer a client whose request is not wanted."""
         self._reusable, self._unread = False, True
+        self._release()
         self._await_reply()
 
     def close_after_reply(self) -> None:
@@ -169,6 +172,7 @@ class ServerConnection:
         """Queue a reply, or a stream's head. `date`, in seconds since the epoch, fills in Date."""
         if self._state is not _State.HANDLING:
             raise LocalProtocolError("there is no request to respond to")
+        self._release()
         fields = fields_of(response)
         for name, value in response.headers:
             name = name.lower()
@@ -223,9 +227,13 @@ class ServerConnection:
     def _await_reply(self) -> None:
         self._state, self._deadline = _State.HANDLING, math.inf
         self._parser, self._fed = None, 0
-        self._body.clear()
 
-    def _parse(self, parser: h11.Connection) -> ServerRequest | None:
+    def _release(self) -> None:
+        if self._upload is not None:
+            self._upload.release()
+            self._upload = None
+
+    def _parse(self, parser: h11.Connection, now: float) -> ServerRequest | None:
         limits = self._limits
         data, self._input = self._input, b""
         if data:
@@ -250,14 +258,14 @@ class ServerConnection:
                 if parser.they_are_waiting_for_100_continue:
                     self._output += b"HTTP/1.1 100 Continue\r\n\r\n"
             elif type(event) is h11.Data:
-                if len(self._body) + len(event.data) > limits.max_body_size:
-                    raise body_too_large(limits)
-                self._body += event.data
+                assert self._upload is not None
+                self._upload.add(event.data, now)
+                self._deadline = self._upload.deadline
             elif type(event) is h11.EndOfMessage:
                 assert self._head is not None
-                if self._body:
+                if self._upload is not None:
                     # Nobody has seen the value yet, and a copy would cost as much as making it.
-                    object.__setattr__(self._head, "body", bytes(self._body))
+                    object.__setattr__(self._head, "body", self._upload.finish())
                 self._input = parser.trailing_data[0]
                 self._await_reply()
                 return self._head
@@ -294,10 +302,13 @@ class ServerConnection:
             name = name.lower()
             if name == "content-length":
                 sized = True
-                declared_size(value, self._limits)
             elif name == "transfer-encoding":
                 coded = True
             elif name == "connection" and _says_close(value):
                 self._reusable = False
         if sized and coded:  # RFC 9112 §6.3: a proxy in front may have read the other one.
             raise RequestRejected(400, "the request has both Content-Length and Transfer-Encoding")
+        if sized or coded:
+            self._upload = Upload(self._limits, self._budget, self._deadline)
+        if self._upload and sized:
+            self._upload.expect(headers["content-length"])

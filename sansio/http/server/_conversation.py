@@ -13,6 +13,7 @@ from __future__ import annotations
 from ._connection import ServerConnection, _State
 from ._limits import Limits, too_busy
 from ._messages import RequestRejected, ServerRequest, ServerResponse, StreamResponse
+from ._upload import Budget
 
 LINGER = 2.0  # Seconds for a refused client to stop sending and read its reply.
 
@@ -24,14 +25,19 @@ class Conversation(ServerConnection):
     """
 
     def __init__(
-        self, *, now: float, limits: Limits, scheme: str, peer: str, admitted: bool
+        self, *, now: float, limits: Limits, scheme: str, budget: Budget, peer: str, admitted: bool
     ) -> None:
         super().__init__(now=now, limits=limits, scheme=scheme, peer=peer)
-        self._admitted = admitted
+        self._admitted, self._budget = admitted, budget
         self.send_timeout = limits.send_timeout if admitted else LINGER
         self.busy = False  # Between `begin` and `finish`, when a shutdown waits for the reply.
         self.request: ServerRequest | None = None  # None if not even its head could be read.
         self.rejection: ServerResponse | None = None  # The reply, in place of the application's.
+
+    @property
+    def has_request(self) -> bool:
+        """Whether a request has got as far as its body, or further."""
+        return self.busy or self._head is not None
 
     def goes_on(self, stopping: bool) -> bool:
         return not (self.busy or stopping or self._state is _State.CLOSED)
@@ -63,6 +69,16 @@ class Conversation(ServerConnection):
         self.respond(response, date=date)
         self.request = None  # A stream may last for days.
         return response if isinstance(response, StreamResponse) and self.streaming else None
+
+    def hand_over(self) -> bytes:
+        """Leave HTTP for another protocol. Return the bytes that came behind the request."""
+        self.close()
+        rest, self._input = self._input, b""
+        return rest
+
+    def close(self) -> None:
+        self._state = _State.CLOSED
+        self._release()
 
     def finish(self, now: float) -> None:
         """The last byte of the reply has been written."""

@@ -18,15 +18,25 @@ def _positive(_: object, field: attrs.Attribute[Any], value: float) -> None:
 class Limits:
     """Sizes are in bytes, and times in seconds; `math.inf` turns a timeout off.
 
-    `request_timeout` covers a request from its first byte to its last. `idle_timeout` is the wait
-    for the next request on a connection. `send_timeout` is how long a client may leave a reply
-    unread. `close_timeout` is what running handlers get when the server closes.
+    Attributes:
+        max_header_size: For a request's line and headers. Past it, 431, or 414 for the URL alone.
+        max_body_size: For one body. Past it, 413, before it is read if its length is declared.
+        max_buffered_size: For the bodies of all the requests that are being read or handled.
+            Past it, a request of over 64 KiB gets a 503. One body of `max_body_size` always fits.
+        max_connections: Past it, an idle connection makes room, or else the new one gets a 503.
+        request_timeout: For a request's head, and for any stall in its body. Past it, 408.
+        min_body_rate: The bytes a second at which a body may take longer than `request_timeout`.
+        idle_timeout: The wait for the next request on a connection.
+        send_timeout: How long a client may leave a reply unread before it is dropped.
+        close_timeout: What running handlers get to reply when the server closes.
     """
 
     max_header_size: int = attrs.field(default=64 * 1024, validator=_positive)
     max_body_size: int = attrs.field(default=64 * 1024 * 1024, validator=attrs.validators.ge(0))
+    max_buffered_size: int = attrs.field(default=512 * 1024 * 1024, validator=_positive)
     max_connections: int = attrs.field(default=10_000, validator=_positive)
     request_timeout: float = attrs.field(default=30, validator=_positive)
+    min_body_rate: float = attrs.field(default=1024, validator=_positive)
     idle_timeout: float = attrs.field(default=75, validator=_positive)
     send_timeout: float = attrs.field(default=60, validator=_positive)
     close_timeout: float = attrs.field(default=5, validator=attrs.validators.ge(0))
@@ -53,21 +63,18 @@ def too_busy(limits: Limits) -> RequestRejected:
     return RequestRejected(503, message, headers={"Retry-After": "1"})
 
 
+def too_full(limits: Limits) -> RequestRejected:
+    limit = f"{limits.max_buffered_size} bytes (max_buffered_size)"
+    message = f"the server holds requests up to its limit of {limit}"
+    return RequestRejected(503, message, headers={"Retry-After": "1"})
+
+
 def cut_short() -> RequestRejected:
     return RequestRejected(400, "the connection ended inside the request")
 
 
-def declared_size(content_length: str, limits: Limits) -> int:
-    """Read a Content-Length, and refuse it if it is over the limit."""
-    if not (content_length.isascii() and content_length.isdigit()):
-        raise RequestRejected(400, "the Content-Length is not a number")
-    if len(content_length) > 20 or int(content_length) > limits.max_body_size:
-        raise body_too_large(limits)
-    return int(content_length)
-
-
-def check_hosted(head: ServerRequest, limits: Limits, active: int) -> int | None:
-    """Apply the limits to a head that another server has parsed. Return its Content-Length.
+def check_hosted(head: ServerRequest, limits: Limits, active: int) -> None:
+    """Apply the limits to a head that another server has parsed.
 
     `active` counts the requests in progress, with this one.
     """
@@ -77,5 +84,3 @@ def check_hosted(head: ServerRequest, limits: Limits, active: int) -> int | None
     fields_size = sum(len(name) + len(value) + 4 for name, value in head.headers)
     if url_size + fields_size > limits.max_header_size:
         raise head_too_large(limits, in_url=url_size > limits.max_header_size)
-    length = head.headers.get("content-length")
-    return declared_size(length, limits) if length else None

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 from urllib.parse import parse_qsl, quote
 
 import attrs
 
 from ... import _json
-from ..._errors import LocalProtocolError
+from ..._errors import LocalProtocolError, SansioError
 from .._headers import Headers, HeadersLike
 
 _NO_HEADERS = Headers()
@@ -55,6 +55,9 @@ class ServerRequest:
     prefix: str = attrs.field(default="", kw_only=True)
     scheme: str = attrs.field(default="http", kw_only=True)
     peer: str = attrs.field(default="", kw_only=True)
+    _watch: Callable[[Callable[[], object]], None] | None = attrs.field(
+        default=None, kw_only=True, eq=False, alias="_watch"
+    )
 
     @property
     def params(self) -> dict[str, str]:
@@ -72,6 +75,15 @@ class ServerRequest:
             return _json.loads(self.body.removeprefix(b"\xef\xbb\xbf"))
         except ValueError as error:
             raise RequestRejected(400, f"the request's body is not JSON: {error}") from error
+
+    def on_disconnect(self, callback: Callable[[], object]) -> None:
+        """Have a plain function called if the client leaves while the handler still runs.
+
+        A handler is never cancelled for that, so this is how one that waits can give up. A client
+        that only closes its sending side counts as having left. The function must not block.
+        """
+        if self._watch is not None:
+            self._watch(callback)
 
     def under(self, prefix: str) -> ServerRequest | None:
         """Return the request as an application mounted at `prefix` sees it, or None if outside."""
@@ -118,11 +130,20 @@ class ServerResponse:
         return f"<ServerResponse {self.status}, {len(self.body)} bytes>"
 
 
-Producer = Callable[[Any], Any]
+# The producer's type comes from the runtime's `Application`, so that checkers can see its stream.
+if TYPE_CHECKING:
+    import typing_extensions
+
+    Producer = typing_extensions.TypeVar(
+        "Producer", bound=Callable[[Any], object], covariant=True, default=Any
+    )
+else:
+    Producer = TypeVar("Producer", covariant=True)
+_Producer = TypeVar("_Producer", bound=Callable[[Any], object])
 
 
 @attrs.frozen(init=False)
-class StreamResponse:
+class StreamResponse(Generic[Producer]):
     """A reply whose head goes out at once, and whose body `producer` then writes.
 
     The producer is called with the runtime's `ResponseStream`. The body ends when it returns,
@@ -131,7 +152,7 @@ class StreamResponse:
     blank line.
     """
 
-    producer: Producer
+    producer: Callable[[Any], Any]
     status: int
     headers: Headers
     keep_alive: float | None
@@ -160,29 +181,31 @@ class StreamResponse:
     @classmethod
     def sse(
         cls,
-        producer: Producer,
+        producer: _Producer,
         *,
         status: int = 200,
         headers: HeadersLike = (),
         keep_alive: float | None = 15,
-    ) -> Self:
+    ) -> StreamResponse[_Producer]:
         """Reply with server-sent events."""
-        return cls(producer, status=status, headers=_over(_SSE, headers), keep_alive=keep_alive)
+        headers = _over(_SSE, headers)
+        return StreamResponse(producer, status=status, headers=headers, keep_alive=keep_alive)
 
     @classmethod
     def ndjson(
         cls,
-        producer: Producer,
+        producer: _Producer,
         *,
         status: int = 200,
         headers: HeadersLike = (),
         keep_alive: float | None = None,
-    ) -> Self:
+    ) -> StreamResponse[_Producer]:
         """Reply with NDJSON. Keep-alives are off, since many readers fail on a blank line."""
-        return cls(producer, status=status, headers=_over(_NDJSON, headers), keep_alive=keep_alive)
+        headers = _over(_NDJSON, headers)
+        return StreamResponse(producer, status=status, headers=headers, keep_alive=keep_alive)
 
 
-class RequestRejected(Exception):
+class RequestRejected(SansioError):
     """Raised in an application, this sends `response`: the message as plain text."""
 
     def __init__(self, status: int, message: str, *, headers: HeadersLike = ()) -> None:

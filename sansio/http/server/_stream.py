@@ -14,27 +14,27 @@ _COMMENT = sse.encode_comment("keep-alive")
 _EVENT_ENDS = (b"\n\n", b"\n\r\n", b"\r\r")
 
 
+def _no_events(
+    data: str | None, *, event: str | None = None, id: str | None = None, retry: int | None = None
+) -> bytes:
+    raise LocalProtocolError("only a StreamResponse.sse stream can carry events")
+
+
 class StreamBody:
     """Tell it what is `sent`, and ask for a `keep_alive` at `deadline`."""
 
-    __slots__ = ("_interval", "_is_sse", "_tail", "deadline")
+    __slots__ = ("_interval", "_is_sse", "_tail", "deadline", "encode_event")
 
     def __init__(self, response: StreamResponse, now: float) -> None:
         self._is_sse = media_type(response.headers) == "text/event-stream"
         self._interval = response.keep_alive or math.inf
         self._tail = b"\n\n"
         self.deadline = now + self._interval
-
-    def encode_event(
-        self, data: str | None, event: str | None, id: str | None, retry: int | None
-    ) -> bytes:
-        if not self._is_sse:
-            raise LocalProtocolError("only a StreamResponse.sse stream can carry events")
-        return sse.encode(data, event=event, id=id, retry=retry)
+        self.encode_event = sse.encode if self._is_sse else _no_events
 
     def encode_json(self, value: Any, event: str | None, id: str | None) -> bytes:
         if self._is_sse or event is not None or id is not None:
-            return self.encode_event(_json.dumps(value).decode(), event, id, None)
+            return self.encode_event(_json.dumps(value).decode(), event=event, id=id)
         return ndjson.encode(_json.dumps(value))
 
     def sent(self, data: bytes, now: float) -> None:

@@ -7,7 +7,6 @@ import ssl
 import threading
 
 import anyio
-import h11
 import httpx
 import pytest
 import trustme
@@ -298,21 +297,20 @@ async def test_cancelling_the_block_still_lets_a_handler_reply(rt):
 
 
 @only("asyncio", "trio")
-def test_a_cancelled_send_cuts_the_stream(builtin):
-    ended = threading.Event()
+def test_a_cancelled_send_has_sent_nothing(builtin):
+    cancelled = threading.Event()
 
     async def producer(stream):
-        stream.on_close(ended.set)
-        with anyio.move_on_after(0.5):
-            await stream.send(bytes(30_000_000))
-        await stream.send(b"after half an event")
+        await stream.send(bytes(30_000_000))
+        with anyio.move_on_after(0.05):
+            await stream.send(b"never")
+        cancelled.set()
+        await stream.send(b"last")
 
-    builtin.stream(producer)
+    builtin.stream(producer, keep_alive=None)
     client = builtin.request()
-    client.head()
-    assert ended.wait(PATIENCE)
-    with pytest.raises((h11.RemoteProtocolError, ConnectionResetError)):
-        client.body()
+    assert cancelled.wait(PATIENCE)
+    assert client.reply() == (200, bytes(30_000_000) + b"last")
 
 
 @only("asyncio")
@@ -327,17 +325,17 @@ def test_a_stray_cancellation_ends_one_connection_only(builtin):
     assert builtin.request().reply() == (200, b"")
 
 
-@only("trio")
 @pytest.mark.parametrize("place", ["handler", "producer"])
-async def test_ctrl_c_in_a_servers_task_comes_out_alone(rt, place):
-    async def interrupted(_):
-        raise KeyboardInterrupt  # trio raises it in whichever task is running.
+async def test_a_handlers_exit_closes_the_server_and_comes_out_of_its_block(rt, place):
+    async def leave(_):
+        raise SystemExit(3)
 
     async def app(request):
-        return StreamResponse.sse(interrupted)
+        return StreamResponse.sse(rt.handler(leave))
 
-    with pytest.raises(KeyboardInterrupt), socket.socket() as client:
-        async with rt.module("http").serve(app if place == "producer" else interrupted) as server:
+    serving = rt.module("http").serve(rt.handler(app if place == "producer" else leave))
+    with pytest.raises(SystemExit, match="3"), socket.socket() as client:
+        async with rt.enter(serving) as server:
             client.connect(server.address)
             client.sendall(b"GET / HTTP/1.1\r\nHost: x\r\n\r\n")
-            await anyio.sleep(PATIENCE)
+            await rt.until(lambda: rt.blocking and server._inner._stopping)

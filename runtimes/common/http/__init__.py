@@ -1,0 +1,46 @@
+"""The HTTP client and server, for any runtime."""
+
+from typing import TYPE_CHECKING
+
+from ..._lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from ._client import Client
+    from ._client_stream import ClientStream
+    from ._dialling import Dial
+    from ._options import BodyOptions, CallOptions, ClientOptions, EventOptions, NotifyOptions
+    from ._response_stream import ResponseStream
+    from ._server import Application, Producer, Server, serve
+    from ._service import Upgrade
+else:
+    __getattr__, __dir__ = lazy_exports(
+        __name__,
+        {
+            "._client": ["Client"],
+            "._client_stream": ["ClientStream"],
+            "._dialling": ["Dial"],
+            "._options": [
+                *("BodyOptions", "CallOptions", "ClientOptions", "EventOptions", "NotifyOptions")
+            ],
+            "._response_stream": ["ResponseStream"],
+            "._server": ["Application", "Producer", "Server", "serve"],
+            "._service": ["Upgrade"],
+        },
+    )
+
+__all__ = [
+    "Application",
+    "BodyOptions",
+    "CallOptions",
+    "Client",
+    "ClientOptions",
+    "ClientStream",
+    "Dial",
+    "EventOptions",
+    "NotifyOptions",
+    "Producer",
+    "ResponseStream",
+    "Server",
+    "Upgrade",
+    "serve",
+]

@@ -1,0 +1,234 @@
+"""The HTTP client."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import random
+import weakref
+from collections.abc import Callable, Mapping
+from math import inf
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
+
+from sansio import ConnectionClosed, jsonrpc
+from sansio._framing import checked_limit
+from sansio.http import Backoff, Headers, HeadersLike, Request, RequestOptions, Response, flows
+from sansio.http._body import MAX_HEAD
+from sansio.http._messages import checked_timeout
+from sansio.http._session import Shared
+from sansio.http._url import PROXY_KEYS, join_url, proxies_from
+from sansio.sse import Event
+
+from ..._os.forks import WATCHED
+from .._runtime import Runtime
+from .._waits import check_callback
+from ._client_stream import ClientStream
+from ._dialling import Dial, Dialler
+from ._options import BodyOptions, CallOptions, EventOptions, NotifyOptions
+
+if TYPE_CHECKING:
+    import ssl
+
+    from ..._os.traffic import TrafficLog
+
+Result = TypeVar("Result")
+OnNotification = Callable[[jsonrpc.NotificationReceived], object]
+
+
+class Client:
+    """An HTTP/1.1 client with a small pool of connections. Tasks or threads may share it.
+
+    Where a method takes a URL, it takes a `sansio.http.Request` too, and its options are those
+    of `Request`: `method`, `headers`, `json`, `body`, `idle_timeout`, `total_timeout`, `retry`.
+
+    Args:
+        base_url: What a URL with no scheme is put below: with "https://host/v1", the URL
+            "/models" means "https://host/v1/models".
+        headers: Sent with each request that has none of the same name. They may be credentials,
+            so they go only to the origin of `base_url`, or without one to the origin that each
+            call names, and never where another origin has redirected.
+        retry: How to try again after a 429 or a 503. By default, those raise `HTTPError`.
+        tls: Replaces the default context, which trusts the system's authorities.
+        proxies: Replaces the environment's variables. The keys are "http", "https", "all" and
+            "no", and `{}` means no proxy.
+        unix_socket: The path of a Unix socket that takes every request, whatever its host.
+        dial: A function of your own that makes each connection.
+        connect_timeout: Seconds for the look-up, the connection and the TLS handshake.
+        idle_timeout: Seconds for any one silence. Every byte starts it afresh.
+        total_timeout: Seconds for a whole call or stream, with its redirects and reconnects.
+        max_header_size: The limit in bytes for a reply's status line and headers.
+        log: Records the traffic.
+    """
+
+    def __init__(
+        self,
+        rt: Runtime,
+        *,
+        base_url: str | None = None,
+        headers: HeadersLike = (),
+        retry: Backoff | None = None,
+        tls: ssl.SSLContext | None = None,
+        proxies: Mapping[str, str] | None = None,
+        unix_socket: str | os.PathLike[str] | None = None,
+        dial: Dial | None = None,
+        connect_timeout: float | None = 30,
+        idle_timeout: float | None = None,
+        total_timeout: float | None = None,
+        max_header_size: int = MAX_HEAD,
+        log: TrafficLog | None = None,
+    ) -> None:
+        if proxies is None:
+            proxies = proxies_from(os.environ) if unix_socket is None and dial is None else {}
+        elif not proxies.keys() <= set(PROXY_KEYS):
+            raise ValueError('the keys of proxies are "http", "https", "all" and "no"')
+        check_callback(rt, "dial", dial)
+        # A login in the URL becomes a header.
+        self._base = None if base_url is None else Request(base_url, headers=headers)
+        self._rt, self._retry = rt, retry
+        self._dialler = Dialler(rt, tls, unix_socket, dial)
+        self._total_timeout = checked_timeout("total_timeout", total_timeout) or inf
+        self._shared = Shared(
+            proxies=dict(proxies),
+            connect_timeout=checked_timeout("connect_timeout", connect_timeout) or inf,
+            idle_timeout=checked_timeout("idle_timeout", idle_timeout) or inf,
+            tap=log.http if log else None,
+            pool={},
+            max_header_size=checked_limit("max_header_size", max_header_size),
+            headers=self._base.headers if self._base else Headers(headers),
+            origin=self._base.origin if self._base else None,
+        )
+        self._ids = itertools.count(1)
+        self._streams: weakref.WeakSet[ClientStream[Any]] = weakref.WeakSet()
+        self._closed = False
+        WATCHED.add(self)
+
+    def _forked(self) -> None:
+        # The connections close themselves. The two processes may still share a server's session.
+        self._ids = itertools.count(random.SystemRandom().randrange(2**20, 2**30))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        """Close every connection. Calls and streams in progress raise `ConnectionClosed`."""
+        self._closed = True
+        for stream in list(self._streams):
+            stream._finish(ConnectionClosed("the HTTP client was closed"))
+        for transport in list(self._shared.pool):
+            if self._shared.pool.pop(transport, None):
+                transport._abort()
+
+    async def fetch(self, url: str | Request, **options: Unpack[BodyOptions]) -> Response:
+        """Return a 2xx reply with its whole body, of at most `max_size`, or raise `HTTPError`."""
+        return await self._drain(self._start(flows.fetch, url, options))  # type: ignore[no-any-return]
+
+    def events(self, url: str | Request, **options: Unpack[EventOptions]) -> ClientStream[Event]:
+        """Follow an event stream. A GET is resumed whenever it ends or breaks, until a 204.
+
+        `sansio.http.flows.events` describes the options that say when to reconnect.
+        """
+        check_callback(self._rt, "on_reconnect", options.get("on_reconnect"), awaited=False)
+        return self._start(flows.events, url, options)
+
+    def ndjson(self, url: str | Request, **options: Unpack[BodyOptions]) -> ClientStream[Any]:
+        """Stream the JSON value on each line of the reply. `max_size` is the limit for a line."""
+        return self._start(flows.ndjson, url, options)
+
+    def chunks(self, url: str | Request, **options: Unpack[BodyOptions]) -> ClientStream[bytes]:
+        """Stream the bytes of the reply as they arrive. They have no limit but `max_size`."""
+        return self._start(flows.chunks, url, options)
+
+    @overload
+    async def call(
+        self,
+        url: str | Request,
+        method: jsonrpc.Request[Result],
+        *,
+        on_notification: OnNotification | None = None,
+        **options: Unpack[CallOptions],
+    ) -> Result: ...
+    @overload
+    async def call(
+        self,
+        url: str | Request,
+        method: str,
+        params: Any = None,
+        *,
+        on_notification: OnNotification | None = None,
+        **options: Unpack[CallOptions],
+    ) -> Any: ...
+    async def call(
+        self, url: Any, method: Any, params: Any = None, *, on_notification: Any = None, **rest: Any
+    ) -> Any:
+        """Make one JSON-RPC call, and return its result or raise its `RPCError`.
+
+        The reply may be JSON, NDJSON or an event stream, and `on_notification` gets each
+        notification that comes ahead of the result. No two calls of a client have the same id.
+        """
+        check_callback(self._rt, "on_notification", on_notification)
+        stream = self._start(flows.call, url, {**rest, "id": next(self._ids)}, method, params)
+        return await self._drain(stream, on_notification)
+
+    async def notify(
+        self,
+        url: str | Request,
+        method: jsonrpc.Notification | str,
+        params: Any = None,
+        **options: Unpack[NotifyOptions],
+    ) -> None:
+        """Send a JSON-RPC notification. Any 2xx reply is a success."""
+        await self._drain(self._start(flows.notify, url, options, method, params))
+
+    def stream(
+        self, flow: flows.Flow[Any], *, total_timeout: float | None = None
+    ) -> ClientStream[Any]:
+        """Stream what a flow emits. `total_timeout` takes the place of the client's."""
+        total_timeout = checked_timeout("total_timeout", total_timeout) or self._total_timeout
+        with self._rt.lock:
+            if self._closed:
+                raise ConnectionClosed("the HTTP client is closed")
+            stream: ClientStream[Any] = ClientStream(self, flow, total_timeout)
+            self._streams.add(stream)
+        return stream
+
+    async def run(
+        self,
+        flow: flows.Flow[Result],
+        *,
+        on_item: Callable[[Any], object] | None = None,
+        total_timeout: float | None = None,
+    ) -> Result:
+        """Run a flow to its end and return its result. What it emits goes to `on_item`."""
+        check_callback(self._rt, "on_item", on_item)
+        return await self._drain(self.stream(flow, total_timeout=total_timeout), on_item)  # type: ignore[no-any-return]
+
+    async def _drain(self, stream: ClientStream[Any], on_item: Any = None) -> Any:
+        async with stream:
+            async for item in stream:
+                if on_item is not None:
+                    await self._rt.handle(on_item, item)
+        return stream.result
+
+    def _request(self, url: str | Request, options: RequestOptions) -> Request:
+        if isinstance(url, Request):
+            if self._retry and not url.retry:
+                options = {"retry": self._retry, **options}
+            return url.replace(**options) if options else url
+        options.setdefault("retry", self._retry)
+        return Request(join_url(self._base.url, url) if self._base else url, **options)
+
+    def _start(
+        self,
+        function: Callable[..., flows.Flow[Any]],
+        url: str | Request,
+        given: Mapping[str, Any],
+        *args: Any,
+    ) -> ClientStream[Any]:
+        """Share the options out between a request and its flow."""
+        rest, names = dict(given), RequestOptions.__annotations__
+        options: Any = {name: rest.pop(name) for name in names if name in rest}
+        request = self._request(url, options)
+        return self.stream(function(request, *args, **rest), total_timeout=request.total_timeout)

@@ -1,0 +1,303 @@
+"""The body of a `StreamResponse`, under every server.
+
+A lone event is written by its sender, at once. Events that follow hard on each other gather in
+`_unsent`, and go out together when there are enough of them, or when the sender next waits, which
+is when the writer gets to run. The writer also takes whatever the client is too slow for.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from math import inf
+from typing import Any
+
+from sansio import ConnectionClosed, LocalProtocolError
+from sansio.http.server import StreamResponse
+from sansio.http.server._stream import StreamBody
+
+from .._runtime import Work
+from .._waits import check_callback, outlast, until
+from ._service import DISCONNECTED, GRACE, SHUTTING_DOWN, SLICE, UNREAD, Exchange, logger, tell
+
+_GAP = 0.0001  # Seconds after a send within which the next belongs to the same burst.
+_TURN = 0.001  # Seconds for which a burst may gather, and keep an event loop to itself.
+_BATCH = 64 * 1024  # A send waits while this much is unsent.
+_LAST_CALL = 0.1  # Seconds for what is unsent to go out when the server shuts down.
+
+
+def finite(seconds: float) -> float | None:
+    return None if seconds == inf else max(seconds, 0.0)
+
+
+class ResponseStream:
+    """What a producer writes to. Any task or thread may send, and each send goes out whole.
+
+    A lone send goes out at once, and a burst of them in one write. A send waits while the client
+    is behind. When the client leaves or the server shuts down, an async producer is cancelled.
+    A plain one gets `ConnectionClosed` from its next send, `sleep` or other wait of this library,
+    and may let that through. Sends from elsewhere raise `ConnectionClosed` from then on.
+    """
+
+    def __init__(
+        self,
+        exchange: Exchange,
+        response: StreamResponse,
+        write: Callable[[bytes], Awaitable[None]] | None,
+        try_write: Callable[[bytes], bool] | None = None,
+    ) -> None:
+        # Without `write`, the host comes for the bytes by `_next`. What `try_write` cannot send
+        # at once, it keeps for the next `write`.
+        self._rt = rt = exchange.rt
+        self._service, self._tap, self._producer = exchange.service, exchange.tap, response.producer
+        self._write, self._try_write, self._now = write, try_write, rt.now
+        self._body = StreamBody(response, rt.now())
+        self._unsent = bytearray()
+        self._gathering = False  # The writer has been woken for `_unsent`, so more may join it.
+        self._writing = False  # Bytes have left `_unsent`, and have not all gone out.
+        self._behind = False  # They are those that `try_write` has kept.
+        self._has_writer = write is None
+        self._last_send, self._turn_ends = -inf, 0.0
+        self._reason: str | None = None  # Why it ended, which is "" for a clean end.
+        self._given_up = False  # Whether what is unsent will stay so.
+        self._filled, self._moved, self._ended = rt.signal(), rt.signal(), rt.signal()
+        self._scope, self._writer_scope = rt.scope(error=self._closed_error), rt.scope()
+        self._helpers = 0
+        self._callbacks: list[Callable[[], object]] = []
+
+    @property
+    def closed(self) -> bool:
+        """Whether the stream has ended, so that nothing more can be sent."""
+        return self._reason is not None
+
+    async def send(self, data: bytes) -> None:
+        """Send bytes that are already framed: one event, or a batch of them.
+
+        A send that is cancelled has sent nothing.
+        """
+        if not self._offer(data):
+            await self._send(data)
+
+    async def send_event(
+        self,
+        data: str | None,
+        *,
+        event: str | None = None,
+        id: str | None = None,
+        retry: int | None = None,
+    ) -> None:
+        """Send one server-sent event, as `sansio.sse.encode` frames it."""
+        if not self._offer(frame := self._body.encode_event(data, event=event, id=id, retry=retry)):
+            await self._send(frame)
+
+    async def send_json(
+        self, value: Any, *, event: str | None = None, id: str | None = None
+    ) -> None:
+        """Send a value as one event of an SSE stream, or as one line of any other."""
+        if not self._offer(frame := self._body.encode_json(value, event, id)):
+            await self._send(frame)
+
+    async def sleep(self, seconds: float = inf) -> None:
+        """Wait for that long, or until the stream ends, which raises as a send would."""
+        if self.closed or await self._ended.wait(finite(seconds)):
+            await self._rt.check_cancelled()
+            raise self._closed_error()
+
+    def on_close(self, callback: Callable[[], object]) -> None:
+        """Call a plain function once the stream ends for any reason, or now if it has ended.
+
+        It must not block. Use it to wake a producer that waits for something of its own.
+        """
+        check_callback(self._rt, "an on_close callback", callback, awaited=False)
+        with self._rt.lock:
+            if not self.closed:
+                self._callbacks.append(callback)
+                return
+        callback()
+
+    def abort(self) -> None:
+        """Cut the stream off after what was sent, so that the client sees an error."""
+        with self._rt.lock:
+            self._end("the producer aborted the stream")
+
+    # Sending
+
+    def _offer(self, data: bytes) -> bool:
+        """Add to a burst that is gathering, if there is one and it has room."""
+        if self._gathering and type(data) is bytes and (now := self._now()) < self._turn_ends:
+            self._unsent += data
+            self._last_send = now
+            self._gathering = len(self._unsent) < _BATCH
+            return True
+        return False
+
+    async def _send(self, data: bytes) -> None:
+        rt = self._rt
+        if not isinstance(data, bytes):
+            raise LocalProtocolError(
+                f"send takes bytes, not {type(data).__name__}; use send_event or send_json"
+            )
+        await rt.check_cancelled()
+        began = self._now()
+        if len(self._unsent) >= _BATCH:
+            self._flush()
+            await self._until(lambda: len(self._unsent) < _BATCH or self.closed)
+        if self._reason is not None:
+            await rt.check_cancelled()
+            raise self._closed_error()
+        self._unsent += data
+        lone, turn_is_over = began - self._last_send > _GAP, began >= self._turn_ends
+        if lone or turn_is_over:
+            self._flush()
+        if self._unsent:
+            self._wake_writer()
+            self._gathering = len(self._unsent) < _BATCH
+        if turn_is_over or (lone and self._unsent):
+            await rt.give_way(bool(self._unsent))
+            self._turn_ends = self._now() + _TURN
+        self._last_send = self._now()
+
+    def _flush(self) -> None:
+        """Write what can go without a wait."""
+        if self._try_write and self._unsent and not self._writing:
+            if not self._try_write(self._take()):
+                self._writing = self._behind = True
+                self._wake_writer()
+            self._moved.notify_all()
+
+    def _take(self) -> bytes:
+        data = bytes(self._unsent[:SLICE])
+        del self._unsent[:SLICE]
+        self._gathering = False
+        self._body.sent(data, self._now())
+        if self._tap and data:
+            self._tap.sent(data)
+        return data
+
+    async def _until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            if not await self._moved.wait(finite(self._service.limits.send_timeout)):
+                self._lose(UNREAD)
+
+    def _keep_alive(self) -> float | None:
+        """Send a keep-alive if one is due. Return the seconds until the next may be."""
+        data = self._body.keep_alive(now := self._now())
+        if data and not (self._unsent or self._writing or self.closed):
+            self._unsent += data
+            self._flush()
+            self._filled.notify_all()
+        return finite(self._body.deadline - now)
+
+    # The writer
+
+    def _wake_writer(self) -> None:
+        self._filled.notify_all()
+        if not self._has_writer:
+            self._has_writer = True
+            if not self._start(self._write_all, self._write):
+                self._lose("the server has no more threads")
+
+    async def _write_all(self, write: Callable[[bytes], Awaitable[None]]) -> None:
+        try:
+            with self._writer_scope:
+                while (data := await self._next(None)) is not None:
+                    await write(data)
+        except Exception as error:
+            self._lose(UNREAD if isinstance(error, TimeoutError) else DISCONNECTED)
+
+    async def _next(self, patience: float | None) -> bytes | None:
+        """The last bytes have gone out. Return the next, or None at the end.
+
+        After `patience` seconds with nothing to send, return b"".
+        """
+        if not self._behind:
+            self._writing = False
+            self._moved.notify_all()
+        while not (self._unsent or self._behind or self.closed):
+            wait = self._keep_alive()
+            if patience is not None:
+                wait = patience if wait is None else min(wait, patience)
+            if not (self._unsent or self._behind or await self._filled.wait(wait)) and patience:
+                return b""
+        if self._given_up or not (self._unsent or self._behind):
+            return None
+        self._writing, self._behind = True, False
+        return self._take()
+
+    # Ending
+
+    async def _produce(self) -> str:
+        """Run the producer, and see the body out. Return why it was cut, or "" if it is whole."""
+        try:
+            try:
+                with self._scope:
+                    if not self.closed:
+                        await self._rt.call(self._producer, self._service.show(self))
+            except Exception as error:
+                self._failed(error)
+            self._end("")
+            self._flush()
+            if self._reason == SHUTTING_DOWN:
+                await until(self._rt, self._moved, self._is_flushed, _LAST_CALL)
+            else:
+                await self._until(self._is_flushed)
+        except BaseException:
+            self._flush()
+            self._lose("the server cancelled the stream")
+            raise
+        finally:
+            self._writer_scope.cancel()
+            if self._helpers:  # A host may shield its write, as hypercorn does on trio.
+                await outlast(self._rt, self._moved, lambda: not self._helpers, GRACE)
+        return self._reason or ""
+
+    async def _shut_down(self) -> None:
+        self._end(SHUTTING_DOWN)
+
+    def _is_flushed(self) -> bool:
+        return self._given_up or not (self._unsent or self._writing)
+
+    def _end(self, reason: str) -> None:
+        """Take no more sends. What was sent still goes out."""
+        if self._reason is None:
+            self._reason, self._gathering = reason, False
+            self._scope.cancel()
+            for signal in self._filled, self._moved, self._ended:
+                signal.notify_all()
+            if self._callbacks and not self._start(tell, self._rt, self._callbacks):
+                while self._callbacks:
+                    self._callbacks.pop(0)()
+
+    def _lose(self, reason: str) -> None:
+        """End the stream, since nothing more can reach the client."""
+        if self._reason == "" and not self._is_flushed():
+            self._reason = reason
+        self._given_up = True
+        self._end(reason)
+        self._moved.notify_all()
+
+    def _failed(self, error: Exception) -> None:
+        """The producer raised `error`, which is no fault if it only says that the stream ended."""
+        rest: Exception | None = error
+        if self.closed:
+            _, rest = ExceptionGroup("", [error]).split(ConnectionClosed)
+        if rest is not None:
+            logger.error("a stream's producer failed", exc_info=error)
+        self._end("the producer failed")
+
+    def _closed_error(self) -> ConnectionClosed:
+        return ConnectionClosed(self._reason or "the stream has ended")
+
+    def _start(self, work: Work, *args: Any) -> bool:
+        async def run() -> None:
+            try:
+                await work(*args)
+            finally:
+                self._helpers -= 1
+                self._moved.notify_all()
+
+        try:
+            self._rt.start(run)
+        except RuntimeError:  # No more threads.
+            return False
+        self._helpers += 1
+        return True

@@ -1,0 +1,202 @@
+"""One connection of the built-in HTTP server."""
+
+from __future__ import annotations
+
+import contextvars
+import time
+import types
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from contextlib import suppress
+from typing import Any
+
+from sansio import ConnectionClosed
+from sansio.http.server import StreamResponse
+from sansio.http.server._conversation import LINGER, Conversation
+
+from ..transports import Stream
+from ._response_stream import ResponseStream, finite
+from ._service import (
+    DISCONNECTED,
+    SHUTTING_DOWN,
+    SLICE,
+    UNSENT,
+    AnyResponse,
+    Exchange,
+    Service,
+    Upgrade,
+    Watcher,
+    logger,
+)
+
+CURRENT: contextvars.ContextVar[Served] = contextvars.ContextVar("sansio.http.connection")
+
+
+@types.coroutine
+def _isolated(coroutine: Coroutine[Any, Any, None]) -> Generator[Any, Any, None]:
+    """Await in a copy of the context, for less than a task costs.
+
+    Otherwise a context variable that one request sets would reach the next on its connection,
+    which behind a proxy is another user's.
+    """
+    run = contextvars.copy_context().run
+    step: Callable[[Any], Any] = coroutine.send
+    value = None
+    while True:
+        try:
+            request = run(step, value)
+        except StopIteration:
+            return
+        try:
+            step, value = coroutine.send, (yield request)
+        except BaseException as error:
+            step, value = coroutine.throw, error
+
+
+class Served:
+    """A client's connection. One task reads its requests, and runs their handlers and producers."""
+
+    def __init__(self, service: Service, transport: Stream, scheme: str, admitted: bool) -> None:
+        self._rt = rt = transport._rt
+        self._service, self._transport = service, transport
+        self.idle_since = rt.now()
+        self.machine = Conversation(
+            now=self.idle_since,
+            limits=service.limits,
+            budget=service.budget,
+            scheme=scheme,
+            peer=transport._peer_name,
+            admitted=admitted,
+        )
+        self._scope = rt.scope(error=lambda: ConnectionClosed(SHUTTING_DOWN))
+        self._stream: ResponseStream | None = None
+        self.exit: BaseException | None = None  # A handler's, which ends the whole server.
+        self._kept = b""  # The rest of a chunk that could not all be sent at once.
+        self._stopping = self._upgraded = False
+
+    async def stop(self) -> None:
+        """Take no more requests. Only a handler that is running, and its reply, go on."""
+        self._stopping = True
+        self.machine.close_after_reply()
+        if self._stream:
+            self._stream._end(SHUTTING_DOWN)
+        if not self.machine.busy or self._upgraded:
+            self._scope.cancel()
+
+    async def cut(self) -> None:
+        self._scope.cancel()
+        self._transport._abort()
+
+    async def run(self, then: Callable[[Served], Awaitable[None]]) -> None:
+        CURRENT.set(self)
+        machine = self.machine
+        try:
+            with self._scope:
+                while machine.goes_on(self._stopping):
+                    await _isolated(self._exchange())
+                if machine.lingers(self._stopping):
+                    await self._linger()
+        except OSError:
+            pass  # The client left, stopped reading, or failed its TLS handshake.
+        except Exception:
+            logger.exception("a connection failed")  # The others go on.
+        except (SystemExit, KeyboardInterrupt) as error:
+            self.exit = error
+        finally:
+            machine.close()
+            try:
+                await self._transport.aclose()
+            finally:
+                await self._rt.call(then, self)
+
+    async def _linger(self) -> None:
+        deadline = self._rt.now() + LINGER
+        await self._transport.send_eof()
+        while (left := deadline - self._rt.now()) > 0:
+            if not await self._transport.receive(timeout=left):
+                return
+
+    async def _receive(self, timeout: float | None) -> bytes | None:
+        """Give the machine what arrives, and return that, or None if the time runs out."""
+        try:
+            data = await self._transport.receive(timeout=timeout)
+        except TimeoutError:
+            return None
+        if data:
+            self.machine.receive_data(data)
+        else:
+            self.machine.receive_eof()
+        return data
+
+    async def _exchange(self) -> None:
+        machine, rt = self.machine, self._rt
+        while machine.awaits_input(now := rt.now()):
+            await self._flush()
+            await self._receive(finite(machine.next_deadline() - now))
+        if not machine.begin(self._stopping):
+            return
+        exchange, reason = Exchange(rt, self._service, machine.request), UNSENT
+        try:
+            response: AnyResponse | None = machine.rejection
+            if response is None:
+                assert machine.request is not None
+                response = await exchange.answer(machine.request, self._handler_loses_client)
+            exchange.replying(response)
+            if isinstance(response, Upgrade):
+                assert machine.request is not None
+                reason, rest, self._upgraded = "", machine.hand_over(), True
+                if not self._stopping:
+                    await response._on_stream(machine.request, self._transport, rest)
+                return
+            stream = machine.answer(response, time.time())
+            await self._flush()
+            if stream:
+                if reason := await self._produce(exchange, stream):
+                    return
+                machine.end_stream()
+                await self._flush()
+            reason, self.idle_since = "", rt.now()
+            machine.finish(self.idle_since)
+        finally:
+            exchange.close(reason)
+
+    async def _flush(self) -> None:
+        if data := self._kept + self.machine.data_to_send():
+            self._kept, timeout = b"", finite(self.machine.send_timeout)
+            for start in range(self._transport._try_send(data), len(data), SLICE):
+                await self._transport.send(data[start : start + SLICE], timeout=timeout)
+
+    async def _handler_loses_client(self) -> bool:
+        with suppress(OSError):
+            if await self._receive(None):
+                return False  # The next request is here already, and the rest can wait.
+        return True
+
+    async def _produce(self, exchange: Exchange, response: StreamResponse) -> str:
+        async def watch() -> bool:
+            with suppress(OSError):
+                while await self._receive(stream._keep_alive()) != b"":
+                    pass
+            stream._lose(DISCONNECTED)
+            return False
+
+        self._stream = stream = ResponseStream(exchange, response, self._write, self._try_write)
+        if self._stopping:
+            stream._end(SHUTTING_DOWN)
+        watcher = Watcher(self._rt, watch)
+        watcher.start()
+        try:
+            return await stream._produce()
+        finally:
+            self._stream = None
+            watcher.close()
+            await watcher.join()
+
+    def _try_write(self, data: bytes) -> bool:
+        self.machine.send_chunk(data)
+        data = self.machine.data_to_send()
+        self._kept = data[self._transport._try_send(data) :]
+        return not self._kept
+
+    async def _write(self, data: bytes) -> None:
+        self.machine.send_chunk(data)
+        await self._flush()

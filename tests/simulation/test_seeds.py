@@ -5,7 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from sansio.runtimes.testing import check_runtime
+
 from . import PROTOCOLS, simulate
+from .world import World
 
 # A simulation in which these never happen would pass and show little.
 EXPECTED = {
@@ -22,6 +25,13 @@ def test_no_seed_breaks_a_rule(protocol):
     tally = sum((simulate(protocol, seed).tally for seed in range(300)), Counter())
     missing = {"fragments", "stalls", "cuts", *EXPECTED[protocol]} - set(tally)
     assert not missing
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_world_keeps_the_rules_of_a_runtime(seed):
+    # It has no real threads, and no files.
+    skip = ["threaded holds nothing up", "threaded gives up at its timeout", "from_thread", "watch"]
+    World(seed).run(lambda world: check_runtime(world, skip=skip))
 
 
 def test_a_seed_gives_the_same_run_in_another_process():

@@ -1,199 +1,234 @@
-"""A virtual clock, processes that are generators, and links that fragment, stall and cut.
+"""A `Runtime` on a virtual clock, which runs one task at a time. One seed decides everything."""
 
-A process yields `(signal, timeout)` to wait. All chance comes from the world's one seed.
-"""
-
+import contextvars
 import heapq
 import itertools
+import logging
 import random
+import types
 from collections import Counter, deque
 from math import inf
+
+from sansio.runtimes import Runtime
 
 _END_OF_TIME = 20_000  # Seconds. Timers go on for ever, so a hang may not empty the agenda.
 _MOST_STEPS = 500_000
 
 
+class Cancelled(BaseException):
+    pass
+
+
+class Crash(Exception):
+    """A handler's bug, on purpose."""
+
+
+class Task:
+    def __init__(self, coroutine):
+        self.coroutine, self.context = coroutine, contextvars.copy_context()
+        self.scopes = []  # Those that can cancel it now, outermost first.
+        self.waiting = None  # The waiters among which it is.
+        self.waits = 0
+
+    def __repr__(self):
+        names, step = [], self.coroutine
+        while hasattr(step, "cr_await"):
+            names, step = [*names, step.__qualname__], step.cr_await
+        return " > ".join(names)
+
+
+class Scope:
+    def __init__(self, world, shield):
+        self._world, self._shield, self._task = world, shield, None
+        self.cancel_called = self.raised = False
+
+    def cancel(self):
+        if not self.cancel_called:
+            self.cancel_called = True
+            if self._task and self in self._task.scopes:
+                self._world.wake(self._task, None)
+
+    def __enter__(self):
+        task = self._task = self._world.task
+        self._outer, task.scopes = task.scopes, [self] if self._shield else [*task.scopes, self]
+        return self
+
+    def __exit__(self, kind, error, traceback):
+        self._task.scopes = self._outer
+        return kind is Cancelled and error.args == (self,)
+
+
 class Signal:
     def __init__(self, world):
-        self._world = world
-        self.waiters = []
+        self._world, self._waiters = world, {}
 
     def notify_all(self):
-        waiters, self.waiters = self.waiters, []
-        for wake in waiters:
-            self._world.at(self._world.now, wake)
+        for task in list(self._waiters):
+            self._world.wake(task, True)
 
-    def until(self, condition, timeout=inf):
-        deadline = self._world.now + timeout
+    async def wait(self, timeout=None):
+        world, task = self._world, self._world.task
+        world.raise_cancel(again=world.insistent)
+        self._waiters[task], task.waiting = None, self._waiters
+        task.waits = wait = task.waits + 1
+        if timeout is not None and timeout < inf:
+            # The floor keeps the clock moving where a sum would round a tiny wait away.
+            world.after(max(timeout, 1e-6), lambda: task.waits == wait and world.wake(task, False))
+        if (notified := await _suspend()) is None:
+            world.raise_cancel(again=True)
+        return notified
+
+    async def until(self, condition, timeout=inf):
+        deadline = self._world.time + timeout
         while not condition():
-            if self._world.now >= deadline:
+            if self._world.time >= deadline:
                 return False
-            yield self, deadline - self._world.now
+            await self.wait(deadline - self._world.time)
         return True
 
 
-class Process:
-    def __init__(self, world, steps):
-        self._world, self._steps = world, steps
-        self._wait = 0  # The number of the current one, so that only its first wake-up counts.
-        self._ended = Signal(world)
-        self.done, self.result = False, None
-        world.at(world.now, lambda: self._resume(0))
-
-    def _resume(self, wait):
-        if wait != self._wait:
-            return
-        self._wait = wait = wait + 1
-        try:
-            signal, timeout = next(self._steps)
-        except StopIteration as end:
-            self.done, self.result = True, end.value
-            self._ended.notify_all()
-            return
-        if signal is not None:
-            signal.waiters.append(lambda: self._resume(wait))
-        if timeout is not None and timeout < inf:
-            # The floor keeps the clock moving where a sum would round a tiny wait away.
-            self._world.at(self._world.now + max(timeout, 1e-6), lambda: self._resume(wait))
-
-    def join(self):
-        yield from self._ended.until(lambda: self.done)
-        return self.result
+@types.coroutine
+def _suspend():
+    return (yield)
 
 
-class World:
+class World(Runtime):
+    cancelled = Cancelled
+
     def __init__(self, seed):
         self.rng = rng = random.Random(seed)
-        self.now = 0.0
+        self.time = 0.0
         self.tally = Counter()
         self.cuts = rng.random() < 0.6
         """Whether links may be cut. In the other runs, no call has an excuse."""
-        self._fragments = rng.choice([0, 0.3, 0.7])
-        self._stalls = rng.choice([0, 0.01, 0.05])
-        self._agenda = []
-        self._order = itertools.count()
+        self.insistent = rng.random() < 0.5
+        """Whether a cancel is raised by every wait, as on anyio, or by one, as on threads."""
+        self.fragmenting = rng.choice([0, 0.3, 0.7])
+        self.stalling = rng.choice([0, 0.01, 0.05])
+        self._shuffles = rng.random() < 0.3  # As trio and threads do.
+        self.task, self._tasks, self._ready = None, {}, deque()
+        self._agenda, self._order = [], itertools.count()
+        self._failure = None
 
-    def at(self, time, action):
-        heapq.heappush(self._agenda, (time, next(self._order), action))
+    # The runtime
 
-    def spawn(self, steps):
-        return Process(self, steps)
+    def now(self):
+        return self.time
 
     def signal(self):
         return Signal(self)
 
+    def scope(self, *, shield=False, error=None):
+        return Scope(self, shield)
+
+    def start(self, work, /, *args):
+        self._tasks[task := Task(work(*args))] = None
+        self._ready.append((task, None))
+
+    async def give_way(self, backed_up=True, /):
+        self._ready.append((self.task, None))
+        await _suspend()
+
+    async def check_cancelled(self):
+        return self.raise_cancel(again=False)
+
+    async def threaded(self, function, /, *args, timeout=None):
+        await self.dawdle(0.1)
+        result = function(*args)
+        await self.dawdle(0.1)
+        return result
+
+    def from_thread(self, function, /):
+        return lambda: self.after(0, function)
+
+    def raise_cancel(self, *, again):
+        for scope in self.task.scopes:
+            if scope.cancel_called and (again or not scope.raised):
+                scope.raised = True
+                raise Cancelled(scope)
+        return any(scope.raised for scope in self.task.scopes)
+
+    def wake(self, task, result):
+        if task.waiting is not None:
+            del task.waiting[task]
+            task.waiting = None
+            self._ready.append((task, result))
+
+    # For the scenarios
+
+    def after(self, seconds, action):
+        self.at(self.time + seconds, action)
+
+    def at(self, time, action):
+        heapq.heappush(self._agenda, (time, next(self._order), action))
+
     def chance(self, probability):
         return self.rng.random() < probability
 
-    def dawdle(self, most=1.0):
+    async def sleep(self, seconds):
+        await self.signal().wait(seconds)
+
+    async def dawdle(self, most=1.0):
         """Mostly go straight on, which is where messages bunch up, or else wait a while."""
         if self.chance(0.5):
-            yield None, self.rng.choice([0.001, 0.03, most]) * self.rng.random()
+            await self.sleep(self.rng.choice([0.001, 0.03, most]) * self.rng.random())
 
-    def all(self, scripts):
-        for process in [self.spawn(script) for script in scripts]:
-            yield from process.join()
+    def spawn(self, coroutine):
+        """Start a task, and return a function that waits for its result."""
+        results, ended = [], self.signal()
 
-    def run(self, scenario):
-        main = self.spawn(scenario)
-        for _ in range(_MOST_STEPS):
-            if main.done:
-                return
-            assert self._agenda and self.now < _END_OF_TIME, "the run hangs"
-            self.now, _, action = heapq.heappop(self._agenda)
-            action()
-        raise AssertionError("the run spins")
+        async def run():
+            results.append(await coroutine)
+            ended.notify_all()
 
-    def link(self, *, cut_within, window=inf, silent=False):
-        """Return two ends. If it is cut, that is at some byte below `cut_within`.
+        async def join():
+            await ended.until(lambda: results)
+            return results[0]
 
-        A `silent` cut tells neither end. A sender waits while `window` bytes are unread.
-        """
-        first, second = End(self, window), End(self, window)
-        first.other, second.other = second, first
-        if self.cuts and self.chance(0.7):
-            doomed = self.rng.choice([first, second, second])
-            doomed.budget, doomed.silent = self.rng.randrange(cut_within), silent
-        return first, second
+        self.start(run)
+        return join
 
-    def delay(self):
-        if self.chance(self._stalls):
-            self.tally["stalls"] += 1
-            return self.rng.uniform(1, 20)
-        return self.rng.choice([0, 0, 0.001, 0.02])
+    async def all(self, coroutines):
+        return [await join() for join in [self.spawn(each) for each in coroutines]]
 
-    def fragments(self, data):
-        while len(data) > 1 and self.chance(self._fragments):
-            size = self.rng.choice([1, len(data) - 1, self.rng.randrange(1, len(data))])
-            self.tally["fragments"] += 1
-            yield data[:size]
-            data = data[size:]
-        if data:
-            yield data
+    def _logged(self, record):
+        """A warning needs a cut to excuse it, and a logged exception must be a planted one."""
+        error = record.exc_info and record.exc_info[1]
+        if not isinstance(error, Crash) and (error or not self.cuts):
+            self.fail(error or AssertionError(f"the library logged: {record.getMessage()}"))
 
+    def fail(self, error):
+        self._failure = self._failure or error
 
-class End:
-    def __init__(self, world, window):
-        self._world, self._window = world, window
-        self.other = None
-        self.budget, self.silent = inf, False  # The bytes that this end sends before the cut.
-        self.cut = self.closed = self.ended = False
-        self.changed = Signal(world)
-        self._arrived = deque()
-        self._unread = 0
-        self._last_arrival = 0.0
+    def run(self, main):
+        """Run until every task has ended, the library's own included."""
+        # A failed assert in a handler or a callback ends up in the log.
+        logger, listener = logging.getLogger("sansio"), logging.Handler(logging.WARNING)
+        listener.emit = self._logged
+        logger.addHandler(listener)
+        self.start(main, self)
+        try:
+            for _ in range(_MOST_STEPS):
+                if self._failure:
+                    raise self._failure
+                if self._ready:
+                    self._step()
+                elif self._tasks:
+                    hangs = not self._agenda or self.time > _END_OF_TIME
+                    assert not hangs, "these hang:\n" + "\n".join(map(repr, self._tasks))
+                    self.time, _, action = heapq.heappop(self._agenda)
+                    action()
+                else:
+                    return
+            raise AssertionError("the run spins")
+        finally:
+            logger.removeHandler(listener)
 
-    def write(self, data):
-        if self.cut or self.closed:
-            return
-        fatal = len(data) > self.budget
-        if fatal:  # A cut just before a message is a case of its own, which chance seldom finds.
-            data = data[: self._world.rng.choice([0, self.budget, self.budget])]
-        self.budget -= len(data)
-        for fragment in self._world.fragments(data):
-            self.other._unread += len(fragment)
-            self.other._deliver(fragment)
-        if fatal:
-            self._world.tally["cuts"] += 1
-            for end in self, self.other:
-                end.cut = True
-                end.changed.notify_all()
-                if not self.silent:
-                    end._deliver(b"")
-
-    def drain(self):
-        other = self.other
-        yield from self.changed.until(
-            lambda: other._unread <= self._window or self.cut or other.closed
-        )
-
-    def receive(self, timeout=inf):
-        """Return some bytes, b"" at the end, or None after the timeout."""
-        if not (yield from self.changed.until(lambda: self.readable, timeout)):
-            return None
-        pieces = [self._arrived.popleft()] if self._arrived else []
-        while self._arrived and self._world.chance(0.5):
-            pieces.append(self._arrived.popleft())
-        self._unread -= sum(map(len, pieces))
-        if self._window < inf:
-            self.other.changed.notify_all()
-        return b"".join(pieces)
-
-    @property
-    def readable(self):
-        return bool(self._arrived) or self.ended
-
-    def close(self):
-        if not self.closed and not self.cut:
-            self.other._deliver(b"")
-        self.closed = True
-        self.other.changed.notify_all()
-
-    def _deliver(self, data):
-        def arrive():
-            self._arrived += [data] if data else []
-            self.ended = self.ended or not data
-            self.changed.notify_all()
-
-        self._last_arrival = max(self._last_arrival, self._world.now + self._world.delay())
-        self._world.at(self._last_arrival, arrive)
+    def _step(self):
+        if self._shuffles:
+            self._ready.rotate(self.rng.randrange(len(self._ready)))
+        self.task, result = self._ready.popleft()
+        try:
+            self.task.context.run(self.task.coroutine.send, result)
+        except StopIteration:
+            del self._tasks[self.task]

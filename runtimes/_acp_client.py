@@ -150,7 +150,7 @@ class ClientPeer(ACPPeer):
         method = getattr(request, "METHOD", None)
         if error:
             error = self._machine.receive_error(request, error)
-        elif method in methods.AGENT_METHODS:
+        elif method is not None:
             try:
                 self._machine.receive_result(request, result)
             except Exception as refusal:

@@ -28,6 +28,8 @@ class Conversation:
         self.session_id: str | None = None  # It outlasts the session and the agent.
         self.settings: dict[str, str] = {}
         self.configured: Session | None = None  # The one that has those settings.
+        self.mode_is_fixed = False
+        self.last_used = 0.0
 
 
 class Sessions:
@@ -104,6 +106,23 @@ class Sessions:
         conversation.session_id = session.id
         return session, earlier is not None and found is None
 
+    async def close_idle(self, seconds: float) -> None:
+        """For ever, close the sessions that have had no turn for `seconds`.
+
+        Some agents keep a process for each. One that the agent could not reopen is left open.
+        """
+        while True:
+            await anyio.sleep(seconds / 4)
+            for conversation in list(self._open.values()):
+                client, session = conversation.client, conversation.session
+                idle = 0 if conversation.turns else anyio.current_time() - conversation.last_used
+                if client and session and idle >= seconds and _can_close_and_reopen(client):
+                    conversation.gate.acquire_nowait()  # A new turn must not resume it yet.
+                    conversation.client = conversation.session = conversation.configured = None
+                    with contextlib.suppress(RPCError, ProtocolError, OSError):
+                        await session.aclose()
+                    conversation.gate.release()
+
     def _make_room(self) -> Conversation:
         idle = [key for key, each in self._open.items() if not each.turns]
         asking = (key for key, each in self._open.items() if each.drop_question and each.turns == 1)
@@ -124,3 +143,9 @@ class Sessions:
         if self._unclosed < _REMEMBERED * self._limit:
             return False
         return sum(each.turns for each in self._open.values()) <= 1
+
+
+def _can_close_and_reopen(client: Client) -> bool:
+    able = client.agent.agent_capabilities
+    sessions = able.session_capabilities
+    return bool(sessions.close and (sessions.resume or able.load_session))

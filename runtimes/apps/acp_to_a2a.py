@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -13,21 +14,22 @@ import anyio
 
 from sansio import ProtocolError, acp
 from sansio.a2a import InvalidParamsError, Task, TaskState
-from sansio.a2a.server import Agent, bearer_auth
+from sansio.a2a.server import Agent, TaskLimits, bearer_auth
 from sansio.bridges import acp_to_a2a as translation
 from sansio.http.server import ServerRequest, ServerResponse, StreamResponse
 from sansio.jsonrpc import RPCError
 
 from ..aio import TrafficLog, http
 from ..aio.a2a import AgentApp, TaskContext
-from ..aio.acp import Client, PromptStream, Session
+from ..aio.acp import Client, PromptStream, Session, asking_variables
 from ._acp_sessions import Conversation, Sessions
 from ._guard import Guard, is_loopback
 
 __all__ = ["serve"]
 
+_logger = logging.getLogger("sansio.bridges")
+
 _PUBLIC = ("/.well-known/agent-card.json", "/.well-known/agent.json", "/healthz")
-_SETTING_SECONDS = 60
 _LOST = "The agent has lost this context's earlier turns, and starts afresh.\n"
 _DROPPED = "This question is no longer open, and was not granted. Send the prompt again."
 
@@ -43,14 +45,19 @@ async def serve(
     cwd: str = ".",
     auth_method: str | None = None,
     config: Mapping[str, str] | None = None,
+    env: Mapping[str, str | None] | None = None,
     max_sessions: int = 256,
+    idle_timeout: float = 600,
     log: TrafficLog | None = None,
 ) -> AsyncIterator[http.Server]:
     """Run `command`, and serve it while the block runs. Raise ValueError for a bad option.
 
     Callers need the token that is written to `token_file`; None, on loopback only, lets anyone in.
     Requests may name loopback, `host` or the host of `public_url`. Sessions work in `cwd`, and
-    start with the settings in `config`. `auth_method` is one of the agent's, to log it in with.
+    start with the settings in `config`. A mode there holds against callers; with none, a known
+    agent is made to ask before it acts. `auth_method` is one of the agent's, to log it in with,
+    and `env` is added to its environment. A session that has had no turn for `idle_timeout`
+    seconds is closed, if the agent can reopen it.
     """
     if token_file is None and not is_loopback(host):
         raise ValueError(f"without a token the bridge binds only loopback, not {host!r}")
@@ -58,14 +65,15 @@ async def serve(
         raise ValueError("without a token the bridge can have no public URL but on loopback")
     if not os.path.isdir(cwd):
         raise ValueError(f"the sessions' directory {cwd!r} is not a directory")
-    if max_sessions < 1:
-        raise ValueError("max_sessions must be at least 1")
+    if max_sessions < 1 or not idle_timeout > 0:
+        raise ValueError("max_sessions must be at least 1, and idle_timeout above 0")
     named = urlsplit(public_url or "")
     guard = Guard(auth=token_file is not None, hosts=filter(None, [host, named.hostname]))
     if log and guard.token:
         log.mask(guard.token)
     info = acp.Implementation("sansio-acp-to-a2a", "1.0.0")
-    make_client = partial(Client, command, info=info, stderr="inherit", log=log)
+    env = {**(env or {}), **asking_variables(cwd, env)}
+    make_client = partial(Client, command, info=info, env=env, stderr="inherit", log=log)
     sessions = Sessions(make_client, os.path.abspath(cwd), auth_method, max_sessions)
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(sessions.aclose)
@@ -77,7 +85,9 @@ async def serve(
             # The guard has checked it by then. This puts the scheme on the card.
             authenticate=bearer_auth({guard.token: "owner"}) if guard.token else None,
         )
-        app = await stack.enter_async_context(AgentApp(agent, public_url=public_url))
+        # No time to drain: a coding agent must not go on acting once it is told to stop.
+        app = AgentApp(agent, public_url=public_url, limits=TaskLimits(grace_period=0))
+        await stack.enter_async_context(app)
 
         async def guarded(request: ServerRequest) -> ServerResponse | StreamResponse:
             path = request.path.removeprefix(named.path.rstrip("/"))
@@ -88,7 +98,16 @@ async def serve(
         stack.push_async_callback(app.aclose)  # First, so that callers hear of their tasks' end.
         if token_file is not None:
             stack.enter_context(guard.token_file(token_file))
-        yield server
+        failure = None
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(sessions.close_idle, idle_timeout)
+            try:
+                yield server
+            except Exception as error:  # Kept apart, or it would come out in a group.
+                failure = error
+            tasks.cancel_scope.cancel()
+        if failure:
+            raise failure
 
 
 class _Turn:
@@ -109,6 +128,7 @@ class _Turn:
         if self.has_gate:
             self.conversation.gate.release()
         self.conversation.turns -= 1
+        self.conversation.last_used = anyio.current_time()
 
 
 class _Bridge:
@@ -117,6 +137,7 @@ class _Bridge:
     ) -> None:
         self._sessions, self.agent, self._config = sessions, agent, config
         self._asking: dict[str, _Turn] = {}  # By task.
+        self._warned: set[str] = set()
 
     async def handle(self, ctx: TaskContext) -> None:
         message, method = ctx.message, None
@@ -169,30 +190,54 @@ class _Bridge:
         session, lost = await self._sessions.session(conversation, client)
         if lost:
             await ctx.working(_LOST)
-        if conversation.configured is not session:
-            settings = {**self._config, **conversation.settings, **settings}
-        for name, value in settings.items():
-            try:
-                request = translation.setting_request(session.state, name, value)
-            except InvalidParamsError as error:
-                if conversation.settings.get(name) == value:  # A new agent may lack it.
-                    del conversation.settings[name]
-                await ctx.reject(error.message)
-            await client.call(request, timeout=_SETTING_SECONDS)
-            conversation.settings[name] = value
-        conversation.configured = session
+        try:
+            await self._configure(conversation, session, settings)
+        except (InvalidParamsError, acp.SettingError) as error:
+            await ctx.reject(getattr(error, "message", str(error)))
         turn.stream = await session.stream(prompt, permissions=True).__aenter__()
         await _unread(session)  # A replayed history, or the end of a cancelled turn.
+
+    async def _configure(
+        self, conversation: Conversation, session: Session, wanted: dict[str, str]
+    ) -> None:
+        state, is_new = session.state, conversation.configured is not session
+        conversation.mode_is_fixed = translation.check_mode(state, self._config, wanted)
+        if conversation.mode_is_fixed and not is_new:  # The agent may have left it in a turn.
+            modes = {
+                k: v for k, v in self._config.items() if translation.check_mode(state, {k: v}, {})
+            }
+            await session.configure(acp.SessionSettings(modes))
+        earlier = {**self._config, **conversation.settings} if is_new else {}
+        settings = acp.SessionSettings(earlier | wanted, ask=is_new, environment_set=True)
+        try:
+            await session.configure(settings)
+        except acp.SettingError as error:
+            if error.name not in wanted:  # A new agent may lack what the last one had.
+                conversation.settings.pop(error.name, None)
+            raise
+        conversation.settings |= wanted
+        conversation.configured = session
+        warning = settings.warning(self.agent, state)
+        if warning and warning not in self._warned:
+            self._warned.add(warning)
+            _logger.warning("%s", warning)
 
     async def _follow(self, turn: _Turn, ctx: TaskContext) -> acp.PromptResponse:
         stream, session = turn.stream, turn.conversation.session
         assert stream and session
         if question := turn.question:
-            turn.question = turn.conversation.drop_question = None
-            stream.answer(question, translation.permission_response(question, ctx.message))
+            turn.conversation.drop_question = None
+            if (response := translation.permission_response(question, ctx.message)) is None:
+                await _emit(ctx, [turn.translator.ask_again(question)])
+            turn.question = None
+            stream.answer(question, response or False)
             await ctx.working()
         async for item in stream:
             if isinstance(item, acp.RequestPermissionRequest):
+                call = session.state.tool_calls.get(item.tool_call.tool_call_id, item.tool_call)
+                if call.kind == "switch_mode" and turn.conversation.mode_is_fixed:
+                    stream.answer(item, False)
+                    continue
                 turn.question = item
             await _emit(ctx, turn.translator.receive(item))
         for update in await _unread(session):  # Some agents send their last chunk too late.

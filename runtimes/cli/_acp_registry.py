@@ -10,6 +10,7 @@ import sys
 from sansio import LocalProtocolError, acp
 from sansio.http import HTTPError
 
+from .._os.traffic import TrafficLog
 from ..blocking.acp import load_registry
 from ._output import CommandError, UsageError, json_line, note, write_text
 from ._traffic import add_traffic_arguments, traffic_log
@@ -29,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=_run)
 
 
-def _platform() -> str:
+def this_platform() -> str:
     machine = platform.machine().lower()
     machine = {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
     return f"{'windows' if sys.platform == 'win32' else sys.platform}-{machine}"
@@ -37,7 +38,7 @@ def _platform() -> str:
 
 def _describe(agent: acp.RegistryAgent) -> str:
     try:
-        command = agent.command(platform=_platform())
+        command = agent.command(platform=this_platform())
     except LookupError as error:
         how = str(error)
     else:
@@ -47,14 +48,18 @@ def _describe(agent: acp.RegistryAgent) -> str:
     return f"{title}\n  {' '.join(agent.description.split())}\n  {how}\n"
 
 
-def _run(args: argparse.Namespace) -> int:
+def read_registry(source: str, lead: str = "", log: TrafficLog | None = None) -> acp.Registry:
     try:
-        with traffic_log(args) as log:
-            registry = load_registry(args.registry, log=log)
+        return load_registry(source, log=log)
     except LocalProtocolError as error:
         raise UsageError(str(error)) from None
     except (HTTPError, OSError) as error:
-        raise CommandError(f"cannot read the registry: {error}") from None
+        raise CommandError(f"{lead}cannot read the registry: {error}") from None
+
+
+def _run(args: argparse.Namespace) -> int:
+    with traffic_log(args) as log:
+        registry = read_registry(args.registry, log=log)
     for reason in registry.skipped:
         note(f"skipped {reason}")
     query = " ".join(args.query)

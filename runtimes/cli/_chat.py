@@ -24,20 +24,11 @@ if TYPE_CHECKING:
 
 
 def add_acp(parser: argparse.ArgumentParser) -> None:
-    from ._acp_prompt import add_agent_arguments
+    from ._acp_agent import add_agent_arguments
 
-    parser.usage = "%(prog)s [options] (--url URL | -- CMD...)"
+    parser.usage = "%(prog)s [options] (AGENT | --url URL | -- CMD...)"
     add_agent_arguments(parser)
     _add_common(parser, _acp)
-
-
-def add_a2a(parser: argparse.ArgumentParser) -> None:
-    from ._a2a_agent import add_agent_arguments
-
-    add_agent_arguments(parser, json=False)
-    parser.add_argument("--task", default="", metavar="ID", help="first answer this task")
-    parser.add_argument("--context", default="", metavar="ID", help="continue this conversation")
-    _add_common(parser, _a2a)
 
 
 def add_eca(parser: argparse.ArgumentParser) -> None:
@@ -56,34 +47,20 @@ def _acp(args: argparse.Namespace, view: View, log: TrafficLog) -> Iterator[Back
     from sansio.acp import AuthenticationRequired
 
     from ..apps.chat._acp import ACPBackend
-    from ._acp_prompt import make_client, open_session
+    from ._acp_agent import AgentChoice
+
+    agent = AgentChoice(args)
 
     def opener(client: Any, session_id: str | None) -> Any:
-        return open_session(argparse.Namespace(**{**vars(args), "session": session_id}), client)
+        agent.log_in(client)
+        return agent.open_session(client, session_id)
 
-    maker = partial(make_client, args, log=log)
+    maker = partial(agent.client, log=log)
     try:
         yield ACPBackend(view, maker, opener, root=args.cwd, session_id=args.session)
     except AuthenticationRequired as error:
         advice = ". Choose one with --auth METHOD" if error.methods else ""
         raise CommandError(f"{error}{advice}") from None
-
-
-def _a2a(args: argparse.Namespace, view: View, log: TrafficLog) -> Iterator[Backend]:
-    from sansio.a2a import A2AError
-
-    from ..apps.chat._a2a import A2ABackend
-    from ..blocking.a2a import Client
-    from ._a2a_agent import agent_options
-    from ._http import http_client
-
-    url, options = agent_options(args)
-    with http_client(args, log) as http:
-        maker = partial(Client, url, http=http, log=log, **options)
-        try:
-            yield A2ABackend(view, maker, task_id=args.task, context_id=args.context)
-        except A2AError as error:
-            raise CommandError(str(error)) from None
 
 
 def _eca(args: argparse.Namespace, view: View, log: TrafficLog) -> Iterator[Backend]:

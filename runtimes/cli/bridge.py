@@ -74,15 +74,10 @@ def _eca_to_acp(args: argparse.Namespace) -> int:
         return _run(lambda: serve(command, max_sessions=args.max_sessions, log=log))
 
 
-def _setting(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not (name and equals):
-        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, such as mode=plan, not {text!r}")
-    return name, value
-
-
 def add_acp_to_a2a(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [options] (--token-file PATH | --no-auth) -- CMD..."
+    from ._acp_options import add_name_arguments, add_setting_arguments, seconds
+
+    parser.usage = "%(prog)s [options] (--token-file PATH | --no-auth) (AGENT | -- CMD...)"
     parser.epilog = "Whoever can call the bridge can do all that the agent can."
     add_serving_arguments(parser, runtime=None)
     access = parser.add_mutually_exclusive_group(required=True)
@@ -92,13 +87,14 @@ def add_acp_to_a2a(parser: argparse.ArgumentParser) -> None:
     add("--public-url", metavar="URL", help="the address that callers use, if it is another")
     add("--cwd", default=".", metavar="DIR", help="the sessions' working directory")
     add("--agent-auth", metavar="METHOD", help="log the agent in, by one of its own methods")
+    add_name_arguments(parser)
+    add_setting_arguments(parser)
     add(
-        "--config",
-        action="append",
-        type=_setting,
-        default=[],
-        metavar="NAME=VALUE",
-        help="a setting for each session, such as its mode or model; may be repeated",
+        "--idle-timeout",
+        type=seconds,
+        default=600,
+        metavar="SECONDS",
+        help="close a session that has had no turn for this long (%(default)s)",
     )
     _add_max_sessions(parser, 256)
     add_traffic_arguments(parser)
@@ -109,20 +105,24 @@ def _acp_to_a2a(args: argparse.Namespace) -> int:
     import anyio
 
     from ..apps.acp_to_a2a import serve
+    from ._acp_options import launch_of
 
-    if not args.child:
-        raise UsageError("name the agent's command after --")
+    launch = launch_of(args)
+    if not launch.command:
+        raise UsageError("the bridge runs its agent itself, so it needs a command, not a URL")
 
     async def main() -> None:
         serving = serve(
-            args.child,
+            launch.command,
             token_file=args.token_file,
             host=args.host,
             port=args.port,
             public_url=args.public_url,
             cwd=args.cwd,
-            auth_method=args.agent_auth,
-            config=dict(args.config),
+            auth_method=args.agent_auth or launch.auth or None,
+            config=launch.choices,
+            env=launch.env,
+            idle_timeout=args.idle_timeout,
             max_sessions=args.max_sessions,
             log=log,
         )

@@ -11,11 +11,15 @@ _MODULES = (
     "_errors",
     "_handshake",
     "_agent",
+    "_agent_connection",
     "_sessions",
     "_content",
     "_updates",
     "_tools",
     "_client",
+    "_client_connection",
+    "_settings",
+    "_joining",
     "_host",
     "_adapter",
     "_elicitation",
@@ -25,7 +29,9 @@ _MODULES = (
 if TYPE_CHECKING:
     from ._adapter import Action, Adapter, Answer, CommandAdapter, EndInput, Spawn, Terminate, Write
     from ._agent import AgentMachine, AgentSession, Exchange
+    from ._agent_connection import AgentConnection, AgentEvent, ExchangeCancelled
     from ._client import ClientMachine, PromptText, SessionState
+    from ._client_connection import ClientConnection, ClientEvent, RequestWithdrawn
     from ._content import (
         Annotations,
         AudioContent,
@@ -54,6 +60,7 @@ if TYPE_CHECKING:
         StringProperty,
         TitledItems,
     )
+    from ._endpoint import Method
     from ._errors import (
         AUTH_REQUIRED,
         RESOURCE_NOT_FOUND,
@@ -97,6 +104,7 @@ if TYPE_CHECKING:
         WaitForTerminalExitRequest,
         WriteTextFileRequest,
     )
+    from ._joining import MessageJoiner
     from ._registry import (
         REGISTRY_URL,
         BinaryDistribution,
@@ -139,10 +147,12 @@ if TYPE_CHECKING:
         SessionModeState,
         SetSessionConfigOptionRequest,
         SetSessionConfigOptionResponse,
+        SetSessionModelRequest,
         SetSessionModeRequest,
         StopReason,
         SystemPrompt,
     )
+    from ._settings import SessionSettings, SettingError, asking_environment
     from ._tools import (
         CancelledOutcome,
         Diff,
@@ -215,6 +225,8 @@ __all__ = [
     "Adapter",
     "AgentAuthCapabilities",
     "AgentCapabilities",
+    "AgentConnection",
+    "AgentEvent",
     "AgentMachine",
     "AgentMessageChunk",
     "AgentSession",
@@ -238,6 +250,8 @@ __all__ = [
     "CancelledOutcome",
     "CapabilityError",
     "ClientCapabilities",
+    "ClientConnection",
+    "ClientEvent",
     "ClientMachine",
     "ClientSessionCapabilities",
     "CloseSessionRequest",
@@ -272,6 +286,7 @@ __all__ = [
     "EnumOption",
     "EnvVariable",
     "Exchange",
+    "ExchangeCancelled",
     "FileSystemCapabilities",
     "HttpHeader",
     "ImageContent",
@@ -291,6 +306,8 @@ __all__ = [
     "McpServerHttp",
     "McpServerSse",
     "McpServerStdio",
+    "MessageJoiner",
+    "Method",
     "MultiSelectProperty",
     "NewSessionRequest",
     "NewSessionResponse",
@@ -318,6 +335,7 @@ __all__ = [
     "ReleaseTerminalRequest",
     "RequestPermissionRequest",
     "RequestPermissionResponse",
+    "RequestWithdrawn",
     "ResourceLink",
     "ResumeSessionRequest",
     "Role",
@@ -332,11 +350,14 @@ __all__ = [
     "SessionModeState",
     "SessionNotification",
     "SessionReference",
+    "SessionSettings",
     "SessionState",
     "SessionUpdate",
     "SetSessionConfigOptionRequest",
     "SetSessionConfigOptionResponse",
     "SetSessionModeRequest",
+    "SetSessionModelRequest",
+    "SettingError",
     "Spawn",
     "StopReason",
     "StringItems",
@@ -369,4 +390,5 @@ __all__ = [
     "WaitForTerminalExitRequest",
     "Write",
     "WriteTextFileRequest",
+    "asking_environment",
 ]

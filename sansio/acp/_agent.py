@@ -53,11 +53,17 @@ class AgentSession:
 
 
 class Exchange:
-    """A request that is owed an answer. `context` is the caller's to set."""
+    """A request that is owed an answer.
 
-    __slots__ = ("cancelled", "context", "request", "session")
+    `request` holds the params of `method`, typed where their class is known, and `session` is the
+    session that they name. `cancelled` turns true once the client has cancelled it. `context` is
+    the caller's to set.
+    """
+
+    __slots__ = ("cancelled", "context", "method", "request", "session")
 
     def __init__(self, request: Any, session: AgentSession | None) -> None:
+        self.method: str = getattr(request, "METHOD", "")
         self.request = request
         self.session = session
         self.cancelled = False

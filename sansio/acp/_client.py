@@ -21,8 +21,15 @@ from ._handshake import (
     InitializeRequest,
     InitializeResponse,
 )
-from ._joining import mended, track
-from ._sessions import ConfigOption, PromptResponse, SessionModeState
+from ._joining import MessageJoiner, track
+from ._sessions import (
+    ConfigChoice,
+    ConfigOption,
+    PromptResponse,
+    SelectConfigOption,
+    SessionModeState,
+    SetSessionModelRequest,
+)
 from ._tools import RequestPermissionRequest, ToolCall, ToolCallPatch
 from ._updates import (
     AgentMessageChunk,
@@ -51,6 +58,8 @@ class SessionState:
     """For a subagent, the session that announced it."""
     modes: SessionModeState | None = None
     config_options: Sequence[ConfigOption] = ()
+    models: SelectConfigOption | None = attrs.field(default=None, kw_only=True)
+    """The models of an agent that lists them outside its config options, as Gemini CLI does."""
     available_commands: Sequence[AvailableCommand] = ()
     title: str | None = None
     usage: UsageUpdate | None = None
@@ -59,6 +68,11 @@ class SessionState:
     prompting: bool = False
     cancelled: bool = False
     """Whether the running turn has been cancelled."""
+    failed: bool = False
+    """Whether the agent has marked its latest turn as failed, whatever its stop reason.
+
+    codex-acp does so when its provider fails: it sends the error as text, and then `end_turn`.
+    """
 
 
 class ClientMachine:
@@ -151,12 +165,17 @@ class ClientMachine:
             session.roots = (request.cwd, *request.additional_directories)
             session.modes = result.modes or session.modes
             session.config_options = result.config_options or session.config_options
+            session.models = _models(result.extra.get("models")) or session.models
         elif method in ("session/close", "session/delete"):
             self._forget(request.session_id)
         elif method == "session/set_mode" and request.session_id in self.sessions:
             self._apply(self.sessions[request.session_id], CurrentModeUpdate(request.mode_id))
         elif method == "session/set_config_option" and request.session_id in self.sessions:
             self.sessions[request.session_id].config_options = result.config_options
+        elif isinstance(request, SetSessionModelRequest) and request.session_id in self.sessions:
+            session = self.sessions[request.session_id]
+            if session.models:
+                session.models = attrs.evolve(session.models, current_value=request.model_id)
 
     def receive_error(self, request: Any, error: Exception) -> Exception:
         """Note that a request failed or was given up. Return the error to raise."""
@@ -250,7 +269,7 @@ class ClientMachine:
                 f"the session {session.id!r:.200} is in a turn; wait for its end, or cancel it"
             )
         self._need_for(request.prompt, "a content block")
-        session.prompting = True
+        session.prompting, session.failed = True, False
 
     def _end_turn(self, session_id: str) -> None:
         if session := self.sessions.get(session_id):
@@ -275,8 +294,9 @@ class ClientMachine:
                 session.config_options = update.config_options
             case CurrentModeUpdate(mode) if session.modes:
                 session.modes = attrs.evolve(session.modes, current_mode_id=mode)
-            case SessionInfoUpdate(title) if title is not ABSENT:
-                session.title = title
+            case SessionInfoUpdate(title):
+                session.title = session.title if title is ABSENT else title
+                session.failed |= update.marks_failure
             case UsageUpdate():
                 session.usage = update
             case SubagentUpdate(child) if child not in self.sessions:
@@ -284,6 +304,18 @@ class ClientMachine:
                     self._subagents += 1
                     # The parent's roots: an agent cannot widen its reach by naming a directory.
                     self.sessions[child] = SessionState(child, session.roots, session)
+
+
+def _models(models: Any) -> SelectConfigOption | None:
+    match models:
+        case {"currentModelId": str(current), "availableModels": list(available)}:
+            choices = [
+                ConfigChoice(each["modelId"], str(each.get("name") or each["modelId"]))
+                for each in available
+                if isinstance(each, dict) and isinstance(each.get("modelId"), str)
+            ]
+            return SelectConfigOption("model", "Model", current, choices, category="model")
+    return None
 
 
 def _lineage(session: SessionState | None) -> list[SessionState]:
@@ -322,15 +354,14 @@ class TextCollector:
         if max_bytes < 0:
             raise ValueError("max_bytes cannot be negative")
         self._max_bytes = max_bytes
-        self._data = bytearray()
+        self._data, self._joiner = bytearray(), MessageJoiner()
         self.truncated = False
 
     def add(self, updates: Sequence[SessionUpdate]) -> None:
         if self.truncated:
             return
-        text = "".join([each.text for each in updates if type(each) is AgentMessageChunk])
         data = self._data
-        data += text.encode("utf-8", "surrogatepass")
+        data += "".join(map(self._joiner.add, updates)).encode()
         if len(data) > self._max_bytes:
             cut = self._max_bytes
             while data[cut] & 0xC0 == 0x80:
@@ -340,4 +371,5 @@ class TextCollector:
 
     @property
     def text(self) -> str:
-        return mended(self._data.decode("utf-8", "surrogatepass"))
+        rest = "" if self.truncated or len(self._data) + 3 > self._max_bytes else self._joiner.rest
+        return self._data.decode() + rest

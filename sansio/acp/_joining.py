@@ -2,12 +2,51 @@
 
 from __future__ import annotations
 
-from .._surrogates import TextJoiner as TextJoiner
-from .._surrogates import is_cut as is_cut
-from .._surrogates import mended as mended
+from .._surrogates import is_cut, mended
 from ._tools import ToolCall, ToolCallPatch
+from ._updates import AgentMessageChunk, SessionUpdate
 
 _MAX_CALLS = 1024
+
+
+class MessageJoiner:
+    """Makes one text of a turn's messages. Pass it every update, and write out what it returns.
+
+    A turn with a tool call has several messages, and agents put no line break between them. So a
+    message starts on a line of its own here, when its id changes or it follows a new tool call.
+    A character that was cut between two chunks comes out whole. `messages` counts those so far.
+    """
+
+    def __init__(self) -> None:
+        self.messages = 0
+        self._half = self._last = ""
+        self._message_id: str | None = None
+        self._interrupted = True
+
+    def add(self, update: SessionUpdate) -> str:
+        """Return the text that an update adds, which is "" for all but the agent's text."""
+        if type(update) is not AgentMessageChunk:
+            self._interrupted |= type(update) is ToolCall
+            return ""
+        if not (text := update.text):
+            return ""
+        lead, message_id, last_id = "", update.message_id, self._message_id
+        if message_id != last_id if message_id and last_id else self._interrupted:
+            lead, self._half = self.rest, ""
+            if self.messages and (lead or self._last != "\n") and text[0] != "\n":
+                lead += "\n"
+            self.messages += 1
+        self._message_id, self._interrupted, self._last = message_id or last_id, False, text[-1]
+        if text.isascii() and not self._half:
+            return lead + text
+        text = self._half + text
+        text, self._half = (text[:-1], text[-1]) if is_cut(text) else (text, "")
+        return lead + mended(text)
+
+    @property
+    def rest(self) -> str:
+        """What to write at the turn's end: a stand-in for half a character, if one is left."""
+        return mended(self._half)
 
 
 def track(calls: dict[str, ToolCall], news: ToolCall | ToolCallPatch, title: str = "") -> ToolCall:

@@ -9,7 +9,14 @@ import attrs
 
 from ..jsonrpc import Notification, Request, Unknown
 from ._base import Base, Few, FewItems, Items, Maybe, MaybeItems
-from ._content import ContentBlock, TextContent
+from ._content import (
+    BlobResourceContents,
+    ContentBlock,
+    EmbeddedResource,
+    ResourceLink,
+    TextContent,
+    TextResourceContents,
+)
 
 StopReason: TypeAlias = Literal[
     "end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"
@@ -227,6 +234,15 @@ class SetSessionModeRequest(Base, Request[EmptyResponse]):
 
 
 @attrs.frozen
+class SetSessionModelRequest(Base, Request[EmptyResponse]):
+    """Chooses one of a session's `models`. It is not standard, but many agents answer it."""
+
+    METHOD = "session/set_model"
+    session_id: str
+    model_id: str
+
+
+@attrs.frozen
 class SetSessionConfigOptionResponse(Base):
     config_options: Items[ConfigOption] = ()
 
@@ -259,8 +275,22 @@ class PromptRequest(Base, Request[PromptResponse]):
 
     @property
     def text(self) -> str:
-        """The text blocks, joined."""
-        return "".join([block.text for block in self.prompt if isinstance(block, TextContent)])
+        """The text blocks, joined, with the URI of each mentioned file in its place."""
+        text, after_mention = "", False
+        for block in self.prompt:
+            match block:
+                case ResourceLink(part) | EmbeddedResource(
+                    TextResourceContents(part) | BlobResourceContents(part)
+                ):
+                    is_mention = True
+                case TextContent(part) if part:
+                    is_mention = False
+                case _:
+                    continue
+            if (is_mention or after_mention) and text[-1:].strip() and part[:1].strip():
+                text += " "
+            text, after_mention = text + part, is_mention
+        return text
 
 
 @attrs.frozen

@@ -123,6 +123,14 @@ class SessionInfoUpdate(Base):
     title: Patch[str] = ABSENT
     updated_at: Patch[str] = ABSENT
 
+    @property
+    def marks_failure(self) -> bool:
+        """Whether it says that the turn has failed, as codex-acp's does ahead of an `end_turn`."""
+        match self.meta:
+            case {"codex": {"threadStatus": {"type": "systemError"}}}:
+                return True
+        return False
+
 
 @attrs.frozen
 class Cost(Base):

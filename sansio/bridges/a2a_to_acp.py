@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+
+import attrs
 
 from .. import a2a, acp
 from ..a2a import Part, TaskState
@@ -18,9 +20,9 @@ _Updates = Iterator[acp.SessionUpdate]
 class SessionTranslator:
     """One session. A turn is `begin`, `receive` for each event of the stream, and `finish`.
 
-    Artifacts are the agent's message, and so is a question. Other status messages are thoughts,
-    unless the agent says nothing else. `waiting_task_id` names the task that has asked for input,
-    which the next prompt answers; set it to "" once that task is cancelled.
+    The answer, by the rule of `a2a.AnswerReader`, is the agent's message, and so is a question.
+    Working messages are thoughts. `waiting_task_id` names the task that has asked for input, which
+    the next prompt answers; set it to "" once that task is cancelled.
     """
 
     CAPABILITIES = acp.AgentCapabilities(
@@ -32,7 +34,6 @@ class SessionTranslator:
         self.waiting_task_id = ""
         self._messages = 0
         self._artifacts: dict[str, list[Part]] = {}
-        self._asides: list[Part]
         self._reset()
 
     def begin(self, request: acp.PromptRequest) -> a2a.Message:
@@ -41,9 +42,9 @@ class SessionTranslator:
             parts = [_part(block) for block in request.prompt] or [Part(text="")]
         except ValueError as error:
             raise RPCError(ErrorCode.INVALID_PARAMS, str(error)) from None
-        self._reset()
         if not self.waiting_task_id:
             self._artifacts = {}
+        self._reset()
         return a2a.Message(
             role=a2a.Role.USER,
             parts=parts,
@@ -54,20 +55,9 @@ class SessionTranslator:
     def receive(self, event: a2a.Event) -> list[acp.SessionUpdate]:
         """Take an event of a client's stream, which gives each piece of content once."""
         self.context_id = event.context_id or self.context_id
-        if isinstance(event, a2a.ArtifactUpdate):
-            return list(self._artifact(event.artifact, event.append))
-        if isinstance(event, a2a.Message):
-            return list(self._say(event.parts, None))
-        updates: list[acp.SessionUpdate] = []
-        if isinstance(event, a2a.Task):
-            for artifact in event.artifacts:
-                updates += self._artifact(artifact, False)
-            if event.history and event.history[-1].role is a2a.Role.AGENT:
-                self._asides = list(event.history[-1].parts)
-        task_id = event.id if isinstance(event, a2a.Task) else event.task_id
-        self.waiting_task_id = task_id if event.state.interrupted else ""
-        self._status = event.status
-        return [*updates, *self._status_message(event.status)]
+        if isinstance(event, a2a.Task | a2a.StatusUpdate):
+            return list(self._status_event(event))
+        return [u for each in self._split(event) for u in self._updates(self._reader.receive(each))]
 
     def finish(self) -> acp.StopReason:
         """Return the stop reason of a stream that has ended. A failed task raises `RPCError`."""
@@ -91,53 +81,74 @@ class SessionTranslator:
 
     def _reset(self) -> None:
         self._status = a2a.TaskStatus()
-        self._said = False
-        self._source: str | None = None  # The artifact that the current message is.
-        self._asides = []
+        self._last = ""  # The last character of the agent's message.
+        self._thinking = False  # Whether a line of thought is open.
+        shown = [a2a.Artifact(artifact_id=k, parts=parts) for k, parts in self._artifacts.items()]
+        self._reader = a2a.AnswerReader(
+            a2a.Task(id="", status=self._status, artifacts=tuple(shown))
+        )
 
-    def _artifact(self, artifact: a2a.Artifact, append: bool) -> _Updates:
-        key, parts = artifact.artifact_id, artifact.parts
-        if append or key not in self._artifacts:
-            self._artifacts.setdefault(key, []).extend(parts)
-            yield from self._say(parts, key)
+    def _split(self, event: a2a.Message | a2a.ArtifactUpdate) -> Iterator[a2a.Event]:
+        """Give new parts one by one, since the reader puts an event's text ahead of its files."""
+        if isinstance(event, a2a.Message) or (
+            event.artifact.artifact_id in self._artifacts and not event.append
+        ):
+            yield event
             return
-        # ACP cannot take text back, so only a replacement that goes on from it fits the message.
-        old, self._artifacts[key] = self._artifacts[key], list(parts)
-        before = "".join([part.text or "" for part in old])
-        if artifact.text.startswith(before):
-            rest = [Part(text=artifact.text[len(before) :])]
-            yield from self._say(rest + [p for p in parts if p.text is None and p not in old], key)
-        else:
-            yield from self._say(parts, None)
+        for part in event.artifact.parts:
+            yield attrs.evolve(
+                event, artifact=attrs.evolve(event.artifact, parts=part), append=True
+            )
 
-    def _status_message(self, status: a2a.TaskStatus) -> _Updates:
-        state, message = status.state, status.message
-        parts = message.parts if message and message.role is not a2a.Role.USER else ()
-        if state.interrupted:
+    def _status_event(self, event: a2a.Task | a2a.StatusUpdate) -> _Updates:
+        task_id = event.id if isinstance(event, a2a.Task) else event.task_id
+        self.waiting_task_id = task_id if event.state.interrupted else ""
+        self._status, state, message = event.status, event.state, event.status.message
+        if (
+            message
+            and not state.settled
+            and any("acp" in (p.metadata or {}) for p in message.parts)
+        ):
+            # An ACP agent's thought or tool call, by way of the other bridge, is never its answer.
+            yield from (acp.AgentThoughtChunk(block_of(part)) for part in message.parts)
+            return
+        pieces = self._reader.receive(event) + (self._reader.finish() if state.settled else [])
+        if state is TaskState.FAILED:  # The reason goes in the error.
+            pieces = [each for each in pieces if each.kind != "message"]
+        elif state.interrupted and event.status.text:
             # Data beside a question's text is the same question, for programs.
-            parts = tuple(part for part in parts if part.kind != "data" or not status.text)
+            pieces = [each for each in pieces if (each.kind, each.part.kind) != ("message", "data")]
+        elif state.interrupted and not (message and message.parts):
             needs = "input" if state is TaskState.INPUT_REQUIRED else "authentication"
-            yield from self._say(parts or [Part(text=f"The agent needs {needs} to go on.")], None)
-        elif state is TaskState.REJECTED:
-            yield from self._say(parts, None)
-        elif state is TaskState.COMPLETED and not self._said:
-            yield from self._say(parts or self._asides, None)
-        elif state is not TaskState.FAILED:
-            self._asides += [part for part in parts if "acp" not in (part.metadata or {})]
-            yield from (acp.AgentThoughtChunk(block_of(part)) for part in parts)
+            pieces.append(
+                a2a.AnswerPiece("message", Part(text=f"The agent needs {needs} to go on."))
+            )
+        yield from self._updates(pieces)
 
-    def _say(self, parts: Sequence[Part], source: str | None) -> _Updates:
-        """Each artifact is a message. What is from no artifact starts a paragraph too."""
-        if not (blocks := [block_of(part) for part in parts if part.text != ""]):
-            return
-        if self._said and source is None and isinstance(blocks[0], acp.TextContent):
-            blocks[0] = acp.TextContent("\n\n" + blocks[0].text)
-        if source is None or source != self._source:
-            self._messages += 1
-        self._said, self._source = True, source
-        # In the form of a UUID, which some clients insist on.
-        message_id = f"00000000-0000-4000-8000-{self._messages:012x}"
-        yield from (acp.AgentMessageChunk(block, message_id) for block in blocks)
+    def _updates(self, pieces: list[a2a.AnswerPiece]) -> _Updates:
+        for piece in pieces:
+            block = block_of(piece.part)
+            if piece.kind == "progress":
+                yield acp.AgentThoughtChunk(self._thought(piece, block))
+                continue
+            if piece.artifact:
+                shown = self._artifacts.setdefault(piece.artifact.artifact_id, [])
+                shown[0 if piece.replaces else len(shown) :] = [piece.part]
+            self._messages += piece.starts
+            if piece.part.text and piece.starts and self._last:
+                # Editors join chunks, whatever their ids. What is no new artifact is a paragraph.
+                breaks = 1 if piece.artifact and not piece.replaces else 2
+                breaks -= (self._last + piece.part.text[0]).count("\n")
+                block = acp.TextContent("\n" * breaks + piece.part.text)
+            self._last = getattr(block, "text", " ")[-1]
+            # In the form of a UUID, which some clients insist on.
+            yield acp.AgentMessageChunk(block, f"00000000-0000-4000-8000-{self._messages:012x}")
+
+    def _thought(self, piece: a2a.AnswerPiece, block: acp.ContentBlock) -> acp.ContentBlock:
+        if not piece.part.text:
+            return block
+        apart, self._thinking = piece.starts and self._thinking, not piece.part.text.endswith("\n")
+        return acp.TextContent("\n" * apart + piece.part.text)
 
 
 def _part(block: acp.ContentBlock) -> Part:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import difflib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import attrs
 
 from .. import acp
+from .._surrogates import is_cut, mended
 from ..a2a import (
     AgentCard,
     AgentSkill,
@@ -19,7 +21,8 @@ from ..a2a import (
     Task,
     TaskState,
 )
-from ..acp._joining import TextJoiner, is_cut, mended, track
+from ..acp import _settings
+from ..acp._joining import track
 from ..jsonrpc import Request, RPCError
 from ._content import block_of, json_text, part_of, quoted
 
@@ -30,6 +33,7 @@ __all__ = [
     "Status",
     "TurnTranslator",
     "card_for",
+    "check_mode",
     "login_of",
     "permission_response",
     "prompt_of",
@@ -44,7 +48,7 @@ _ENDINGS = {
     "refusal": (TaskState.REJECTED, "The agent refused to go on."),
     "cancelled": (TaskState.CANCELED, "The agent cancelled the turn."),
 }
-_MAX_INPUT = 2000  # Characters of a tool's input in a question's text.
+_MAX_INPUT = 2000  # Characters of a tool's input, or of its changes, in a question's text.
 _THOUGHT_SIZE = 500  # Every status message stays in the task's history, so none is one token.
 
 
@@ -124,32 +128,35 @@ def setting_request(session: acp.SessionState, name: str, value: str) -> Request
 
     Raise `InvalidParamsError`, with the choices, if the session has no such thing.
     """
-    options = [each for each in session.config_options if isinstance(each, acp.SelectConfigOption)]
-    named = [each for each in options if each.id == name]
-    request: Request[Any]
-    if named := named or [each for each in options if each.category == name]:
-        choices = [choice.value for choice in named[0].choices]
-        request = acp.SetSessionConfigOptionRequest(session.id, named[0].id, value)
-    elif name == "mode" and session.modes:
-        choices = [mode.id for mode in session.modes.available_modes]
-        request = acp.SetSessionModeRequest(session.id, value)
-    else:
-        names = dict.fromkeys([*["mode"] * bool(session.modes), *(each.id for each in options)])
-        known = ", ".join(names) or "none"
-        raise InvalidParamsError(f"The agent has no setting {name!r:.80}; it has {known}")
-    if value not in choices:
-        known = ", ".join(choices)
-        raise InvalidParamsError(f"The agent has no {name} {value!r:.80}; it has {known}")
-    return request
+    try:
+        return _settings.setting_request(session, name, value)
+    except acp.SettingError as error:
+        raise InvalidParamsError(str(error)) from None
+
+
+def check_mode(
+    session: acp.SessionState, operators: Mapping[str, str], callers: Mapping[str, str]
+) -> bool:
+    """Return whether the operator's settings fix the mode.
+
+    Raise `InvalidParamsError` if the caller's would change it, by whichever name.
+    """
+    fixed = [value for name, value in operators.items() if _settings.is_mode(session, name)]
+    for name, value in callers.items():
+        if fixed and _settings.is_mode(session, name) and value not in fixed:
+            raise InvalidParamsError(f"The bridge's operator has fixed the mode as {fixed[-1]}")
+    return bool(fixed)
 
 
 def permission_response(
     request: acp.RequestPermissionRequest, answer: Message
-) -> acp.RequestPermissionResponse:
-    """Select the one option that the answer names. Anything else rejects."""
+) -> acp.RequestPermissionResponse | None:
+    """Select the one option that the answer names. If it names none, return None, and ask again."""
     options = [(each.option_id, each.name) for each in request.options]
+    if not options:
+        return request.cancel()
     picked = _named(answer, "optionId", options)
-    return request.reject() if picked is None else request.select(picked)
+    return None if picked is None else request.select(picked)
 
 
 def login_of(task: Task, agent: acp.InitializeResponse) -> tuple[Message, str | None] | None:
@@ -185,7 +192,8 @@ class TurnTranslator:
     def __init__(self) -> None:
         self._calls: dict[str, acp.ToolCall] = {}
         self._thought = ""
-        self._text = TextJoiner()  # Protobuf takes no half of a surrogate pair.
+        self._text = acp.MessageJoiner()
+        self._failed = False
         self._usage: acp.UsageUpdate | None = None
 
     def receive(self, item: acp.SessionUpdate | acp.RequestPermissionRequest) -> list[Output]:
@@ -195,11 +203,10 @@ class TurnTranslator:
             whole = self._thought.endswith("\n") or len(self._thought) >= _THOUGHT_SIZE
             return self._thoughts() if whole and not is_cut(self._thought) else []
         outputs = self._thoughts()
+        if not isinstance(item, acp.RequestPermissionRequest) and (text := self._text.add(item)):
+            outputs.append(Chunk(text))
         match item:
-            case acp.AgentMessageChunk(acp.TextContent(text)):
-                if text := self._text.add(text):
-                    outputs.append(Chunk(text))
-            case acp.AgentMessageChunk(block):
+            case acp.AgentMessageChunk(block) if not isinstance(block, acp.TextContent):
                 try:
                     outputs.append(File(part_of(block)))
                 except ValueError:
@@ -212,14 +219,20 @@ class TurnTranslator:
                 outputs.append(_working("\n".join(["Plan:", *lines]), item))
             case acp.UsageUpdate():
                 self._usage = item
+            case acp.SessionInfoUpdate():
+                self._failed |= item.marks_failure
             case acp.RequestPermissionRequest():
                 outputs.append(self._question(item))
         return outputs
 
+    def ask_again(self, request: acp.RequestPermissionRequest) -> Status:
+        """Return the question once more, after an answer that named none of its options."""
+        return self._question(request, "That answer names none of the options.\n")
+
     def finish(self, outcome: acp.PromptResponse | Exception) -> list[Output]:
         """Return what was held back, and last the status that settles the task."""
         outputs = self._thoughts()
-        if rest := self._text.finish():
+        if rest := self._text.rest:
             outputs.append(Chunk(rest))
         facts: dict[str, Any] = {"usage": self._usage.to_json()} if self._usage else {}
         parts: tuple[Part, ...]
@@ -231,6 +244,8 @@ class TurnTranslator:
             reason = facts["stopReason"] = outcome.stop_reason
             unknown = TaskState.COMPLETED, f"The agent stopped for the reason {reason!r:.80}."
             state, text = _ENDINGS.get(reason, unknown)
+            if self._failed:
+                state, text = TaskState.FAILED, "The agent marked the turn as failed."
             parts = (Part(text=text),) if text else ()
         return [*outputs, Status(state, parts, {"acp": facts} if facts else None)]
 
@@ -241,19 +256,40 @@ class TurnTranslator:
         part = Part(text=text, metadata={"acp": {"sessionUpdate": "agent_thought_chunk"}})
         return [Status(TaskState.WORKING, (part,))]
 
-    def _question(self, request: acp.RequestPermissionRequest) -> Status:
+    def _question(self, request: acp.RequestPermissionRequest, lead: str = "") -> Status:
         call = track(self._calls, request.tool_call, request.tool_call.tool_call_id)
-        lines = [f"The agent asks for permission: {call.title}"]
+        lines = [f"{lead}The agent asks for permission: {call.title}", *_effects(call)]
         if call.raw_input is not None:
-            given = json_text(call.raw_input)
-            more = f" (and {len(given) - _MAX_INPUT} more characters)" * (len(given) > _MAX_INPUT)
-            lines.append(f"Input: {given[:_MAX_INPUT]}{more}")
-        lines.append("Answer with one of these. Anything else rejects.")
+            lines.append(f"Input: {_shortened(json_text(call.raw_input))}")
+        lines.append("Answer with one of these.")
         lines += [f"- {each.option_id}: {each.name}" for each in request.options]
         shown = {key: value for key, value in call.to_json().items() if key != "sessionUpdate"}
         data = {"toolCall": shown, "options": [each.to_json() for each in request.options]}
         text = Part(text=mended("\n".join(lines)))
         return Status(TaskState.INPUT_REQUIRED, (text, Part(data=data)))
+
+
+def _effects(call: acp.ToolCall) -> Iterator[str]:
+    """What a call would do. Some agents say that only in its content, under a bare title."""
+    diffs = [each for each in call.content if isinstance(each, acp.Diff)]
+    for path in dict.fromkeys([each.path for each in (*diffs, *call.locations)]):  # type: ignore[attr-defined]
+        yield f"File: {path}"
+    details = [
+        each.content.text
+        for each in call.content
+        if isinstance(each, acp.ToolContent) and isinstance(each.content, acp.TextContent)
+    ]
+    for diff in diffs:
+        # The comparison can take quadratic time, and only its start is shown.
+        old, new = ((text or "").splitlines()[:5000] for text in (diff.old_text, diff.new_text))
+        details += difflib.unified_diff(old, new, diff.path, diff.path, n=1, lineterm="")
+    if details:
+        yield _shortened("\n".join(details))
+
+
+def _shortened(text: str) -> str:
+    more = len(text) - _MAX_INPUT
+    return f"{text[:_MAX_INPUT]} (and {more} more characters)" if more > 0 else text
 
 
 def _working(text: str, update: acp.SessionUpdate) -> Status:

@@ -90,7 +90,7 @@ def test_prompt(run, flags, ending):
         ("locked", ["--auth", "other"], 1, "", "authMethods are: oauth"),
         ("plain", ["--session", "s"], 1, "", "loadSession"),
         ("future", [], 1, "", "version 2"),
-        ("plain", ["--url", "http://127.0.0.1:1"], 2, "", "only one"),
+        ("plain", ["--url", "http://127.0.0.1:1"], 2, "", "only one way"),
         ("plain", ["--cwd", "no/such"], 2, "", "not a directory"),
     ],
 )

@@ -122,7 +122,8 @@ def test_every_field_and_variant_has_its_place_and_survives(defs):
                 assert not part.extra or (type(part) is Unknown and part.extra["type"] == OTHER)
     exported = [getattr(acp, name) for name in acp.__all__]
     ours = {kind for kind in exported if isinstance(kind, type) and hasattr(kind, "meta")}
-    assert ours - seen == {acp.ContentChunk}  # Which is only a base.
+    # One is only a base, and the other is not standard.
+    assert ours - seen == {acp.ContentChunk, acp.SetSessionModelRequest}
 
 
 def test_the_least_message_is_read_and_written_validly(defs):

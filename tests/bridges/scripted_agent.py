@@ -1,12 +1,13 @@
 """An ACP agent that uses no library.
 
-    python scripted_agent.py [FEATURE...]     close, resume, load, login, files
+    python scripted_agent.py [FEATURE...]     close, resume, load, login, files, codex
 
 A prompt that starts with "[" is a JSON list of steps; any other is echoed.
 
     {"sessionUpdate": ...}   send that update
     {"stopReason": ...}      end the turn so; {"code": ...} ends it with that error
     "ask"                    ask for permission, and say which option was picked
+    {"toolCallId": ...}      the same, for that call
     "wait"                   wait for a cancel, and say "too late"
     "die"                    exit with status 3
     "tell"                   say, as JSON, the pid, the session and every message so far
@@ -28,8 +29,10 @@ OPTIONS = [
 ]
 MODELS = [{"value": name, "name": name} for name in ("large", "small")]
 MODEL = {"id": "llm", "name": "Model", "category": "model", "type": "select", "options": MODELS}
+MODES = [{"id": name, "name": name} for name in ("plan", "code", "read-only")]
+NAME = "@agentclientprotocol/codex-acp" if "codex" in FEATURES else "scripted"
 STATE = {
-    "modes": {"currentModeId": "code", "availableModes": [{"id": "plan", "name": "Plan"}]},
+    "modes": {"currentModeId": "code", "availableModes": MODES},
     "configOptions": [{**MODEL, "currentValue": "large"}],
 }
 heard, answers, cancels, lock = [], {}, {}, threading.Lock()
@@ -51,9 +54,10 @@ def say(session, text):
 
 def turn(its_id, session, text, cancelled):
     for step in json.loads(text) if text.startswith("[") else [text]:
-        if step == "ask":
+        if step == "ask" or (isinstance(step, dict) and next(iter(step)) == "toolCallId"):
             answers[name := str(uuid.uuid4())] = answer = queue.Queue()
             call = {"toolCallId": "c", "title": "Run it", "rawInput": {"command": "make"}}
+            call = call if step == "ask" else step
             params = {"sessionId": session, "toolCall": call, "options": OPTIONS}
             write(id=name, method="session/request_permission", params=params)
             say(session, answer.get()["outcome"].get("optionId", "cancelled"))
@@ -85,13 +89,15 @@ def answer(method, params):
         return {
             "protocolVersion": 1,
             "agentCapabilities": able,
-            "agentInfo": {"name": "scripted", "version": "2.5"},
+            "agentInfo": {"name": NAME, "version": "2.5"},
             "authMethods": [{"id": "key", "name": "API key"}],
         }
     if method == "authenticate":
         FEATURES.remove("login")
     elif method == "session/load":
         say(params["sessionId"], "history")
+    elif method == "session/set_config_option":
+        return {"configOptions": [{**MODEL, "currentValue": params["value"]}]}
     return {"sessionId": str(uuid.uuid4()), **STATE} if method == "session/new" else STATE
 
 

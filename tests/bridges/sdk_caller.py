@@ -42,7 +42,7 @@ async def converse(client, text):
 
     results = []
     await send(text)
-    for answer in ("yes", "sure, go on"):
+    for answer in ("yes", "No"):
         await send(answer, await send("ask"))
     await client.cancel_task(CancelTaskRequest(id=await send("ask")))
     await send("wait", cancel=True)

@@ -159,7 +159,7 @@ async def test_every_way_that_a_task_ends(rt):
             ("reject", "the words", "refusal"),
             ("ask_auth", "the words", "end_turn"),
             ("key", "thanks for key", "end_turn"),
-            ("working", "Lookingthe words", "end_turn"),
+            ("working", "Looking\nthe words", "end_turn"),
         ]:
             said = await session.prompt_text(prompt)
             assert (said.text, said.response.stop_reason) == (text, reason)
@@ -247,8 +247,12 @@ def test_a_replaced_artifact_is_not_said_twice():
     session.begin(acp.PromptRequest("s", [acp.TextContent("hi")]))
     events = [whole("He"), whole("Hello"), whole("Hello"), whole("Bye"), whole("!", "b")]
     updates = [each for event in events for each in session.receive(event)]
-    assert [each.text for each in updates] == ["He", "llo", "\n\nBye", "!"]
+    assert [each.text for each in updates] == ["He", "llo", "\n\nBye", "\n!"]
     ids = [each.message_id for each in updates]
     assert ids[0] == ids[1] != ids[2] != ids[3]
     [done] = session.receive(status("completed", "Done."))
-    assert isinstance(done, acp.AgentThoughtChunk)
+    assert (type(done), done.text) == (acp.AgentMessageChunk, "\n\nDone.")
+    session.begin(acp.PromptRequest("s", [acp.TextContent("hi")]))
+    events = [status("working", "It is"), status("working", " 4."), status("completed", [])]
+    updates = [each for event in events for each in session.receive(event)]
+    assert [each.text for each in updates if type(each) is acp.AgentMessageChunk] == ["It is 4."]

@@ -103,7 +103,7 @@ def test_no_child_outlives_the_bridge(tmp_path, ending, status):
             process.send_signal(getattr(signal, ending))
             assert [event.state.label for event in stream] == ["failed"]
         assert process.wait() == status
-        assert process.stderr.read() == ""
+        assert [line for line in process.stderr if "without asking" not in line] == []
     assert len(children.pids) == 4
     assert children.left() == []
 
@@ -169,8 +169,6 @@ async def test_only_an_answer_that_names_an_option_selects_it(rt):
             ("ever", "ever"),
             (" allow ONCE\n", "yes"),
             (Part(data={"optionId": "yes"}), "yes"),
-            *((other, "no") for other in ("no", "allow", "yes, but not yet", "", "allow_once")),
-            (Part(data={"optionId": ["yes"]}), "no"),
         ]:
             task = await caller.run("a ", "ask", " z")
             assert ending(task) == ("input-required", "a ")
@@ -182,7 +180,63 @@ async def test_only_an_answer_that_names_an_option_selects_it(rt):
 
         task = await caller.run("ask", "ask")
         assert ending(await caller.send("yes", task_id=task.id)) == ("input-required", "yes")
-        assert ending(await caller.send("?", task_id=task.id)) == ("completed", "yesno")
+        unclear = "allow", "yes, but not yet", "", "allow_once", Part(data={"optionId": ["yes"]})
+        for answer in unclear:
+            again = await caller.send(answer, task_id=task.id)
+            assert ending(again) == ("input-required", "yes")
+            assert "names none of the options" in again.status.text
+            assert "- ever: Allow always" in again.status.text
+        assert ending(await caller.send("no", task_id=task.id)) == ("completed", "yesno")
+
+
+@only("asyncio")
+async def test_a_question_says_what_would_change(rt):
+    diff = {"type": "diff", "path": "/a/deploy.yml", "oldText": "test\n", "newText": "live\n"}
+    call = {"sessionUpdate": "tool_call", "toolCallId": "1", "title": "Edit", "content": [diff]}
+    async with bridged() as caller:
+        task = await caller.run(call, {"toolCallId": "1", "locations": [{"path": "/a/other"}]})
+    lines = task.status.text.splitlines()
+    assert {"File: /a/deploy.yml", "File: /a/other", "-test", "+live"} <= set(lines)
+
+
+@only("asyncio")
+async def test_a_known_agent_is_made_to_ask_and_its_mark_of_failure_is_read(rt, caplog):
+    mark = {"codex": {"threadStatus": {"type": "systemError"}}}
+    async with bridged("codex", "resume") as caller:
+        for _ in ("first agent", "second agent"):
+            [mode] = await caller.heard("session/set_mode", context_id="c")
+            assert mode["modeId"] == "read-only"
+            await caller.run("die", context_id="c")
+        task = await caller.run("quota", {"sessionUpdate": "session_info_update", "_meta": mark})
+        assert ending(task) == ("failed", "quota")
+    assert "without asking" not in caplog.text
+    async with bridged() as caller:
+        await caller.send("hi"), await caller.send("hi")
+    assert caplog.text.count("without asking") == 1
+
+
+@only("asyncio")
+async def test_a_caller_cannot_leave_the_operators_mode(rt):
+    here = {"context_id": "c"}
+    async with bridged(config={"mode": "plan"}) as caller:
+        task = await caller.send("hi", metadata={"acpConfig": {"mode": "code"}}, **here)
+        assert task.state.label == "rejected" and "operator" in task.status.text
+        assert ending(await caller.run({"toolCallId": "1", "kind": "switch_mode"}))[1] == "no"
+        await caller.run({"sessionUpdate": "current_mode_update", "currentModeId": "code"}, **here)
+        told = await caller.tell(**here)
+    modes = [each["params"] for each in told["heard"] if each.get("method") == "session/set_mode"]
+    assert [each["modeId"] for each in modes if each["sessionId"] == told["session"]] == [
+        "plan"
+    ] * 2
+
+
+@both_loops
+async def test_an_idle_session_is_closed_and_then_resumed(rt):
+    async with bridged("close", "resume", idle_timeout=0.05) as caller:
+        first = await caller.tell(context_id="c")
+        while {"sessionId": first["session"]} not in await caller.heard("session/close"):
+            await rt.sleep(0.05)
+        assert (await caller.tell(context_id="c"))["session"] == first["session"]
 
 
 @both_loops
@@ -273,7 +327,7 @@ async def test_settings(rt):
     async with bridged(config={"mode": "plan"}) as caller:
         here = {"context_id": "c"}
         await caller.send("hi", metadata={"acpConfig": {"model": "small"}}, **here)
-        for wanted, known in [({"model": "huge"}, "large, small"), ({"tone": "dry"}, "mode, llm")]:
+        for wanted, known in [({"model": "huge"}, "large, small"), ({"tone": "dry"}, "llm, mode")]:
             task = await caller.send("hi", metadata={"acpConfig": wanted}, **here)
             assert task.state.label == "rejected"
             assert task.status.text.endswith(known)

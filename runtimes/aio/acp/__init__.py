@@ -7,6 +7,7 @@ from ..._lazy import lazy_exports
 if TYPE_CHECKING:
     from ..._acp_bridge import Captured
     from ..._acp_local import LocalFiles, LocalTerminals
+    from ..._os.opencode import asking_variables
     from ._agent import Agent, AgentContext, Turn
     from ._bridge import Bridge, capture
     from ._client import Client, PromptStream, Session, Subscription
@@ -16,6 +17,7 @@ else:
         __name__,
         {
             "..._acp_local": ["LocalFiles", "LocalTerminals"],
+            "..._os.opencode": ["asking_variables"],
             "._agent": ["Agent", "AgentContext", "Turn"],
             "._bridge": ["Bridge", "capture"],
             "..._acp_bridge": ["Captured"],
@@ -36,6 +38,7 @@ __all__ = [
     "Session",
     "Subscription",
     "Turn",
+    "asking_variables",
     "capture",
     "load_registry",
 ]

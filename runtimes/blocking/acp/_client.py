@@ -126,6 +126,11 @@ class Session(BaseSession[_Peer]):
         """Return the updates that no stream has read, waiting up to `timeout` for one."""
         return self._peer._drive(self._peer._taking(self._line.backlog, timeout))
 
+    def configure(self, settings: acp.SessionSettings) -> None:
+        """Apply `settings`, or raise `acp.SettingError` for one that the agent lacks."""
+        for request in settings.requests(self._client.agent, self.state):
+            self._peer._drive(self._client._asking(request))
+
     def set_mode(self, mode_id: str) -> None:
         """Choose one of `state.modes`."""
         self._peer._drive(self._client._asking(acp.SetSessionModeRequest(self.id, mode_id)))

@@ -1,0 +1,298 @@
+"""The client's end of an ACP conversation, from bytes to events."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import attrs
+
+from .. import acp
+from .._framing import MAX_SIZE, Noise
+from ..jsonrpc import (
+    CallFailed,
+    CallSucceeded,
+    HandlerFailed,
+    InvalidMessage,
+    Job,
+    JobCancelled,
+    Notification,
+    NotificationReceived,
+    Request,
+    RequestReceived,
+    StrayResponse,
+    ValidationError,
+)
+from ..jsonrpc._dispatch import cancelled_error
+from ..jsonrpc._model import message_reader
+from . import _methods as methods
+from ._client import ClientMachine, SessionState, salvage_update
+from ._endpoint import Endpoint, Method, typed
+from ._inbox import Inbox
+
+if TYPE_CHECKING:
+    from ._base import Meta
+
+_PERMISSION = "session/request_permission"
+
+
+@attrs.frozen
+class RequestWithdrawn:
+    """A request of the agent's needs no answer any more, so take its question off the screen.
+
+    Either the agent gave it up, or you cancelled its turn. The connection has answered it.
+    """
+
+    request: Request[Any] | RequestReceived
+
+
+ClientEvent: TypeAlias = (
+    Notification
+    | Request[Any]
+    | NotificationReceived
+    | RequestReceived
+    | RequestWithdrawn
+    | CallSucceeded
+    | CallFailed
+    | HandlerFailed
+    | InvalidMessage
+    | StrayResponse
+    | Noise
+)
+"""What `ClientConnection` reports. A message whose class is known comes as that class."""
+
+
+class ClientConnection(Endpoint[ClientEvent]):
+    """The client's end of an ACP conversation, with no I/O.
+
+    Call `initialize`, write out `data_to_send()`, and pass what the agent prints to
+    `receive_data`. Its events are each `SessionNotification`, the agent's requests, which you
+    `answer`, and a `CallSucceeded` or `CallFailed` for each of your calls. Lines that are not
+    JSON-RPC are reported as `Noise`. An update that is off the schema is reported as an
+    `InvalidMessage`, and still delivered, as `Unknown`. Updates that precede the response which
+    names their session are delivered just behind it, up to `max_buffered_bytes` of them.
+
+    `handled` lists the methods that you serve besides permissions, by name or by class. Their
+    capabilities join `capabilities`, and any other request is refused for you. With
+    `framed=False`, whole messages go in by `receive_message` and out by `messages_to_send`.
+    """
+
+    def __init__(
+        self,
+        handled: Iterable[Method] = (),
+        *,
+        capabilities: acp.ClientCapabilities | None = None,
+        info: acp.Implementation | None = None,
+        framed: bool = True,
+        max_size: int = MAX_SIZE,
+        max_buffered_bytes: int = 64 * 1024 * 1024,
+    ) -> None:
+        super().__init__(handled, framed=framed, lenient=True, max_size=max_size)
+        self._machine = ClientMachine(self._models, capabilities=capabilities, info=info)
+        self._calls: dict[int, Any] = {}  # The typed requests that await their response.
+        self._open: dict[int, Job] = {}  # The agent's requests, by the identity of their event.
+        self._early: Inbox[tuple[acp.SessionNotification, int]] = Inbox(max_buffered_bytes)
+        self._read_update = message_reader(acp.SessionNotification)
+
+    @property
+    def agent(self) -> acp.InitializeResponse | None:
+        """The agent's name, capabilities and ways to log in, once it has answered `initialize`."""
+        return self._machine.agent
+
+    @property
+    def sessions(self) -> Mapping[str, SessionState]:
+        """What the agent has said so far about each open session, by its id."""
+        return self._machine.sessions
+
+    def session(self, session_id: str) -> SessionState:
+        """Return an open session's state, or raise `LocalProtocolError`."""
+        return self._machine.session(session_id)
+
+    # Sending
+
+    def initialize(self, *, meta: Meta = None, deadline: float | None = None) -> int:
+        """Queue the call that opens the conversation, and return its id. Wait for its result."""
+        return self.send_request(self._machine.initialize_request(meta=meta), deadline=deadline)
+
+    def send_request(
+        self, request: Request[Any] | str, params: Any = None, *, deadline: float | None = None
+    ) -> int:
+        """Queue a call, and return the id that its `CallSucceeded` or `CallFailed` will have.
+
+        This raises `LocalProtocolError` for a call that breaks a rule, such as a second prompt in
+        one session, and `CapabilityError` for one that the agent did not advertise. `deadline`
+        is a time on the clock that you pass to `handle_timeout`.
+        """
+        request, params = typed(request, params, methods.AGENT_METHODS)
+        if not isinstance(request, Request):
+            return self.jsonrpc.send_request(request, params, deadline=deadline)
+        if getattr(request, "METHOD", None) in methods.AGENT_METHODS:
+            self._withdraw(self._machine.send(request))
+        try:
+            call_id = self.jsonrpc.send_request(request, params, deadline=deadline)
+        except Exception as error:
+            self._machine.receive_error(request, error)
+            raise
+        self._calls[call_id] = request
+        return call_id
+
+    def send_notification(self, notification: Notification | str, params: Any = None) -> None:
+        """Queue a notification."""
+        notification, params = typed(notification, params, methods.AGENT_METHODS)
+        is_cancel = isinstance(notification, acp.CancelNotification)
+        cancelled = self._machine.send(notification) if is_cancel else []
+        self.jsonrpc.send_notification(notification, params)
+        self._withdraw(cancelled)  # Behind the cancel, so that the agent knows their cause.
+
+    def cancel(self, session_id: str) -> list[ClientEvent]:
+        """Ask the agent to end a session's turn, and return a `RequestWithdrawn` for each question.
+
+        The permission requests of the session and of its subagents are answered as cancelled,
+        those that are still on their way too. Updates go on until the prompt's result.
+        """
+        self.send_notification(acp.CancelNotification(session_id))
+        return self._events()
+
+    def answer(self, request: Request[Any] | RequestReceived, outcome: Any = None) -> bool:
+        """Answer the very object that was reported. Return False if it needed no answer any more.
+
+        `outcome` is the response, None for an empty one, or an `RPCError`. For a permission
+        request it may be a bool. Anything else raises `TypeError`, and the answer is still owed.
+        """
+        job = self._open.get(id(request))
+        if job is not None:
+            self.settle(job, self._response(job, outcome))
+        return job is not None
+
+    # For a runtime
+
+    def route(self, job: Job, size: int = 0) -> bool:
+        """Apply the rules to a message of `size` bytes, and return whether it is the host's.
+
+        If so, `job.params` is typed where its class is known, and the job ends by `settle`. An
+        update of a session that is not yet in `sessions` comes again from `take_named`.
+        """
+        method = job.method
+        if method == "session/update" and job.request is None:
+            return self._route_update(job, size)
+        standard = method in methods.CLIENT_METHODS
+        model = methods.model_of(method) if standard else self._models.get(method)
+        if job.request is not None and method not in self._models and method != _PERMISSION:
+            return self._refuse(job, methods.no_such_method(method))
+        if model and not self._read(job, model):
+            return False
+        if job.request is None:
+            return True
+        try:
+            response = self._machine.receive_request(job.params) if standard else None
+        except Exception as error:
+            return self._refuse(job, error)
+        if response is None:
+            self._open[id(_event(job))] = job
+        else:
+            self._respond(job, response)
+        return response is None
+
+    def settle(self, job: Job, outcome: Any = None) -> None:
+        """End a job with its handler's result or exception, unless a cancel has answered it."""
+        if job.request is not None:
+            if self._open.pop(id(_event(job)), None) is None:
+                return
+            self._machine.answered(job.params)
+            try:
+                outcome = self._response(job, outcome)
+            except (TypeError, ValidationError) as error:
+                outcome = error
+        self._respond(job, outcome)
+
+    def conclude(
+        self, call_id: int, result: Any, error: Exception | None
+    ) -> tuple[Any, Exception | None]:
+        """Take the outcome of a call, or of giving it up, and return what its caller is to get."""
+        request = self._calls.pop(call_id, None)
+        if error is not None:
+            return None, self._machine.receive_error(request, error)
+        try:
+            if request is not None:
+                self._machine.receive_result(request, result)
+        except Exception as refusal:
+            return None, refusal
+        return result, None
+
+    def take_named(self) -> tuple[list[tuple[acp.SessionNotification, int]], int]:
+        """Return the early updates whose sessions are now open, and how many were dropped.
+
+        Each update comes with its size. Call this when a call has opened a session.
+        """
+        dropped, self._early.dropped = self._early.dropped, 0
+        return [each for each in self._early.take() if self._follow(*each)], dropped
+
+    def _route_update(self, job: Job, size: int) -> bool:
+        try:
+            job.params = self._read_update(job.params)
+        except ValidationError as error:
+            try:
+                job.params = salvage_update(job.params, error)
+            except ValidationError as worse:
+                return self._refuse(job, worse)
+            self._push(InvalidMessage(f"an update is off the schema: {error}"))
+        self._follow(job.params, size)
+        return True
+
+    def _follow(self, notification: acp.SessionNotification, size: int) -> bool:
+        """Apply an update to its session, or hold it and return False."""
+        if self._machine.receive_update(notification):
+            return True
+        if self._early.put((notification, size), size):
+            self._push(InvalidMessage("dropping updates of sessions that the agent has not named"))
+        return False
+
+    def _response(self, job: Job, outcome: Any) -> Any:
+        if isinstance(outcome, BaseException) or job.method not in methods.CLIENT_METHODS:
+            return outcome
+        if job.method == _PERMISSION and isinstance(outcome, bool):
+            return job.params.allow() if outcome else job.params.reject()
+        return methods.as_response(job.params, outcome)
+
+    def _withdraw(self, requests: list[acp.RequestPermissionRequest]) -> None:
+        for request in requests:
+            job = self._open[id(request)]
+            self.settle(job, request.cancel())
+            job.cancelled = True
+            self._push(JobCancelled(job))
+
+    def _events_of(self, action: Any) -> Iterable[ClientEvent]:
+        if type(action) is Job:
+            size, self._uncharged = self._uncharged, 0
+            if not self.route(action, size):
+                return ()
+            if action.request is None:
+                self.settle(action)
+            if action.method == "session/update":
+                return [action.params] if action.params.session_id in self.sessions else ()
+            return [_event(action)]
+        if isinstance(action, JobCancelled):
+            job = action.job
+            self.settle(
+                job, job.params.cancel() if job.method == _PERMISSION else cancelled_error()
+            )
+            return [RequestWithdrawn(_event(job))]
+        if isinstance(action, CallSucceeded | CallFailed):
+            return self._outcome(action)
+        return [action]
+
+    def _outcome(self, action: CallSucceeded | CallFailed) -> list[ClientEvent]:
+        method = getattr(self._calls.get(action.id), "METHOD", None)
+        outcome = getattr(action, "result", None), getattr(action, "error", None)
+        result, error = self.conclude(action.id, *outcome)
+        if error is not None:
+            return [CallFailed(action.id, error)]
+        named = self.take_named()[0] if method in methods.OPENING else []
+        return [CallSucceeded(action.id, result), *(notification for notification, _ in named)]
+
+
+def _event(job: Job) -> Any:
+    """What stands for a routed message: its typed params, or else the message."""
+    if isinstance(job.params, Request | Notification):
+        return job.params
+    return job.request or NotificationReceived(job.method, job.params)

@@ -7,10 +7,9 @@ from .._lazy import lazy_exports
 if TYPE_CHECKING:
     from .._os.traffic import TrafficLog
     from ..common.transports import ChildProcess, iter_frames
-    from ._peer import Context, Peer
+    from ._jsonrpc import Context, Peer, Server
     from ._process import spawn
     from ._runtime import EventLoop
-    from ._server import Server
     from ._sockets import Listener, connect_tcp, connect_unix, listen_tcp, listen_unix
     from ._stdio import stdio
     from ._transport import Stream, Transport, memory_pair, read_frames
@@ -19,10 +18,9 @@ else:
         __name__,
         {
             "..common.transports": ["ChildProcess", "iter_frames"],
-            "._peer": ["Context", "Peer"],
+            "._jsonrpc": ["Context", "Peer", "Server"],
             "._process": ["spawn"],
             "._runtime": ["EventLoop"],
-            "._server": ["Server"],
             "._sockets": ["Listener", "connect_tcp", "connect_unix", "listen_tcp", "listen_unix"],
             "._stdio": ["stdio"],
             "._transport": ["Stream", "Transport", "memory_pair", "read_frames"],

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import math
 import sys
+import time
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, TypeVar
@@ -33,6 +34,8 @@ class EventLoop(Runtime):
     owner can be closed from any task, wraps nobody's exception in a group, and can still flush
     while its user is being cancelled.
     """
+
+    now = staticmethod(time.monotonic)
 
     @cached_property
     def _loop(self) -> Any:

@@ -8,10 +8,9 @@ if TYPE_CHECKING:
     from sansio import iter_frames
 
     from .._os.traffic import TrafficLog
-    from ._peer import Context, Peer
+    from ._jsonrpc import Context, Peer, Server
     from ._process import ChildProcess, spawn
     from ._runtime import Threads
-    from ._server import Server
     from ._sockets import Listener, connect_tcp, connect_unix, listen_tcp, listen_unix
     from ._stdio import stdio
     from ._transport import Stream, Transport, memory_pair, read_frames
@@ -19,10 +18,9 @@ else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
-            "._peer": ["Context", "Peer"],
+            "._jsonrpc": ["Context", "Peer", "Server"],
             "._process": ["ChildProcess", "spawn"],
             "._runtime": ["Threads"],
-            "._server": ["Server"],
             "._sockets": ["Listener", "connect_tcp", "connect_unix", "listen_tcp", "listen_unix"],
             "._stdio": ["stdio"],
             "._transport": ["Stream", "Transport", "memory_pair", "read_frames"],

@@ -18,6 +18,9 @@ from ..common._binding import imitate
 from ..common._runtime import Runtime
 from ._runtime import Keeper, Threads
 
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
 P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F")
@@ -41,6 +44,13 @@ def show(value: Any) -> Any:
 def unwrap(value: Any) -> Any:
     """Return the common object behind a face. Anything else is unchanged."""
     return value._inner if isinstance(value, Face) else value
+
+
+def runtime_for(transport: object, executor: Executor | None = None) -> Threads:
+    """Return the runtime of a shipped transport or listener, to go on with, or else a new one."""
+    rt = transport._rt if isinstance(transport, Face) else Threads()
+    rt.executor = executor
+    return rt  # type: ignore[no-any-return]
 
 
 class Face:

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 from .._lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from .jsonrpc._peer import Context, Peer, PeerOptions
+    from .jsonrpc._server import Server
     from .transports import (
         ChildProcess,
         Listener,
@@ -27,6 +29,8 @@ else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
+            ".jsonrpc._peer": ["Context", "Peer", "PeerOptions"],
+            ".jsonrpc._server": ["Server"],
             ".transports": [
                 "ChildProcess",
                 "Listener",
@@ -41,13 +45,17 @@ else:
                 "read_frames",
                 "spawn",
                 "stdio",
-            ]
+            ],
         },
     )
 
 __all__ = [
     "ChildProcess",
+    "Context",
     "Listener",
+    "Peer",
+    "PeerOptions",
+    "Server",
     "Stream",
     "Transport",
     "connect_tcp",

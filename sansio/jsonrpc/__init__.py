@@ -2,7 +2,7 @@
 
 from ._connection import Connection
 from ._dialects import Framing
-from ._dispatch import Dispatcher, HandlerFailed, Job, JobCancelled
+from ._dispatch import Dispatcher
 from ._errors import ErrorCode, RPCError, ValidationError
 from ._events import (
     CallFailed,
@@ -13,6 +13,8 @@ from ._events import (
     RequestReceived,
     StrayResponse,
 )
+from ._jobs import HandlerFailed, Job, JobCancelled, Problem
+from ._method import Converter, Method, NotificationMethod, Router
 from ._model import ABSENT, Absent, Model, Notification, Request, Unknown, Wire
 
 __all__ = [
@@ -22,6 +24,7 @@ __all__ = [
     "CallSucceeded",
     "CancelReceived",
     "Connection",
+    "Converter",
     "Dispatcher",
     "ErrorCode",
     "Framing",
@@ -29,12 +32,16 @@ __all__ = [
     "InvalidMessage",
     "Job",
     "JobCancelled",
+    "Method",
     "Model",
     "Notification",
+    "NotificationMethod",
     "NotificationReceived",
+    "Problem",
     "RPCError",
     "Request",
     "RequestReceived",
+    "Router",
     "StrayResponse",
     "Unknown",
     "ValidationError",

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from .._errors import ConnectionClosed, LocalProtocolError, RemoteProtocolError
 from .._framing import MAX_SIZE, Noise, describe
 from .._json import MAX_DEPTH, JSONError, dumps, loads
+from ._calls import Deadlines, PendingCall, Suspects, outline
 from ._dialects import (
     CancellationChoice,
     FramingChoice,
@@ -30,10 +31,18 @@ from ._events import (
     RequestReceived,
     StrayResponse,
 )
+from ._method import Declared, Method, NotificationMethod
 from ._model import Model, Notification, Request, result_reader, unstructure
 
 _ID_TYPES = (int, str, float, type(None))  # Compared with type(), since True is an int too.
 _PARAMS_TYPES = (dict, list, type(None))  # The spec has no null, but real peers send it.
+_REQUESTS, _NOTIFICATIONS = (Request, Method), (Notification, NotificationMethod)
+_ERROR_ROOM = 4096  # However low `max_size` is, an error of this size can be sent.
+_BATCH_ROOM = 200  # What a batch keeps free for each answer that it still owes, to be an error.
+
+
+class TooLarge(LocalProtocolError):
+    """A message would be over `max_size`, at which a peer with the same limit would hang up."""
 
 
 class _Batch:
@@ -41,15 +50,29 @@ class _Batch:
 
     def __init__(self) -> None:
         self.responses: list[bytes] = []
+        self.size = 1
         self.owed = 1  # For the batch itself, while it is being read.
 
 
 class Connection:
     """Turns bytes into events, and calls and answers into bytes.
 
-    With `framing=None`, whole messages go in by `receive_message` and out by
-    `messages_to_send`. `cancellation` names the protocol whose cancel notification is sent and
-    understood. With `lenient`, whatever is not JSON-RPC is reported as `Noise` and not answered.
+    Feed it with `receive_data`, queue messages with the `send_` methods, and after either write
+    what `data_to_send` returns.
+
+    Args:
+        framing: `"ndjson"`, `"content-length"` or a `Framing` of your own. With `None`, whole
+            messages go in by `receive_message` and out by `messages_to_send`.
+        cancellation: The protocol whose cancel notification is sent and understood: `"lsp"`,
+            `"acp"` or `"mcp"`. By default there is none.
+        lenient: Report whatever is not JSON-RPC, such as a banner, as `Noise`, and do not
+            answer it.
+        batches: False refuses batches, as ACP and MCP do.
+        jsonrpc_member: False leaves out the member `"jsonrpc": "2.0"` and does not ask for it,
+            as Codex does.
+        first_id: The id of the first call. Later ones count up from it.
+        max_size: The most bytes in a message, in either direction.
+        max_depth: The most levels of nesting in a message.
     """
 
     def __init__(
@@ -59,6 +82,8 @@ class Connection:
         cancellation: CancellationChoice | None = None,
         lenient: bool = False,
         batches: bool = True,
+        jsonrpc_member: bool = True,
+        first_id: int = 1,
         max_size: int = MAX_SIZE,
         max_depth: int = MAX_DEPTH,
     ) -> None:
@@ -70,18 +95,25 @@ class Connection:
         self._cancel_method = self._cancellation.method if self._cancellation else None
         self._lenient = lenient
         self._batches = batches
+        self._envelope = {"jsonrpc": "2.0"} if jsonrpc_member else {}
+        self._version = None if jsonrpc_member else "2.0"  # What a missing member stands for.
         self._max_size = max_size
         self._max_depth = max_depth
 
-        self._last_id = 0
-        self._calls: dict[int, tuple[str, Callable[[Any], Any] | None]] = {}
-        self._deadlines: dict[int, float] = {}
+        self._last_id = first_id - 1
+        self._calls: dict[int, PendingCall] = {}
+        self._deadlines = Deadlines(self._calls)
+        self._suspects = Suspects()
+        # The peer reads in order. So once it has answered a call with this id or a later one, it
+        # has read every notification and response that was sent. None if it has.
+        self._unconfirmed: int | None = None
         self._abandoned = 0  # Cancelled calls whose response may still be on its way.
         # By identity, since a peer may use one id, or null, for several requests at once.
         self._serving: dict[int, tuple[RequestReceived, _Batch | None]] = {}
         self._cancellable: dict[Id, RequestReceived] = {}
         self._cancelled: set[int] = set()
         self._group: list[bytes] | None = None
+        self._group_id = 0
         self._outgoing: list[bytes] = []
         self._unsent = 0
         self._unsent_responses = 0
@@ -91,28 +123,41 @@ class Connection:
     # Sending
 
     def send_request(
-        self, request: Request[Any] | str, params: Any = None, *, deadline: float | None = None
+        self,
+        request: Request[Any] | Method[Any, Any] | str,
+        params: Any = None,
+        *,
+        deadline: float | None = None,
     ) -> int:
-        """Queue a call, and return its id.
+        """Queue a call, and return its id. Without `params`, it has no such member.
 
         Unless it is cancelled, it ends in exactly one `CallSucceeded` or `CallFailed`.
-        `deadline` is a time on the clock that you pass to `handle_timeout`.
+        `deadline` is a time on the clock that you pass to `handle_timeout`. This raises
+        `LocalProtocolError` if the params are not JSON or too large, and `ConnectionClosed` after
+        the end.
         """
         if self._closed:
             raise self._closed_error()
-        call_id = self._last_id + 1
-        message = {"jsonrpc": "2.0", "id": call_id}
-        kind: Any = type(request)
-        read = result_reader(kind) if isinstance(request, Request) else None
-        self._calls[call_id] = (self._send(message, request, params, Request), read)
+        call_id, read = self._last_id + 1, None
+        if type(request) is not str:
+            if isinstance(request, Request):
+                read = result_reader(type(request))  # type: ignore[arg-type]
+            elif isinstance(request, Method):
+                read = request._codecs[1].read
+        method = self._send({**self._envelope, "id": call_id}, request, params, _REQUESTS)
+        self._calls[call_id] = (method, read, call_id if self._group is None else self._group_id)
         self._last_id = call_id
         if deadline is not None:
-            self._deadlines[call_id] = deadline
+            self._deadlines.add(call_id, deadline)
         return call_id
 
-    def send_notification(self, notification: Notification | str, params: Any = None) -> None:
+    def send_notification(
+        self, notification: Notification | NotificationMethod[Any] | str, params: Any = None
+    ) -> None:
         """Queue a notification. Like an answer, it may follow the end of the peer's stream."""
-        self._send({"jsonrpc": "2.0"}, notification, params, Notification)
+        self._send({**self._envelope}, notification, params, _NOTIFICATIONS)
+        if self._group is None:
+            self._unconfirmed = self._last_id + 1
 
     @contextmanager
     def batch(self) -> Iterator[None]:
@@ -120,18 +165,21 @@ class Connection:
         if self._group is not None or not self._batches:
             raise LocalProtocolError("a batch cannot be nested, or sent when batches=False")
         group = self._group = list[bytes]()
-        first = self._last_id + 1
+        first = self._group_id = self._last_id + 1
         try:
             yield
+            if len(body := b"[%b]" % b",".join(group)) > self._max_size:
+                raise self._too_large("the batch", len(body))
+            if group:
+                self._queue(body)
+                if self._last_id < first:
+                    self._unconfirmed = first
         except BaseException:
             for call_id in range(first, self._last_id + 1):
                 self._calls.pop(call_id, None)
-                self._deadlines.pop(call_id, None)
             raise
         finally:
             self._group = None
-        if group:
-            self._queue(b"[%b]" % b",".join(group))
 
     def send_result(self, request: RequestReceived, result: Any = None) -> None:
         """Answer a request. If `result` is not JSON, this raises and the answer is still owed."""
@@ -145,8 +193,8 @@ class Connection:
         """Give up on a call, and tell the peer if there is a way to. False if it had ended."""
         if self._calls.pop(call_id, None) is None:
             return False
-        self._deadlines.pop(call_id, None)
         self._abandoned += 1
+        self._suspects.errors.clear()
         if self._cancellation:
             self.send_notification(self._cancellation.method, {self._cancellation.key: call_id})
         return True
@@ -163,15 +211,18 @@ class Connection:
         self._unsent = self._unsent_responses = 0
         return messages
 
-    def _send(self, message: dict[str, Any], what: Any, params: Any, base: type[Model]) -> str:
+    def _send(self, message: dict[str, Any], what: Any, params: Any, kinds: Any) -> str:
         if isinstance(what, str):
             method = what
-        elif isinstance(what, base) and hasattr(what, "METHOD") and params is None:
+        elif isinstance(what, kinds[0]) and hasattr(what, "METHOD") and params is None:
             method, params = what.METHOD, what
+        elif isinstance(what, kinds[1]):
+            assert isinstance(what, Declared)
+            method, params = what.name, what._codecs[0].write(params)
         else:
             raise LocalProtocolError(
-                f"expected a method name and its params, or a {base.__name__} with a METHOD, "
-                f"not {type(what).__name__}"
+                f"expected a method name or a {kinds[1].__name__} and its params, or a "
+                f"{kinds[0].__name__} with a METHOD, not {type(what).__name__}"
             )
         message["method"] = method
         if params is not None:
@@ -180,6 +231,8 @@ class Connection:
                 raise LocalProtocolError(f"params must be a dict, a list or None, not {kind}")
             message["params"] = params
         body = self._encode(message, "params", isinstance(params, Model), method)
+        if len(body) > self._max_size:
+            raise self._too_large(f"the message {method!r:.80}", len(body))
         if self._group is None:
             self._queue(body)
         else:
@@ -194,6 +247,9 @@ class Connection:
         except (JSONError, RecursionError) as error:
             raise LocalProtocolError(f"cannot send the {key} of {method!r:.80}: {error}") from None
 
+    def _too_large(self, what: str, size: int) -> TooLarge:
+        return TooLarge(f"{what} has {size} bytes, over the limit of {self._max_size} (max_size)")
+
     def _queue(self, body: bytes) -> int:
         frame = self._frame(body) if self._frame else body
         self._outgoing.append(frame)
@@ -204,11 +260,14 @@ class Connection:
         token = id(request)
         if token not in self._serving:
             raise LocalProtocolError("the request has been answered, or is another connection's")
-        body = None
+        body, batch = None, self._serving[token][1]
         if token not in self._cancelled or (self._cancellation and self._cancellation.answered):
-            message = {"jsonrpc": "2.0", "id": request.id, key: value}
+            message = {**self._envelope, "id": request.id, key: value}
             body = self._encode(message, key, typed or isinstance(value, Model), request.method)
-        self._respond(body, self._serving[token][1])
+            size = len(body) + (batch.size + _BATCH_ROOM * (batch.owed - 1) + 1 if batch else 0)
+            if size > self._max_size and (key == "result" or len(body) > _ERROR_ROOM):
+                raise self._too_large(f"the response to {request.method!r:.80}", size)
+        self._respond(body, batch)
         del self._serving[token]
         self._cancelled.discard(token)
         if self._cancellable.get(request.id) is request:
@@ -218,23 +277,25 @@ class Connection:
         if batch:
             if body:
                 batch.responses.append(body)
+                batch.size += len(body) + 1
             batch.owed -= 1
             if batch.owed or not batch.responses:
                 return
             body = b"[%b]" % b",".join(batch.responses)
         if body:
             self._unsent_responses += self._queue(body)
+            self._unconfirmed = self._last_id + 1
 
     # Time
 
     def next_deadline(self) -> float | None:
         """When to call `handle_timeout`, if any call has a deadline."""
-        return min(self._deadlines.values(), default=None)
+        return self._deadlines.next()
 
     def handle_timeout(self, now: float) -> list[Event]:
         """Cancel the calls whose deadline has come, and fail them with `TimeoutError`."""
         events: list[Event] = []
-        for call_id in [call_id for call_id, when in self._deadlines.items() if when <= now]:
+        for call_id in self._deadlines.due(now):
             error = TimeoutError(f"the peer did not answer {self._calls[call_id][0]!r} in time")
             self.cancel(call_id)
             events.append(CallFailed(call_id, error))
@@ -261,9 +322,6 @@ class Connection:
         """Return the events of one whole message, which came with no framing."""
         self._require_open()
         data = message.encode("utf-8", "surrogatepass") if isinstance(message, str) else message
-        if len(data) > self._max_size:
-            reason = f"a message is over the limit of {self._max_size} bytes (max_size)"
-            return [self._refuse(ErrorCode.INVALID_REQUEST, reason)]
         return self._read([bytes(data)])
 
     def receive_eof(self, cause: ConnectionClosed | None = None) -> list[Event]:
@@ -285,7 +343,8 @@ class Connection:
         """Stop receiving, though the stream has not ended, and fail every pending call."""
         if not self._closed:
             self._closed = cause or ConnectionClosed("the connection was closed by this side")
-        calls, self._calls, self._deadlines = self._calls, {}, {}
+        calls = list(self._calls)
+        self._calls.clear()
         return [CallFailed(call_id, self._closed_error()) for call_id in calls]
 
     def _require_open(self) -> None:
@@ -307,6 +366,9 @@ class Connection:
             if type(frame) is Noise:
                 events.append(frame)
                 continue
+            if len(frame) > self._max_size:  # With no framing, or a user's.
+                self._read_oversized(frame, events)
+                continue
             try:
                 message = loads(frame, self._max_depth)
             except JSONError as error:
@@ -314,7 +376,7 @@ class Connection:
                 continue
             if type(message) is dict and "jsonrpc" in message:
                 self._read_message(message, None, events)
-            elif self._lenient and not _is_jsonrpc(message):
+            elif self._lenient and not self._is_jsonrpc(message):
                 events.append(Noise(frame))
             elif type(message) is not list:
                 self._read_message(message, None, events)
@@ -329,23 +391,57 @@ class Connection:
         reason = f"not JSON: {error}, in {describe(frame, 'ndjson')}"
         if self._frame and looks_like_header(frame):
             self._suspicion = f"; the peer had sent {describe(frame, 'ndjson')}"
-        if not self._lenient:
-            events.append(self._refuse(ErrorCode.PARSE_ERROR, reason))
-            return
-        start = find_message(frame)
+        start = find_message(frame) if self._lenient else 0
         try:
             message = loads(frame[start:], self._max_depth) if start > 0 else None
         except JSONError:
             message = None
-        if _is_jsonrpc(message):
+        if self._is_jsonrpc(message):
             events.append(Noise(frame[:start]))
             self._read_message(message, None, events)
-        else:
+        elif start >= 0 and self._fail_unread(frame[start:], reason, events):
+            pass
+        elif self._lenient:
             events.append(Noise(frame))
+        else:
+            events.append(self._refuse(ErrorCode.PARSE_ERROR, reason))
+
+    def _read_oversized(self, frame: bytes, events: list[Event]) -> None:
+        reason = f"a message is over the limit of {self._max_size} bytes (max_size)"
+        if not self._fail_unread(frame, reason, events):
+            found = outline(frame)  # With its own id, a request's call ends at the peer.
+            its_id = found[0].id if len(found) == 1 and not found[0].is_response else None
+            events.append(self._refuse(ErrorCode.INVALID_REQUEST, reason, its_id))
+
+    def _fail_unread(self, frame: bytes, reason: str, events: list[Event]) -> bool:
+        """Fail the calls that an unreadable frame answers. Return whether there were any."""
+        before = len(events)
+        for its_id, is_response in outline(frame) if self._calls else ():
+            if its_id is None and len(self._calls) == 1 and not (self._abandoned or self._lenient):
+                (its_id,) = self._calls
+            if is_response and its_id in self._calls:
+                method = self._calls.pop(its_id)[0]  # type: ignore[arg-type]
+                error = RemoteProtocolError(f"cannot read the response to {method!r}: {reason}")
+                events.append(CallFailed(int(its_id), error))  # type: ignore[arg-type]
+        return len(events) > before
+
+    def _is_jsonrpc(self, message: Any) -> bool:
+        if type(message) is list and message:
+            message = message[0]
+        if self._version:
+            return self._is_plausible(message)
+        return type(message) is dict and "jsonrpc" in message
+
+    def _is_plausible(self, member: Any) -> bool:
+        if type(member) is not dict:
+            return False
+        if "method" in member:
+            return member.get("jsonrpc", self._version) == "2.0"  # type: ignore[no-any-return]
+        return "id" in member and ("result" in member or "error" in member)
 
     def _read_batch(self, messages: list[Any], events: list[Event]) -> None:
         # Each bad member earns an error some fifty times its size, so their number is bounded.
-        if len(messages) - sum(map(_is_plausible, messages)) > 1024:
+        if len(messages) - sum(map(self._is_plausible, messages)) > 1024:
             reason = "a batch has more than 1024 members that are not JSON-RPC"
             events.append(self._refuse(ErrorCode.INVALID_REQUEST, reason))
             return
@@ -362,13 +458,15 @@ class Connection:
             outcome = self._read_response(message)
             if outcome:
                 events.append(outcome)
+                if self._suspects.errors:
+                    self._fail_suspects(events)
                 return
             reason = "a message must have a method, a result or an error"
         else:
             method, params, its_id = message["method"], message.get("params"), message.get("id")
             if type(its_id) not in _ID_TYPES:
                 reason, its_id = "id must be a string, a number or null", None
-            elif message.get("jsonrpc") != "2.0":
+            elif message.get("jsonrpc", self._version) != "2.0":
                 reason = 'jsonrpc must be "2.0"'
             elif type(method) is not str:
                 reason = "method must be a string"
@@ -392,10 +490,14 @@ class Connection:
         call_id: Any = message.get("id")
         call = self._calls.pop(call_id, None) if type(call_id) in (int, float) else None
         if call is None:
-            self._abandoned = max(0, self._abandoned - 1)
+            if call_id is not None:
+                self._abandoned = max(0, self._abandoned - 1)
+            elif message.get("error") and self._unconfirmed is None and not self._abandoned:
+                self._suspects.add(message["error"], self._last_id)
             return StrayResponse(message) if "result" in message or "error" in message else None
-        call_id, (method, read) = int(call_id), call
-        self._deadlines.pop(call_id, None)
+        call_id, (method, read, _) = int(call_id), call
+        if self._unconfirmed is not None and call_id >= self._unconfirmed:
+            self._unconfirmed = None
         result, error = message.get("result"), message.get("error")
         if error is not None and result is None:
             return CallFailed(call_id, RPCError.from_json(error))
@@ -413,6 +515,11 @@ class Connection:
         except Exception as failure:  # The result type's own code has raised.
             return CallFailed(call_id, failure)
 
+    def _fail_suspects(self, events: list[Event]) -> None:
+        for call_id, error in self._suspects.convict(self._calls):
+            del self._calls[call_id]
+            events.append(CallFailed(call_id, RPCError.from_json(error)))
+
     def _read_cancel(self, params: Any, events: list[Event]) -> None:
         assert self._cancellation
         its_id = params.get(self._cancellation.key, ()) if type(params) is dict else ()
@@ -428,22 +535,8 @@ class Connection:
         if batch:
             batch.owed += 1
         error = RPCError(code, reason).to_json()
-        self._respond(dumps({"jsonrpc": "2.0", "id": its_id, "error": error}), batch)
+        self._respond(dumps({**self._envelope, "id": its_id, "error": error}), batch)
         return InvalidMessage(reason)
-
-
-def _is_jsonrpc(message: Any) -> bool:
-    if type(message) is list and message:
-        message = message[0]
-    return type(message) is dict and "jsonrpc" in message
-
-
-def _is_plausible(member: Any) -> bool:
-    if type(member) is not dict:
-        return False
-    if "method" in member:
-        return member.get("jsonrpc") == "2.0"
-    return "id" in member and ("result" in member or "error" in member)
 
 
 def _reworded(error: ConnectionClosed, message: str) -> ConnectionClosed:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from typing import Any
 
-from .._errors import RemoteProtocolError
+from .._errors import RemoteProtocolError, SansioError
 
 
 class ErrorCode(enum.IntEnum):
@@ -21,7 +21,7 @@ class ErrorCode(enum.IntEnum):
     TOO_MANY_REQUESTS = -32050
 
 
-class RPCError(Exception):
+class RPCError(SansioError):
     """An error response. A call raises it, and a handler raises it to send one."""
 
     def __init__(self, code: int, message: str, data: Any = None) -> None:
@@ -31,7 +31,11 @@ class RPCError(Exception):
         self.data = data
 
     def __str__(self) -> str:
-        return f"{self.message} (error {self.code})"
+        text = f"{self.message} (error {self.code})"
+        if self.data is None:
+            return text
+        data = repr(self.data)
+        return f"{text}: {data[:200]}{'...' * (len(data) > 200)}"
 
     def to_json(self) -> dict[str, Any]:
         """Return the `error` member of a response."""

@@ -254,11 +254,16 @@ def test_dispatch_order():
 
 
 def test_notification_handlers_that_wait_for_the_peer_are_bounded():
-    dispatcher = Dispatcher(Connection(), fallback=print, max_requests=1)
+    connection = Connection()
+    dispatcher = Dispatcher(connection, fallback=print, max_requests=1)
     dispatcher.receive_data(line(method="note") * 2)
-    dispatcher.release(dispatcher.next_action())
-    with pytest.raises(LocalProtocolError, match="max_requests"):
-        dispatcher.release(dispatcher.next_action())
+    first, call_id = dispatcher.next_action(), connection.send_request("question")
+    dispatcher.waits_for(first, call_id)
+    assert dispatcher.next_action() is None
+    dispatcher.receive_data(line(id=call_id, result=1))
+    assert dispatcher.next_action() == CallSucceeded(call_id, 1)
+    dispatcher.finish(first)
+    assert dispatcher.next_action().method == "note"
 
 
 def test_a_timeout_does_not_wait_behind_a_notification():

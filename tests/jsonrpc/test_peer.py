@@ -50,6 +50,10 @@ async def hang(params, context):
     await context.sleep(math.inf)  # On the blocking runtime, the call itself ends by raising.
 
 
+def inner(peer):
+    return getattr(peer, "_inner", peer)._driver
+
+
 def adapted(rt, handlers):
     return {key: rt.handler(handler) for key, handler in (handlers or {}).items()}
 
@@ -215,15 +219,19 @@ async def test_responses_and_cancels_pass_at_the_request_limit(rt):
         return await rt(context.peer.call("question"))
 
     options = {"max_requests": 2, "cancellation": "lsp"}
-    async with raw(rt, {"ask": ask, "hang": hang}, **options) as (_, wire):
+    async with raw(rt, {"ask": ask, "hang": hang, "echo": echo}, **options) as (_, wire):
         await rt(wire.send(line(id="a", method="ask") + line(id="h", method="hang")))
         (question,) = await read(rt, wire, 1)
-        await rt(wire.send(line(id="over", method="hang")))
-        (refusal,) = await read(rt, wire, 1)
-        assert refusal["error"]["code"] == ErrorCode.TOO_MANY_REQUESTS
-        assert "max_requests" in refusal["error"]["message"]
+        await rt(wire.send(line(id="gone", method="hang") + line(id="over", method="echo")))
+        await rt(wire.send(line(method="$/cancelRequest", params={"id": "gone"})))
+        (cancelled,) = await read(rt, wire, 1)
+        assert (cancelled["id"], cancelled["error"]["code"]) == (
+            "gone",
+            ErrorCode.REQUEST_CANCELLED,
+        )
         await rt(wire.send(line(id=question["id"], result=42)))
-        assert await read(rt, wire, 1) == [{"jsonrpc": "2.0", "id": "a", "result": 42}]
+        replies = await read(rt, wire, 2)
+        assert [(reply["id"], reply["result"]) for reply in replies] == [("a", 42), ("over", None)]
         await rt(wire.send(line(method="$/cancelRequest", params={"id": "h"}) * 2))
         await rt(wire.send_eof())
         assert [(m["id"], m["error"]["code"]) for m in await read(rt, wire)] == [("h", -32800)]
@@ -255,7 +263,7 @@ async def test_a_timeout_stops_the_peers_handler(rt, spelling, caplog):
             assert await rt(client.call("echo", [1])) == [1]
         await stopped.wait()
         assert started[0].cancelled
-        assert not client._callbacks
+        assert not inner(client)._callbacks
     assert not caplog.records
 
 
@@ -285,7 +293,7 @@ async def test_a_timeout_covers_the_send_and_unsent_bytes_are_reported(rt, caplo
         for _ in range(2):  # The first is in the buffer, and the second waits for room.
             with pytest.raises(TimeoutError):
                 await rt(peer.call("big", ["x" * 3_000_000], timeout=0.05))
-        assert peer._connection._unsent == 0
+        assert inner(peer).connection._unsent == 0
     assert "bytes that the peer has not taken" in caplog.text
 
 
@@ -304,7 +312,7 @@ async def test_a_slow_handler_pauses_the_sender_and_loses_nothing(rt):
     limits = {"max_queued_bytes": 50_000, "max_unsent_bytes": 50_000}
     async with pair(rt, {"item": item, "echo": echo}, **limits) as (client, server):
         producer = rt.spawn(produce, client)
-        await rt.until(lambda: not server._wants_input() and not client._has_room())
+        await rt.until(lambda: not inner(server).wants_input() and not inner(client).has_room())
         await rt.sleep(0.05)
         assert len(sent) < 100
         go.set()
@@ -317,9 +325,9 @@ async def test_a_client_that_never_reads_is_no_longer_read(rt):
     async with raw(rt, {"echo": echo}, max_queued_bytes=10_000) as (peer, wire):
         request = line(id=1, method="echo", params=["x" * 10_000])
         sender = rt.spawn(wire.send, request * 1000)
-        await rt.until(lambda: peer._connection._unsent > 80_000)
+        await rt.until(lambda: inner(peer).outbox.unsent > 80_000)
         await rt.sleep(0.05)
-        assert peer._connection._unsent < 500_000
+        assert inner(peer).outbox.unsent < 500_000
         assert len(await read(rt, wire, 1000)) == 1000
         await sender
 

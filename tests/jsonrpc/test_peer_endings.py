@@ -18,7 +18,7 @@ from sansio.jsonrpc import Framing, HandlerFailed, Model, Request, RPCError
 from sansio.ndjson import NDJSONDecoder, encode
 from sansio.runtimes import aio, blocking
 from tests.harness import PATIENCE, RUNTIMES, only
-from tests.jsonrpc.test_peer import adapted, echo, line, pair, raw, read
+from tests.jsonrpc.test_peer import adapted, echo, inner, line, pair, raw, read
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
@@ -311,14 +311,14 @@ def test_ctrl_c_while_closing_leaves_no_child():
 @only("blocking")
 async def test_ctrl_c_in_a_write_leaves_no_half_frame_on_a_live_connection(rt, monkeypatch):
     left, right = blocking.memory_pair()
-    write = left._try_send
+    write = left._inner._try_send
 
     def interrupted(data):
         monkeypatch.undo()
         write(data[:10])
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(left, "_try_send", interrupted)
+    monkeypatch.setattr(left._inner, "_try_send", interrupted)
     with right, blocking.Peer(left) as peer:
         with pytest.raises(KeyboardInterrupt):
             peer.notify("first")
@@ -334,7 +334,7 @@ async def test_on_problem_may_close_the_peer(rt):
     peer = rt.api.Peer(right, on_problem=give_up)
     async with rt.enter(left):
         await rt(left.send(b"oops\n"))
-        await rt.until(peer._finished.is_set)
+        await rt.until(lambda: inner(peer).closing.ending.done)
 
 
 @only("blocking")

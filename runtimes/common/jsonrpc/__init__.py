@@ -1,0 +1,1 @@
+"""JSON-RPC on a transport: the driver that every protocol uses, `Peer` and `Server`."""

@@ -56,6 +56,18 @@ class Link:
         self._leftover = self._leftover - len(data) if data else 0
         return data
 
+    def output_open(self) -> bool:
+        """Whether anyone may still read what is written. Where that cannot be seen, say yes."""
+        if not hasattr(select, "poll"):
+            return True
+        poll = select.poll()
+        poll.register(self.writer.fileno(), 0)  # Errors and hang-ups are reported unasked.
+        return not poll.poll(0)
+
+    def undelivered(self) -> int:
+        """How many of the bytes that were written could be lost by closing now."""
+        return 0
+
     def prepare_close(self) -> None:
         """Make sure that what was sent will still arrive."""
 

@@ -9,6 +9,7 @@ import logging
 import os
 import socket
 import stat
+import sys
 from typing import Any, TypeAlias
 
 from .link import POSIX, Link, Poller, discard
@@ -105,6 +106,8 @@ class Dial:
 class SocketLink(Link):
     """A connected socket."""
 
+    _probed = False
+
     def __init__(self, sock: socket.socket, name: str) -> None:
         super().__init__(sock, sock, name)
         self._socket = sock
@@ -120,6 +123,28 @@ class SocketLink(Link):
     def end_output(self) -> None:
         with contextlib.suppress(OSError):  # A peer that has gone needs no telling.
             self._socket.shutdown(socket.SHUT_WR)
+
+    def output_open(self) -> bool:
+        # TCP tells a close from a half-close only to a writer. A closed peer answers this byte
+        # with a reset, and an open one never sees it, since urgent data is not in the stream.
+        if self._socket.family in (socket.AF_INET, socket.AF_INET6) and not self._probed:
+            self._probed = True
+            with contextlib.suppress(OSError):
+                self._socket.send(b"\n", socket.MSG_OOB)
+        try:
+            self._socket.send(b"")  # It sends nothing, and raises if there has been a reset.
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return super().output_open()
+
+    def undelivered(self) -> int:
+        if sys.platform != "linux" or self._socket.family == socket.AF_UNIX:
+            return 0
+        import fcntl
+        import termios
+
+        unacknowledged = fcntl.ioctl(self._socket, termios.TIOCOUTQ, bytes(4))
+        return int.from_bytes(unacknowledged, sys.byteorder) if super().output_open() else 0
 
     def prepare_close(self) -> None:
         # Closing on unread input resets the connection, which drops what is still unsent. This

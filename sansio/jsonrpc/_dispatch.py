@@ -252,14 +252,13 @@ class Dispatcher:
             if self._head:
                 return None
             event: Any
-            if self._backlog.size or self._aside:
-                if (event := self._next_in_turn()) is None:
-                    return None
-            elif not self._queue:
+            if not (self._queue or self._backlog.size):
                 return None
-            elif type(event := self._queue.popleft()) is RequestReceived and not self._fits():
-                self._backlog.add(event, self.connection._last_id)
-                continue
+            crowded = self._backlog.size or self._aside
+            if not crowded and (type(self._queue[0]) is not RequestReceived or self._fits()):
+                event = self._queue.popleft()
+            elif (event := self._next_in_turn()) is None:
+                return None
             if type(event) is NotificationReceived:
                 self._head = self._prepare(event.method, event.params, None)
             elif type(event) is RequestReceived:

@@ -124,7 +124,8 @@ class Closing:
             return not (driver.crew.active or outbox.unsent)
 
         def undelivered() -> int:  # Closing a socket that is still being written to resets it.
-            return 0 if outbox.broken else outbox.unsent + driver.transport._undelivered()
+            at_stake = driver.connection._unconfirmed is not None and not outbox.broken
+            return outbox.unsent + (driver.transport._undelivered() if at_stake else 0)
 
         await outlast(rt, driver.changed, written, deadline - rt.now())
         while undelivered() and rt.now() < deadline:

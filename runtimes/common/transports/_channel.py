@@ -122,6 +122,12 @@ class Channel(OrderedStream):
             return True
         return Poller(self._link.reader.fileno()).wait(0)
 
+    def _output_open(self) -> bool:
+        return not self._refusal and self._link.output_open()
+
+    def _undelivered(self) -> int:
+        return 0 if self._closed else self._link.undelivered()
+
     async def aclose(self) -> None:
         if not self._closed:
             self._link.prepare_close()

@@ -55,6 +55,9 @@ class MemoryStream(OrderedStream):
         incoming = self._incoming
         return bool(incoming.data) or incoming.writer_gone or incoming.reader_gone
 
+    def _output_open(self) -> bool:
+        return not self._outgoing.reader_gone
+
     def _write(self, data: bytes | memoryview) -> int:
         outgoing = self._outgoing
         if outgoing.reader_gone:

@@ -100,6 +100,14 @@ class Stream(ABC):
         """Whether bytes or the end are known to have arrived."""
         return False
 
+    def _output_open(self) -> bool:
+        """After the end of input, whether anyone may still read. A socket needs a second ask."""
+        return not self._messages
+
+    def _undelivered(self) -> int:
+        """How many of the bytes that were sent could be lost by closing now."""
+        return 0
+
     def _abort(self) -> None:
         """Close, with no care for unsent bytes, where nothing can be awaited."""
         self._rt.start(self._close_quietly)

@@ -151,6 +151,12 @@ class TLSStream(Stream):
     def _readable(self) -> bool:
         return self._session.readable or self._wire._readable()
 
+    def _output_open(self) -> bool:
+        return self._wire._output_open()
+
+    def _undelivered(self) -> int:
+        return self._wire._undelivered()
+
     def _abort(self) -> None:
         self._closed, self._refusal = True, CLOSED
         self._wire._abort()

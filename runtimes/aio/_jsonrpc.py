@@ -23,7 +23,7 @@ class Context(common.Context):
 
 class Peer(common.Peer):
     __doc__ = common.Peer.__doc__
-    _context = Context  # type: ignore[assignment]
+    _context = Context
 
     @options_of(common.Peer)
     def __init__(self, transport: Transport, **options: Unpack[PeerOptions[Context]]) -> None:

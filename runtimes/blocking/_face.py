@@ -50,7 +50,7 @@ def runtime_for(transport: object, executor: Executor | None = None) -> Threads:
     """Return the runtime of a shipped transport or listener, to go on with, or else a new one."""
     rt = transport._rt if isinstance(transport, Face) else Threads()
     rt.executor = executor
-    return rt  # type: ignore[no-any-return]
+    return rt
 
 
 class Face:

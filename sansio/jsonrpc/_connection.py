@@ -420,9 +420,9 @@ class Connection:
             if its_id is None and len(self._calls) == 1 and not (self._abandoned or self._lenient):
                 (its_id,) = self._calls
             if is_response and its_id in self._calls:
-                method = self._calls.pop(its_id)[0]  # type: ignore[arg-type]
+                method = self._calls.pop(its_id)[0]
                 error = RemoteProtocolError(f"cannot read the response to {method!r}: {reason}")
-                events.append(CallFailed(int(its_id), error))  # type: ignore[arg-type]
+                events.append(CallFailed(int(its_id), error))
         return len(events) > before
 
     def _is_jsonrpc(self, message: Any) -> bool:
@@ -436,7 +436,7 @@ class Connection:
         if type(member) is not dict:
             return False
         if "method" in member:
-            return member.get("jsonrpc", self._version) == "2.0"  # type: ignore[no-any-return]
+            return member.get("jsonrpc", self._version) == "2.0"
         return "id" in member and ("result" in member or "error" in member)
 
     def _read_batch(self, messages: list[Any], events: list[Event]) -> None:

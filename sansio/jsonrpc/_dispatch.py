@@ -264,7 +264,8 @@ class Dispatcher:
             elif type(event) is RequestReceived:
                 self._head = self._prepare(event.method, event.params, event)
             else:
-                if self._asked and self._asked.pop(getattr(event, "id", 0), None):
+                if self._asked and getattr(event, "id", None) in self._asked:
+                    del self._asked[event.id]
                     self._moves += 1
                 return event  # type: ignore[no-any-return]
             if self._head:
@@ -289,8 +290,9 @@ class Dispatcher:
             elif type(event) is RequestReceived:
                 passes = (not backlog.size and self._fits()) or id(event) in self._cancelled_early
             else:  # An outcome stays behind notifications, unless a handler waits for it.
-                is_outcome = isinstance(event, CallSucceeded | CallFailed)
-                passes = not is_outcome or event.id in self._asked  # type: ignore[union-attr]
+                passes = (
+                    not isinstance(event, CallSucceeded | CallFailed) or event.id in self._asked
+                )
             if passes:
                 break
             backlog.add(event, self.connection._last_id)

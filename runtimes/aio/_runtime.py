@@ -35,7 +35,7 @@ class EventLoop(Runtime):
     while its user is being cancelled.
     """
 
-    now = staticmethod(time.monotonic)
+    now = time.monotonic
 
     @cached_property
     def _loop(self) -> Any:

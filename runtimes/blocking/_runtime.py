@@ -41,7 +41,7 @@ class Threads(Runtime):
 
     cancelled = Cancelled
     suspends = False
-    now = staticmethod(time.monotonic)
+    now = time.monotonic
 
     def __init__(self, executor: Executor | None = None) -> None:
         self.executor = executor

@@ -1,1 +1,3 @@
-"""JSON-RPC on a transport: the driver that every protocol uses, `Peer` and `Server`."""
+"""What runs JSON-RPC on a transport. Its public names are in `sansio.runtimes.common`."""
+
+__all__: list[str] = []

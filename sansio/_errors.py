@@ -10,6 +10,10 @@ class SansioError(Exception):
     """The base of every error that this library defines."""
 
 
+class JSONError(SansioError, ValueError):
+    """The text is not JSON, or the value cannot be written as JSON."""
+
+
 class ProtocolError(SansioError):
     """One side broke the rules of a protocol."""
 

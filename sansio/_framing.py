@@ -21,7 +21,7 @@ else:
     BytesLike = bytes | bytearray | memoryview
 
 ACCELERATED: bool = os.environ.get("SANSIO_PURE_PYTHON", "") in ("", "0")
-"""Whether the decoders run in C."""
+"""Whether the decoders, JSON and typed models run in C."""
 if ACCELERATED:
     try:
         from . import _speedups

@@ -1,35 +1,53 @@
 """Strict JSON (RFC 8259), with the same results on the standard library and on msgspec.
 
-msgspec only ever speeds up a success. Whatever it refuses goes to the standard library,
-which has the last word, and which keeps lone surrogate escapes.
+msgspec and C only ever speed up a success. Whatever they refuse comes to the functions here and
+to the standard library, which has the last word, and which keeps lone surrogate escapes.
 """
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Callable
 from itertools import accumulate
 from math import isfinite
 from typing import Any, NoReturn
 
-MAX_DEPTH = 256
+from ._errors import JSONError as JSONError
+from ._framing import ACCELERATED, BOM
 
-_fast_loads: Callable[[bytes], Any] | None
-_fast_dumps: Callable[[Any], bytes] | None
-try:
-    import msgspec.json
-except ImportError:
-    _fast_loads = _fast_dumps = None
-else:
-    _fast_loads, _fast_dumps = msgspec.json.Decoder().decode, msgspec.json.Encoder().encode
+# Both parsers, and the pure walks of values and models, spend about one of Python's 1,000 frames
+# on a level. This leaves the other half to the program.
+MAX_DEPTH = 512
 
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'[{]}"')
 _SCALARS = frozenset({str, int, bool, type(None)})
 
+_chosen = False  # The first call chooses, since msgspec takes longer to import than we do.
+_fast_loads: Callable[[bytes], Any] | None = None
+_fast_dumps: Callable[[Any], bytes] | None = None
 
-class JSONError(ValueError):
-    """The text is not JSON, or the value cannot be written as JSON."""
+# The base class of models, and the function that gives a model's JSON, once they are imported.
+models: dict[type, Callable[[Any], Any]] = {}
+
+
+def choose_parser(*, fast: bool = True) -> None:
+    """Use msgspec from now on if it is installed, or with `fast=False` the standard library."""
+    global _chosen, _fast_loads, _fast_dumps
+    parse, write = _msgspec() if fast else (None, None)
+    if ACCELERATED:
+        _speedups.use_json(parse, _scan, write)
+    _fast_loads, _fast_dumps, _chosen = parse, write, True
+
+
+@functools.cache
+def _msgspec() -> tuple[Any, Any]:
+    try:
+        from msgspec.json import Decoder, Encoder
+    except ImportError:
+        return None, None
+    return Decoder().decode, Encoder().encode
 
 
 def _refuse_constant(name: str) -> NoReturn:
@@ -60,20 +78,29 @@ def _depth(data: bytes) -> int:
     return max(accumulate(memoryview(steps).cast("b")), default=0)
 
 
-def loads(data: bytes | str, max_depth: int = MAX_DEPTH) -> Any:
-    """Parse one JSON text in UTF-8, or raise `JSONError`."""
+def loads(data: bytes | bytearray | memoryview | str, /, max_depth: int = MAX_DEPTH) -> Any:
+    """Parse one JSON text, given as a string or as UTF-8, into dicts, lists and scalars.
+
+    Raises `JSONError` for anything that RFC 8259 does not allow, such as `NaN`, for a number too
+    large for a float, and for nesting deeper than `max_depth`. Integers stay exact. The parser is
+    msgspec if the `fast` extra is installed, else the standard library's, with the same results.
+    """
     if isinstance(data, str):
         data = data.encode("utf-8", "surrogatepass")
+    elif type(data) is not bytes:
+        data = memoryview(data).tobytes()
     if (
         len(data) > max_depth
         and data.count(91) + data.count(123) > max_depth
         and _depth(data) > max_depth
     ):
         raise _too_deep(max_depth)
+    if not _chosen:
+        choose_parser()
     if _fast_loads is not None:
         try:
             return _fast_loads(data)
-        except (ValueError, RecursionError, msgspec.MsgspecError):
+        except Exception:  # Its classes differ from one version to the next.
             pass
     try:
         return _decode(data.decode())
@@ -82,41 +109,63 @@ def loads(data: bytes | str, max_depth: int = MAX_DEPTH) -> Any:
     except RecursionError:
         raise JSONError("JSON is nested deeper than Python's recursion limit allows") from None
     except ValueError as error:
-        raise JSONError(str(error)) from None
+        marked = data.startswith(BOM)
+        raise JSONError(
+            "the text starts with a byte order mark" if marked else str(error)
+        ) from None
 
 
-def _check(value: Any, room: int, max_depth: int) -> None:
-    """Refuse what either encoder would quietly turn into something else."""
+def _check(value: Any, room: int, max_depth: int) -> Any:
+    """Refuse what either encoder would quietly turn into something else.
+
+    Returns the value, or if it holds models, a copy that has their JSON in their place.
+    """
+    result = value
     if isinstance(value, dict):
-        if not room:
+        if room <= 0:
             raise _too_deep(max_depth)
         for key, item in value.items():
             if type(key) is not str and not isinstance(key, str):
                 raise JSONError(f"a JSON object's keys are strings, not {type(key).__name__}")
-            if type(item) not in _SCALARS:
-                _check(item, room - 1, max_depth)
+            if type(item) in _SCALARS or (plain := _check(item, room - 1, max_depth)) is item:
+                continue
+            result = dict(value) if result is value else result
+            result[key] = plain
     elif isinstance(value, (list, tuple)):
-        if not room:
+        if room <= 0:
             raise _too_deep(max_depth)
-        for item in value:
-            if type(item) not in _SCALARS:
-                _check(item, room - 1, max_depth)
+        for index, item in enumerate(value):
+            if type(item) in _SCALARS or (plain := _check(item, room - 1, max_depth)) is item:
+                continue
+            result = list(value) if result is value else result
+            result[index] = plain
     elif isinstance(value, float):
         if not isfinite(value):
             raise JSONError(f"{value} is not a JSON value")
     elif value is not None and not isinstance(value, (str, int)):
+        for base, unstructure in models.items():
+            if isinstance(value, base):
+                return _check(unstructure(value), room, max_depth)
         raise JSONError(f"a value of type {type(value).__name__} is not JSON")
+    return result
 
 
-def dumps(value: Any, max_depth: int = MAX_DEPTH) -> bytes:
-    """Write compact JSON in UTF-8, on one line, or raise `JSONError`. Tuples become arrays."""
+def dumps(value: Any, /, max_depth: int = MAX_DEPTH) -> bytes:
+    """Write a value as compact JSON in UTF-8, on one line.
+
+    Tuples become arrays, and a typed message (`sansio.jsonrpc.Model`) becomes its JSON form.
+    Raises `JSONError` for what JSON cannot hold, such as `NaN`, bytes or a key that is not a
+    string, and for nesting deeper than `max_depth`, which includes a value that contains itself.
+    """
+    if not _chosen:
+        choose_parser()
     try:
         if type(value) not in _SCALARS:
-            _check(value, max_depth, max_depth)
+            value = _check(value, max_depth, max_depth)
         if _fast_dumps is not None:
             try:
                 return _fast_dumps(value)
-            except (ValueError, TypeError, OverflowError, msgspec.MsgspecError):
+            except Exception:
                 pass
         # Only a lone surrogate fails to encode, and its Python escape is its JSON escape.
         return _encode(value).encode("utf-8", "backslashreplace")
@@ -124,3 +173,18 @@ def dumps(value: Any, max_depth: int = MAX_DEPTH) -> bytes:
         raise JSONError("JSON is nested deeper than Python's recursion limit allows") from None
     except ValueError as error:
         raise JSONError(str(error)) from None
+
+
+def _described(function: Any, first: str) -> str:
+    """A docstring for C, where the first line is the signature."""
+    return f"{function.__name__}({first}, /, max_depth={MAX_DEPTH})\n--\n\n{function.__doc__}"
+
+
+pure_loads, pure_dumps = loads, dumps
+if ACCELERATED:
+    from . import _speedups
+
+    _strict = json.JSONDecoder(parse_constant=_refuse_constant, parse_float=_speedups.finite_float)
+    _scan = _strict.scan_once  # type: ignore[attr-defined]
+    loads = _speedups.make_loads(loads, _described(loads, "data"), MAX_DEPTH)
+    dumps = _speedups.make_dumps(dumps, _described(dumps, "value"), MAX_DEPTH)

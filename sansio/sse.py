@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, NoReturn, T
 
 from ._errors import LocalProtocolError
 from ._framing import MAX_SIZE, PIECE, BaseDecoder, BytesLike, accelerated
+from ._json import loads
 
 __all__ = ["Comment", "Event", "SSEDecoder", "encode", "encode_comment"]
 
@@ -16,6 +17,10 @@ class Event(NamedTuple):
     event: str = "message"
     data: str = ""
     id: str = ""
+
+    def json(self) -> Any:
+        """Parse `data` with `sansio.loads`. Raises `JSONError` if it is not JSON."""
+        return loads(self.data)
 
 
 class Comment(NamedTuple):

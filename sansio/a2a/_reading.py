@@ -9,20 +9,19 @@ when the model is read back from a store.
 from __future__ import annotations
 
 import binascii
+import functools
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
-from sansio._public import defined_in
-
-from ..jsonrpc import ValidationError
-from ..jsonrpc._model import _model_writer, _writers, fields_of
-from ..jsonrpc._structure import CONVERTER, _model
+from ..jsonrpc import Model, ValidationError
+from ..jsonrpc._fields import fields_of
+from ..jsonrpc._model import QUIRKS, READERS, Quirks, reader
 from . import _card as card
 from . import _models as models
 from . import _operations as operations
-from ._models import Artifact, ArtifactUpdate, Event, Message, Part, StatusUpdate, Task
+from ._models import ArtifactUpdate, Event, Message, Part, StatusUpdate, Task
 
 JSON = dict[str, Any]
 
@@ -61,7 +60,7 @@ def rename(data: JSON, old: str, new: str) -> None:
             data[new] = value
 
 
-def from_base64(text: Any, _: Any = None) -> bytes:
+def from_base64(text: Any) -> bytes:
     """As ProtoJSON asks: either alphabet, padded or not."""
     if isinstance(text, str):
         text = "".join(text.split()).replace("-", "+").replace("_", "/").rstrip("=")
@@ -76,7 +75,7 @@ def to_base64(data: bytes) -> str:
     return binascii.b2a_base64(data, newline=False).decode()
 
 
-def _from_timestamp(text: Any, _: Any) -> datetime:
+def _from_timestamp(text: Any) -> datetime:
     try:
         time = datetime.fromisoformat(text.upper())
         return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
@@ -247,58 +246,34 @@ _RESHAPE: dict[type, Callable[[JSON], None]] = {
     card.AgentCard: _card,
 }
 _NUMBERS = {"historyLength", "pageSize", "totalSize"}  # ProtoJSON and queries may quote them.
-_ALWAYS_RESHAPED = {"replaced", "schemes", "data", *_NUMBERS}
+_ALWAYS_RESHAPED = frozenset({"replaced", "schemes", "data", *_NUMBERS})
 
 
-def _reader(cls: type) -> Callable[[Any, Any], Any]:
-    reshape = _RESHAPE.get(cls)
+@functools.cache
+def _dialects_of(cls: type) -> tuple[dict[str, str], set[str], Callable[[JSON], None] | None]:
+    """A class's keys by their snake_case, those of its numbers, and its own function."""
     keys = {field.name: field.key for field in fields_of(cls)}
-    plain, numbers = set(keys.values()) - _ALWAYS_RESHAPED, _NUMBERS.intersection(keys.values())
-
-    def reshaped(data: JSON) -> JSON:
-        data = {keys.get(key, key): value for key, value in data.items()}  # From snake_case.
-        for key in numbers:
-            if type(text := data.get(key)) is str and re.fullmatch("-?[0-9]{1,18}", text):
-                data[key] = int(text)
-        if reshape is not None:
-            reshape(data)
-        return data
-
-    return _model(cls, reshaped, plain)
+    reshape = next((_RESHAPE[base] for base in cls.__mro__ if base in _RESHAPE), None)
+    return keys, _NUMBERS.intersection(keys.values()), reshape
 
 
-def _enum_reader(cls: Any) -> Callable[[Any, Any], Any]:
-    def structure(value: Any, _: Any) -> Any:
-        try:
-            return cls(value)
-        except ValueError:
-            choices = ", ".join(member.value for member in list(cls)[1:])
-            raise ValidationError(f"expected one of {choices}, got {value!r:.60}") from None
-
-    return structure
-
-
-def _is_ours(kind: Any) -> bool:
-    modules = (models.__name__, card.__name__, operations.__name__)
-    return isinstance(kind, type) and defined_in(kind) in modules and hasattr(kind, "from_json")
+def _reshaped(cls: type, data: JSON) -> JSON:
+    keys, numbers, reshape = _dialects_of(cls)
+    data = {keys.get(key, key): value for key, value in data.items()}
+    for key in numbers:
+        if type(text := data.get(key)) is str and re.fullmatch("-?[0-9]{1,18}", text):
+            data[key] = int(text)
+    if reshape is not None:
+        reshape(data)
+    return data
 
 
-def _writer(cls: type, finish: Callable[[JSON], JSON | None]) -> None:
-    write = _model_writer(cls)
-
-    def unstructure(model: Any) -> JSON:
-        data = write(model)
-        return finish(data) or data
-
-    _writers[cls] = unstructure
-
-
-def _converting(key: str, convert: Callable[[Any], Any]) -> Callable[[JSON], None]:
-    def finish(data: JSON) -> None:
-        if key in data:
-            data[key] = convert(data[key])
-
-    return finish
+def _member_of(cls: Any, value: Any) -> Any:
+    try:
+        return cls(value)
+    except ValueError:
+        choices = ", ".join(member.value for member in list(cls)[1:])
+        raise ValidationError(f"expected one of {choices}, got {value!r:.60}") from None
 
 
 def _nested_scheme(data: JSON) -> JSON:
@@ -309,67 +284,35 @@ def _scope_lists(schemes: JSON) -> JSON:
     return {name: {"list": scopes} for name, scopes in schemes.items()}
 
 
-def _without_replaced(data: JSON) -> None:
-    data.pop("replaced", None)
-
-
-CONVERTER.register_structure_hook_factory(_is_ours, _reader)
-CONVERTER.register_structure_hook_func(lambda kind: kind == models.Base64, from_base64)
-CONVERTER.register_structure_hook_func(lambda kind: kind == models.Timestamp, _from_timestamp)
+_WRITING: dict[type, dict[str, Any]] = {
+    Part: {"convert": {"raw": to_base64}},
+    models.TaskStatus: {"convert": {"timestamp": _to_timestamp}},
+    operations.ListTasks: {"convert": {"statusTimestampAfter": _to_timestamp}},
+    card.SecurityScheme: {"finish": _nested_scheme},
+    card.SecurityRequirement: {"convert": {"schemes": _scope_lists}},
+    ArtifactUpdate: {"convert": {"replaced": None}},
+}
+for _module in (models, card, operations):
+    for _cls in vars(_module).values():
+        if isinstance(_cls, type) and issubclass(_cls, Model) and "a2a" in _cls.__module__:
+            QUIRKS[_cls] = Quirks(_reshaped, _ALWAYS_RESHAPED, **_WRITING.get(_cls, {}))
+READERS[models.Base64] = from_base64
+READERS[models.Timestamp] = _from_timestamp
 for _enum in (models.Role, models.TaskState):
-    CONVERTER.register_structure_hook(_enum, _enum_reader(_enum))
-    _writers[_enum] = lambda member: member._value_
-_writer(Part, _converting("raw", to_base64))
-_writer(models.TaskStatus, _converting("timestamp", _to_timestamp))
-_writer(operations.ListTasks, _converting("statusTimestampAfter", _to_timestamp))
-_writer(card.SecurityScheme, _nested_scheme)
-_writer(card.SecurityRequirement, _converting("schemes", _scope_lists))
-_writer(ArtifactUpdate, _without_replaced)
+    READERS[_enum] = functools.partial(_member_of, _enum)
 
-_READERS = {cls: _reader(cls) for cls in EVENT_KEYS}
 _BY_KEY = {key: cls for cls, key in EVENT_KEYS.items()} | {
     "artifact_update": ArtifactUpdate,
     "status_update": StatusUpdate,
     "msg": Message,
 }
 _BY_KIND = {kind: cls for cls, kind in EVENT_KINDS.items()}
-_CHUNK_KEYS = frozenset({"taskId", "contextId", "artifact", "append", "lastChunk"})
-_CHUNK_ARTIFACT_KEYS = frozenset({"artifactId", "name", "parts"})
-
-
-def _text_chunk(update: Any) -> ArtifactUpdate | None:
-    """A short cut for nearly all of a stream: one part of plain text, in 1.0.
-
-    Anything else is left to the general reader, whose results this must equal.
-    """
-    try:
-        task_id, context_id, artifact = update["taskId"], update["contextId"], update["artifact"]
-        artifact_id, [part] = artifact["artifactId"], artifact["parts"]
-        text, name = part["text"], artifact.get("name", "")
-        append, last = update.get("append", False), update.get("lastChunk", False)
-    except (KeyError, TypeError, ValueError):
-        return None
-    if not (
-        type(text) is type(task_id) is type(context_id) is type(artifact_id) is type(name) is str
-        and type(append) is type(last) is bool
-        and len(part) == 1
-        and _CHUNK_KEYS.issuperset(update)
-        and _CHUNK_ARTIFACT_KEYS.issuperset(artifact)
-    ):
-        return None
-    chunk = Artifact(artifact_id=artifact_id, name=name, parts=(Part(text=text),))
-    return ArtifactUpdate(
-        task_id=task_id, context_id=context_id, artifact=chunk, append=append, last_chunk=last
-    )
 
 
 def read_event(data: Any) -> Event | None:
     """Read a StreamResponse, or a bare object with or without `kind`. None is an unknown one."""
     if type(data) is not dict:
         raise ValidationError("expected an object")
-    update = data.get("artifactUpdate")
-    if update and len(data) == 1 and (chunk := _text_chunk(update)):
-        return chunk
     cls: Any
     if isinstance(kind := data.get("kind"), str):
         cls = _BY_KIND.get(kind.replace("_", "-"))
@@ -382,11 +325,11 @@ def read_event(data: Any) -> Event | None:
     else:
         cls = None
     if cls is not None:
-        return _READERS[cls](data, cls)  # type: ignore[no-any-return]
+        return reader(cls)(data)  # type: ignore[no-any-return]
     for key, value in data.items():
         if value is not None and (cls := _BY_KEY.get(key)) is not None:
             try:
-                return _READERS[cls](value, cls)  # type: ignore[no-any-return]
+                return reader(cls)(value)  # type: ignore[no-any-return]
             except ValidationError as error:
                 error._steps.append(key)
                 raise

@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeAlias, TypeVar
 import attrs
 
 from ..jsonrpc import Absent, Model, Wire
+from ..jsonrpc._deferred import frozen
 
 T = TypeVar("T")
 
@@ -33,7 +34,7 @@ FewItems: TypeAlias = Annotated[
 Meta: TypeAlias = Mapping[str, Any] | None
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Base(Model):
     """`meta` is the `_meta` member, the one place that ACP leaves for custom data."""
 

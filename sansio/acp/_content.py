@@ -8,26 +8,27 @@ from typing import Literal, TypeAlias
 import attrs
 
 from ..jsonrpc import Model, Unknown
+from ..jsonrpc._deferred import frozen
 from ._base import Base, Maybe, MaybeItems
 
 Role: TypeAlias = Literal["user", "assistant"]
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Annotations(Base):
     audience: MaybeItems[Role | str] = None
     last_modified: Maybe[str] = None
     priority: Maybe[float] = None
 
 
-@attrs.frozen
+@frozen
 class TextContent(Base):
     TAG = ("type", "text")
     text: str
     annotations: Maybe[Annotations] = None
 
 
-@attrs.frozen
+@frozen
 class ImageContent(Base):
     """`data` is in base64."""
 
@@ -38,7 +39,7 @@ class ImageContent(Base):
     annotations: Maybe[Annotations] = None
 
 
-@attrs.frozen
+@frozen
 class AudioContent(Base):
     """`data` is in base64."""
 
@@ -48,7 +49,7 @@ class AudioContent(Base):
     annotations: Maybe[Annotations] = None
 
 
-@attrs.frozen
+@frozen
 class ResourceLink(Base):
     TAG = ("type", "resource_link")
     uri: str
@@ -60,14 +61,14 @@ class ResourceLink(Base):
     annotations: Maybe[Annotations] = None
 
 
-@attrs.frozen
+@frozen
 class TextResourceContents(Base):
     uri: str
     text: str
     mime_type: Maybe[str] = None
 
 
-@attrs.frozen
+@frozen
 class BlobResourceContents(Base):
     """`blob` is in base64."""
 
@@ -76,7 +77,7 @@ class BlobResourceContents(Base):
     mime_type: Maybe[str] = None
 
 
-@attrs.frozen
+@frozen
 class EmbeddedResource(Base):
     TAG = ("type", "resource")
     resource: TextResourceContents | BlobResourceContents

@@ -8,23 +8,24 @@ from typing import Literal, TypeAlias
 import attrs
 
 from ..jsonrpc import ABSENT, Absent, Notification, Request, Unknown
+from ..jsonrpc._deferred import frozen
 from ._base import Base, Lenient, Maybe, MaybeItems
 
 
-@attrs.frozen
+@frozen
 class EnumOption(Base):
     const: str
     title: str
     description: Maybe[str] = None
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class _Property(Base):
     title: Maybe[str] = None
     description: Maybe[str] = None
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class StringProperty(_Property):
     TAG = ("type", "string")
     min_length: int | None = None
@@ -36,7 +37,7 @@ class StringProperty(_Property):
     default: Maybe[str] = None
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class NumberProperty(_Property):
     TAG = ("type", "number")
     minimum: float | None = None
@@ -44,7 +45,7 @@ class NumberProperty(_Property):
     default: Maybe[float] = None
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class IntegerProperty(_Property):
     TAG = ("type", "integer")
     minimum: int | None = None
@@ -52,24 +53,24 @@ class IntegerProperty(_Property):
     default: Maybe[int] = None
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class BooleanProperty(_Property):
     TAG = ("type", "boolean")
     default: Maybe[bool] = None
 
 
-@attrs.frozen
+@frozen
 class StringItems(Base):
     TAG = ("type", "string")
     enum: Sequence[str]
 
 
-@attrs.frozen
+@frozen
 class TitledItems(Base):
     any_of: Sequence[EnumOption]
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class MultiSelectProperty(_Property):
     TAG = ("type", "array")
     items: StringItems | TitledItems | Unknown
@@ -88,7 +89,7 @@ ElicitationProperty: TypeAlias = (
 )
 
 
-@attrs.frozen
+@frozen
 class ElicitationSchema(Base):
     properties: Mapping[str, ElicitationProperty] = attrs.field(factory=dict)
     required: Sequence[str] | None = None
@@ -97,13 +98,13 @@ class ElicitationSchema(Base):
     type: Lenient[Literal["object"]] = "object"
 
 
-@attrs.frozen
+@frozen
 class CreateElicitationResponse(Base):
     action: Literal["accept", "decline", "cancel"] | str
     content: Mapping[str, str | int | float | bool | Sequence[str]] | None = None
 
 
-@attrs.frozen
+@frozen
 class CreateElicitationRequest(Base, Request[CreateElicitationResponse]):
     """A form has `requested_schema`; the mode "url" has `elicitation_id` and `url`.
 
@@ -129,7 +130,7 @@ class CreateElicitationRequest(Base, Request[CreateElicitationResponse]):
             raise ValueError("the mode 'url' needs a url and an elicitationId")
 
 
-@attrs.frozen
+@frozen
 class CompleteElicitationNotification(Base, Notification):
     METHOD = "elicitation/complete"
     elicitation_id: str

@@ -8,6 +8,7 @@ from typing import Annotated, TypeAlias
 import attrs
 
 from ..jsonrpc import Request, Wire
+from ..jsonrpc._deferred import frozen
 from ._base import Base, Few, Items, Lenient, Maybe
 
 PROTOCOL_VERSION = 1
@@ -19,43 +20,43 @@ class Supported(Base):
     __slots__ = ()
 
 
-@attrs.frozen
+@frozen
 class Implementation(Base):
     name: str
     version: str
     title: Maybe[str] = None
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class FileSystemCapabilities(Base):
     read_text_file: Lenient[bool] = False
     write_text_file: Lenient[bool] = False
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class AuthCapabilities(Base):
     terminal: Lenient[bool] = False
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class ElicitationCapabilities(Base):
     form: Maybe[Supported] = None
     url: Maybe[Supported] = None
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class ConfigOptionCapabilities(Base):
     boolean: Maybe[Supported] = None
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class ClientSessionCapabilities(Base):
     compaction: Maybe[Supported] = None
     notices: Maybe[Supported] = None
     config_options: Maybe[ConfigOptionCapabilities] = None
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class ClientCapabilities(Base):
     fs: Lenient[FileSystemCapabilities] = FileSystemCapabilities()
     terminal: Lenient[bool] = False
@@ -66,30 +67,30 @@ class ClientCapabilities(Base):
     session: Maybe[ClientSessionCapabilities] = None
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class PromptCapabilities(Base):
     image: Lenient[bool] = False
     audio: Lenient[bool] = False
     embedded_context: Lenient[bool] = False
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class McpCapabilities(Base):
     http: Lenient[bool] = False
     sse: Lenient[bool] = False
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class SystemPromptModeCapabilities(Base):
     override: Maybe[Supported] = None
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class SystemPromptCapabilities(Base):
     mode: Maybe[SystemPromptModeCapabilities] = None
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class SessionCapabilities(Base):
     list: Maybe[Supported] = None
     delete: Maybe[Supported] = None
@@ -99,12 +100,12 @@ class SessionCapabilities(Base):
     system_prompt: Maybe[SystemPromptCapabilities] = None
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class AgentAuthCapabilities(Base):
     logout: Maybe[Supported] = None
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class AgentCapabilities(Base):
     load_session: Lenient[bool] = False
     prompt_capabilities: Lenient[PromptCapabilities] = PromptCapabilities()
@@ -113,7 +114,7 @@ class AgentCapabilities(Base):
     auth: Lenient[AgentAuthCapabilities] = AgentAuthCapabilities()
 
 
-@attrs.frozen
+@frozen
 class AuthMethodAgent(Base):
     """A method that goes through `authenticate`. One of an unknown `type` is read as this too."""
 
@@ -122,7 +123,7 @@ class AuthMethodAgent(Base):
     description: Maybe[str] = None
 
 
-@attrs.frozen
+@frozen
 class AuthMethodTerminal(Base):
     """The user runs the agent's command in a terminal, with `args` and `env` added."""
 
@@ -139,7 +140,7 @@ class AuthMethodTerminal(Base):
 AuthMethod: TypeAlias = AuthMethodAgent | AuthMethodTerminal
 
 
-@attrs.frozen
+@frozen
 class InitializeResponse(Base):
     protocol_version: int | str  # Some peers send a date.
     agent_capabilities: Lenient[AgentCapabilities] = AgentCapabilities()
@@ -147,7 +148,7 @@ class InitializeResponse(Base):
     agent_info: Maybe[Implementation] = None
 
 
-@attrs.frozen
+@frozen
 class InitializeRequest(Base, Request[InitializeResponse]):
     METHOD = "initialize"
     protocol_version: int | str

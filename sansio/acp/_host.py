@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import attrs
-
 from ..jsonrpc import Request
+from ..jsonrpc._deferred import frozen
 from ._base import Base, Few, Maybe
 from ._sessions import EmptyResponse, EnvVariable
 
 
-@attrs.frozen
+@frozen
 class ReadTextFileResponse(Base):
     content: str
 
 
-@attrs.frozen
+@frozen
 class ReadTextFileRequest(Base, Request[ReadTextFileResponse]):
     """At most `limit` lines, from `line` on. The first line is 1."""
 
@@ -25,7 +24,7 @@ class ReadTextFileRequest(Base, Request[ReadTextFileResponse]):
     limit: int | None = None
 
 
-@attrs.frozen
+@frozen
 class WriteTextFileRequest(Base, Request[EmptyResponse]):
     METHOD = "fs/write_text_file"
     session_id: str
@@ -33,12 +32,12 @@ class WriteTextFileRequest(Base, Request[EmptyResponse]):
     content: str
 
 
-@attrs.frozen
+@frozen
 class CreateTerminalResponse(Base):
     terminal_id: str
 
 
-@attrs.frozen
+@frozen
 class CreateTerminalRequest(Base, Request[CreateTerminalResponse]):
     METHOD = "terminal/create"
     session_id: str
@@ -49,13 +48,13 @@ class CreateTerminalRequest(Base, Request[CreateTerminalResponse]):
     output_byte_limit: int | None = None
 
 
-@attrs.frozen
+@frozen
 class TerminalExitStatus(Base):
     exit_code: Maybe[int] = None
     signal: Maybe[str] = None
 
 
-@attrs.frozen
+@frozen
 class TerminalOutputResponse(Base):
     """If `truncated`, the oldest output is missing."""
 
@@ -64,7 +63,7 @@ class TerminalOutputResponse(Base):
     exit_status: Maybe[TerminalExitStatus] = None
 
 
-@attrs.frozen
+@frozen
 class _AboutTerminal(Base):
     session_id: str
     terminal_id: str

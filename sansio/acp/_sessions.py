@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 import attrs
 
 from ..jsonrpc import Notification, Request, Unknown
+from ..jsonrpc._deferred import frozen
 from ._base import Base, Few, FewItems, Items, Maybe, MaybeItems
 from ._content import (
     BlobResourceContents,
@@ -24,19 +25,19 @@ StopReason: TypeAlias = Literal[
 ConfigCategory: TypeAlias = Literal["mode", "model", "model_config", "thought_level"]
 
 
-@attrs.frozen
+@frozen
 class EnvVariable(Base):
     name: str
     value: str = attrs.field(repr=False)
 
 
-@attrs.frozen
+@frozen
 class HttpHeader(Base):
     name: str
     value: str = attrs.field(repr=False)
 
 
-@attrs.frozen
+@frozen
 class McpServerStdio(Base):
     name: str
     command: str
@@ -44,7 +45,7 @@ class McpServerStdio(Base):
     env: Sequence[EnvVariable] = ()
 
 
-@attrs.frozen
+@frozen
 class McpServerHttp(Base):
     TAG = ("type", "http")
     name: str
@@ -52,7 +53,7 @@ class McpServerHttp(Base):
     headers: Sequence[HttpHeader] = ()
 
 
-@attrs.frozen
+@frozen
 class McpServerSse(Base):
     TAG = ("type", "sse")
     name: str
@@ -63,40 +64,40 @@ class McpServerSse(Base):
 McpServer: TypeAlias = McpServerStdio | McpServerHttp | McpServerSse | Unknown
 
 
-@attrs.frozen
+@frozen
 class SystemPrompt(Base):
     mode: Literal["append", "override"] | str
     content: Sequence[ContentBlock]
 
 
-@attrs.frozen
+@frozen
 class SessionMode(Base):
     id: str
     name: str
     description: Maybe[str] = None
 
 
-@attrs.frozen
+@frozen
 class SessionModeState(Base):
     current_mode_id: str
     available_modes: Items[SessionMode] = ()
 
 
-@attrs.frozen
+@frozen
 class ConfigChoice(Base):
     value: str
     name: str
     description: Maybe[str] = None
 
 
-@attrs.frozen
+@frozen
 class ConfigChoiceGroup(Base):
     group: str
     name: str
     options: Items[ConfigChoice] = ()
 
 
-@attrs.frozen
+@frozen
 class SelectConfigOption(Base):
     TAG = ("type", "select")
     id: str
@@ -115,7 +116,7 @@ class SelectConfigOption(Base):
         return choices
 
 
-@attrs.frozen
+@frozen
 class BooleanConfigOption(Base):
     TAG = ("type", "boolean")
     id: str
@@ -134,7 +135,7 @@ class EmptyResponse(Base):
     __slots__ = ()
 
 
-@attrs.frozen
+@frozen
 class AuthenticateRequest(Base, Request[EmptyResponse]):
     METHOD = "authenticate"
     method_id: str
@@ -145,14 +146,14 @@ class LogoutRequest(Base, Request[EmptyResponse]):
     METHOD = "logout"
 
 
-@attrs.frozen
+@frozen
 class NewSessionResponse(Base):
     session_id: str
     modes: Maybe[SessionModeState] = None
     config_options: MaybeItems[ConfigOption] = None
 
 
-@attrs.frozen
+@frozen
 class NewSessionRequest(Base, Request[NewSessionResponse]):
     METHOD = "session/new"
     cwd: str
@@ -161,7 +162,7 @@ class NewSessionRequest(Base, Request[NewSessionResponse]):
     system_prompt: SystemPrompt | None = None
 
 
-@attrs.frozen
+@frozen
 class LoadSessionResponse(Base):
     """The result of `session/load` and of `session/resume`."""
 
@@ -169,7 +170,7 @@ class LoadSessionResponse(Base):
     config_options: MaybeItems[ConfigOption] = None
 
 
-@attrs.frozen
+@frozen
 class _Reopening(Base):
     session_id: str
     cwd: str
@@ -192,7 +193,7 @@ class ResumeSessionRequest(_Reopening, Request[LoadSessionResponse]):
     METHOD = "session/resume"
 
 
-@attrs.frozen
+@frozen
 class SessionInfo(Base):
     session_id: str
     cwd: str
@@ -201,39 +202,39 @@ class SessionInfo(Base):
     updated_at: Maybe[str] = None
 
 
-@attrs.frozen
+@frozen
 class ListSessionsResponse(Base):
     sessions: Items[SessionInfo] = ()
     next_cursor: Maybe[str] = None
 
 
-@attrs.frozen
+@frozen
 class ListSessionsRequest(Base, Request[ListSessionsResponse]):
     METHOD = "session/list"
     cwd: str | None = None
     cursor: str | None = None
 
 
-@attrs.frozen
+@frozen
 class CloseSessionRequest(Base, Request[EmptyResponse]):
     METHOD = "session/close"
     session_id: str
 
 
-@attrs.frozen
+@frozen
 class DeleteSessionRequest(Base, Request[EmptyResponse]):
     METHOD = "session/delete"
     session_id: str
 
 
-@attrs.frozen
+@frozen
 class SetSessionModeRequest(Base, Request[EmptyResponse]):
     METHOD = "session/set_mode"
     session_id: str
     mode_id: str
 
 
-@attrs.frozen
+@frozen
 class SetSessionModelRequest(Base, Request[EmptyResponse]):
     """Chooses one of a session's `models`. It is not standard, but many agents answer it."""
 
@@ -242,12 +243,12 @@ class SetSessionModelRequest(Base, Request[EmptyResponse]):
     model_id: str
 
 
-@attrs.frozen
+@frozen
 class SetSessionConfigOptionResponse(Base):
     config_options: Items[ConfigOption] = ()
 
 
-@attrs.frozen
+@frozen
 class SetSessionConfigOptionRequest(Base, Request[SetSessionConfigOptionResponse]):
     """`type` is filled in for a boolean `value`."""
 
@@ -262,12 +263,12 @@ class SetSessionConfigOptionRequest(Base, Request[SetSessionConfigOptionResponse
             object.__setattr__(self, "type", "boolean")
 
 
-@attrs.frozen
+@frozen
 class PromptResponse(Base):
     stop_reason: StopReason | str
 
 
-@attrs.frozen
+@frozen
 class PromptRequest(Base, Request[PromptResponse]):
     METHOD = "session/prompt"
     session_id: str
@@ -293,7 +294,7 @@ class PromptRequest(Base, Request[PromptResponse]):
         return text
 
 
-@attrs.frozen
+@frozen
 class CancelNotification(Base, Notification):
     METHOD = "session/cancel"
     session_id: str

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 import attrs
 
 from ..jsonrpc import Request, Unknown
+from ..jsonrpc._deferred import frozen
 from ._base import Base, FewItems, Lenient, Maybe, MaybeItems
 from ._content import ContentBlock
 
@@ -20,13 +21,13 @@ PermissionOptionKind: TypeAlias = Literal[
 ]
 
 
-@attrs.frozen
+@frozen
 class ToolContent(Base):
     TAG = ("type", "content")
     content: ContentBlock
 
 
-@attrs.frozen
+@frozen
 class Diff(Base):
     """A new file has no `old_text`."""
 
@@ -36,13 +37,13 @@ class Diff(Base):
     old_text: Maybe[str] = attrs.field(default=None, kw_only=True)
 
 
-@attrs.frozen
+@frozen
 class TerminalReference(Base):
     TAG = ("type", "terminal")
     terminal_id: str
 
 
-@attrs.frozen
+@frozen
 class SessionReference(Base):
     TAG = ("type", "session")
     session_id: str
@@ -51,13 +52,13 @@ class SessionReference(Base):
 ToolCallContent: TypeAlias = ToolContent | Diff | TerminalReference | SessionReference | Unknown
 
 
-@attrs.frozen
+@frozen
 class ToolCallLocation(Base):
     path: str
     line: Maybe[int] = None
 
 
-@attrs.frozen
+@frozen
 class ToolCallPatch(Base):
     """Names a tool call, and changes the fields that are not None."""
 
@@ -79,7 +80,7 @@ class ToolCallUpdate(ToolCallPatch):
     TAG = ("sessionUpdate", "tool_call_update")
 
 
-@attrs.frozen
+@frozen
 class ToolCall(Base):
     TAG = ("sessionUpdate", "tool_call")
     tool_call_id: str
@@ -99,14 +100,14 @@ class ToolCall(Base):
         return attrs.evolve(self, **{k: v for k, v in changes.items() if v is not None})
 
 
-@attrs.frozen
+@frozen
 class PermissionOption(Base):
     option_id: str
     name: str
     kind: PermissionOptionKind | str
 
 
-@attrs.frozen
+@frozen
 class SelectedOutcome(Base):
     TAG = ("outcome", "selected")
     option_id: str
@@ -117,12 +118,12 @@ class CancelledOutcome(Base):
     TAG = ("outcome", "cancelled")
 
 
-@attrs.frozen
+@frozen
 class RequestPermissionResponse(Base):
     outcome: SelectedOutcome | CancelledOutcome | Unknown
 
 
-@attrs.frozen
+@frozen
 class RequestPermissionRequest(Base, Request[RequestPermissionResponse]):
     """The agent picks the options' ids, so `allow` and `reject` choose by kind."""
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 import attrs
 
 from ..jsonrpc import ABSENT, Absent, Notification, Unknown, Wire
+from ..jsonrpc._deferred import frozen
 from ._base import Base, Items, Maybe, Meta, Patch, PatchItems
 from ._content import ContentBlock, TextContent
 from ._handshake import Supported
@@ -15,7 +16,7 @@ from ._sessions import ConfigOption, StopReason
 from ._tools import ToolCall, ToolCallUpdate
 
 
-@attrs.frozen
+@frozen
 class ContentChunk(Base):
     """A piece of a message. A changed `message_id` starts a new message."""
 
@@ -43,14 +44,14 @@ class AgentThoughtChunk(ContentChunk):
     TAG = ("sessionUpdate", "agent_thought_chunk")
 
 
-@attrs.frozen
+@frozen
 class PlanEntry(Base):
     content: str
     priority: Literal["high", "medium", "low"] | str = "medium"
     status: Literal["pending", "in_progress", "completed"] | str = "pending"
 
 
-@attrs.frozen
+@frozen
 class Plan(Base):
     """The whole plan, which replaces the last."""
 
@@ -58,14 +59,14 @@ class Plan(Base):
     entries: Items[PlanEntry] = ()
 
 
-@attrs.frozen
+@frozen
 class PlanItems(Base):
     TAG = ("type", "items")
     plan_id: str
     entries: Items[PlanEntry] = ()
 
 
-@attrs.frozen
+@frozen
 class PlanMarkdown(Base):
     TAG = ("type", "markdown")
     plan_id: str
@@ -73,24 +74,24 @@ class PlanMarkdown(Base):
     path: Maybe[str] = None
 
 
-@attrs.frozen
+@frozen
 class PlanUpdate(Base):
     TAG = ("sessionUpdate", "plan_update")
     plan: PlanItems | PlanMarkdown | Unknown
 
 
-@attrs.frozen
+@frozen
 class PlanRemoved(Base):
     TAG = ("sessionUpdate", "plan_removed")
     plan_id: str
 
 
-@attrs.frozen
+@frozen
 class CommandInput(Base):
     hint: str
 
 
-@attrs.frozen
+@frozen
 class AvailableCommand(Base):
     """It runs as the prompt `/name arguments`."""
 
@@ -99,25 +100,25 @@ class AvailableCommand(Base):
     input: Maybe[CommandInput] = None
 
 
-@attrs.frozen
+@frozen
 class AvailableCommandsUpdate(Base):
     TAG = ("sessionUpdate", "available_commands_update")
     available_commands: Items[AvailableCommand] = ()
 
 
-@attrs.frozen
+@frozen
 class CurrentModeUpdate(Base):
     TAG = ("sessionUpdate", "current_mode_update")
     current_mode_id: str
 
 
-@attrs.frozen
+@frozen
 class ConfigOptionUpdate(Base):
     TAG = ("sessionUpdate", "config_option_update")
     config_options: Items[ConfigOption] = ()
 
 
-@attrs.frozen
+@frozen
 class SessionInfoUpdate(Base):
     TAG = ("sessionUpdate", "session_info_update")
     title: Patch[str] = ABSENT
@@ -132,13 +133,13 @@ class SessionInfoUpdate(Base):
         return False
 
 
-@attrs.frozen
+@frozen
 class Cost(Base):
     amount: float
     currency: str
 
 
-@attrs.frozen
+@frozen
 class UsageUpdate(Base):
     """`used` of `size` tokens of context, and the session's whole cost."""
 
@@ -148,7 +149,7 @@ class UsageUpdate(Base):
     cost: Maybe[Cost] = None
 
 
-@attrs.frozen
+@frozen
 class Notice(Base):
     TAG = ("sessionUpdate", "notice")
     severity: Literal["info", "warning", "error"] | str
@@ -156,7 +157,7 @@ class Notice(Base):
     description: Maybe[str] = None
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class _Patching(Base):
     """In these updates `_meta` is a patch too."""
 
@@ -165,7 +166,7 @@ class _Patching(Base):
     )
 
 
-@attrs.frozen
+@frozen
 class CompactionUpdate(_Patching):
     TAG = ("sessionUpdate", "compaction_update")
     compaction_id: str
@@ -174,19 +175,19 @@ class CompactionUpdate(_Patching):
     error: Patch[str] = ABSENT
 
 
-@attrs.frozen
+@frozen
 class CompactionSummaryChunk(Base):
     TAG = ("sessionUpdate", "compaction_summary_chunk")
     compaction_id: str
     content: ContentBlock
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class SubagentCapabilities(Base):
     cancel: Maybe[Supported] = None
 
 
-@attrs.frozen
+@frozen
 class SubagentState(Base):
     """Only an idle state has a `stop_reason`, and only the reason "error" has an `error`."""
 
@@ -195,7 +196,7 @@ class SubagentState(Base):
     error: Maybe[dict[str, Any]] = None
 
 
-@attrs.frozen
+@frozen
 class SubagentUpdate(_Patching):
     """Sent on the parent's session, about the child `session_id`."""
 
@@ -209,7 +210,7 @@ class SubagentUpdate(_Patching):
     additional_directories: Sequence[str] | Absent | None = ABSENT
 
 
-@attrs.frozen
+@frozen
 class SessionMessage(_Patching):
     TAG = ("sessionUpdate", "session_message")
     message_id: str
@@ -220,7 +221,7 @@ class SessionMessage(_Patching):
     content: PatchItems[ContentBlock] = ABSENT
 
 
-@attrs.frozen
+@frozen
 class SessionMessageChunk(Base):
     TAG = ("sessionUpdate", "session_message_chunk")
     message_id: str
@@ -251,7 +252,7 @@ SessionUpdate: TypeAlias = (
 )
 
 
-@attrs.frozen
+@frozen
 class SessionNotification(Base, Notification):
     METHOD = "session/update"
     session_id: str

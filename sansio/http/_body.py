@@ -9,6 +9,7 @@ from io import BytesIO
 import h11
 
 from .._errors import RemoteProtocolError
+from .._framing import ACCELERATED
 
 MAX_HEAD = 64 * 1024
 _PIECE = 64 * 1024
@@ -16,6 +17,28 @@ _PIECE = 64 * 1024
 # RFC 9112 §7.1, with the trailing blanks that h11 allows too.
 _CHUNK_LINE = re.compile(rb"([0-9A-Fa-f]{1,20})(?:;.*)?[ \t]*\r\n")
 _SIZES: dict[bytes, int] = {}  # Short chunk lines that have been seen, and their sizes.
+
+
+def pure_whole_chunks(data: bytes, start: int, /) -> tuple[bytes, int]:
+    """Return the data of the whole and usual chunks from `start` on, and where they end.
+
+    They are nearly all of a stream. Here a chunk is usual if its line has been seen before.
+    """
+    stream, parts = BytesIO(data), []
+    stream.seek(start)
+    readline, read, known = stream.readline, stream.read, _SIZES.get
+    while size := known(line := readline()):
+        piece = read(size)
+        if read(2) != b"\r\n":
+            break
+        parts.append(piece)
+        start += len(line) + size + 2
+    return b"".join(parts), start
+
+
+whole_chunks = pure_whole_chunks
+if ACCELERATED:
+    from .._speedups import whole_chunks
 
 
 class Dechunker:
@@ -33,41 +56,41 @@ class Dechunker:
         self._trailers: h11.Connection | None = None
 
     def receive_data(self, data: bytes) -> bytes:
-        parts: list[bytes] = []
+        body, at = b"", 0
+        if not (self._left or self._line or self._trailers):
+            body, at = whole_chunks(data, 0)
+            if at == len(data):
+                return body
+        parts = [body]
         try:
             if self._trailers is None:
-                data = self._read_chunks(data, parts)
+                data = self._read_chunks(data, at, parts)
             if self._trailers is not None and data:
                 self._read_trailers(self._trailers, data)
         except RemoteProtocolError as error:
             self.error = error
         return b"".join(parts)
 
-    def _read_chunks(self, data: bytes, parts: list[bytes]) -> bytes:
-        stream = BytesIO(data)
-        readline, read, append, known = stream.readline, stream.read, parts.append, _SIZES.get
+    def _read_chunks(self, data: bytes, at: int, parts: list[bytes]) -> bytes:
+        """Read chunks that are cut, or unusual. Return what follows the last chunk's line."""
         while True:
             if self._left > 2:
-                append(piece := read(min(self._left - 2, len(data))))
+                parts.append(piece := data[at : at + min(self._left - 2, len(data))])
                 self._left -= len(piece)
+                at += len(piece)
             if 0 < self._left <= 2:
-                self._end_chunk(read(self._left))
+                self._end_chunk(footer := data[at : at + self._left])
+                at += len(footer)
             if self._left:
                 return b""
-            line = readline()
             if not self._line:
-                # Nearly all of a stream's chunks are whole, and of a size seen before.
-                while size := known(line):
-                    append(piece := read(size))
-                    if (footer := read(2)) != b"\r\n":
-                        self._left = size + 2 - len(piece)
-                        self._end_chunk(footer)
-                        return b""
-                    line = readline()
-            if not line or (size := self._size(line)) is None:
+                body, at = whole_chunks(data, at)
+                parts.append(body)
+            start, at = at, data.find(b"\n", at) + 1 or len(data)
+            if at == start or (size := self._size(data[start:at])) is None:
                 return b""
             if size == 0:
-                return self._last_chunk(read())
+                return self._last_chunk(data[at:])
             self._left = size + 2
 
     def _end_chunk(self, footer: bytes) -> None:

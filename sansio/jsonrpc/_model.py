@@ -1,4 +1,9 @@
-"""Typed messages: frozen attrs classes that know their JSON form."""
+"""Typed messages: frozen attrs classes that know their JSON form.
+
+The classes are the definition. `_tables.py` describes each one, at its first use, in tables that C
+walks to read, build and write it. Whatever C does not accept is read again by cattrs
+(`_structure.py`), which finds the error, and which does all the reading where there is no C.
+"""
 
 from __future__ import annotations
 
@@ -7,13 +12,16 @@ import functools
 import sys
 import typing
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, ClassVar, Final, Generic, NamedTuple, NoReturn, Self, TypeVar
+from typing import Any, ClassVar, Final, Generic, NamedTuple, NoReturn, Self, TypeVar
 
 import attrs
 
+from .. import _json
+from .._framing import ACCELERATED
 from .._public import defined_in
 
 R = TypeVar("R")
+_Class = TypeVar("_Class", bound=type)
 
 
 class Absent(enum.Enum):
@@ -53,6 +61,13 @@ class _NoExtra(dict[str, Any]):
     __setitem__ = __ior__ = setdefault = update = _refuse
 
 
+def quick(cls: _Class) -> _Class:
+    """Let C make the instances of a frozen attrs class, in a quarter of the time."""
+    if ACCELERATED:
+        _speedups.quick(cls)
+    return cls
+
+
 @attrs.frozen(kw_only=True)
 class Model:
     """The base of a JSON object's type. Subclass it under `@attrs.frozen`.
@@ -65,6 +80,10 @@ class Model:
 
     extra: Mapping[str, Any] = attrs.field(default=_NoExtra(), repr=False, hash=False)
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        quick(cls)
+
     @classmethod
     def from_json(cls, data: Any) -> Self:
         """Read parsed JSON, or raise `ValidationError`."""
@@ -73,6 +92,25 @@ class Model:
     def to_json(self) -> dict[str, Any]:
         """Return the model as dicts, lists and scalars."""
         return unstructure(self)  # type: ignore[no-any-return]
+
+
+class _Tables(dict[Any, Any]):
+    """Makes the table of a class, by the named function of `_tables.py`, at its first use."""
+
+    def __init__(self, maker: str) -> None:
+        self._maker = maker
+
+    def __missing__(self, kind: Any) -> Any:
+        from . import _tables
+
+        return self.setdefault(kind, getattr(_tables, self._maker)(kind))
+
+
+builds, readings, writers = _Tables("build_of"), _Tables("reading_of"), _Tables("writer_of")
+if ACCELERATED:
+    from .. import _speedups
+
+    _speedups.use_tables(Model, builds, readings, writers)
 
 
 class Unknown(Model):
@@ -98,39 +136,37 @@ class Notification(Model):
     METHOD: ClassVar[str]
 
 
-class Field(NamedTuple):
-    name: str
-    argument: str
-    key: str
-    type: Any
-    default: Any
-    wire: Wire
+class Quirks(NamedTuple):
+    """How a model of the library's own, and its subclasses, depart from their fields."""
+
+    reshape: Callable[[type, dict[str, Any]], dict[str, Any]] | None = None
+    """Given the class and an object with an unknown or `suspect` member, returns what to read."""
+    suspect: frozenset[str] = frozenset()
+    convert: Mapping[str, Callable[[Any], Any] | None] = {}
+    """By key, a function for the field's value on its way out, or None to leave it out."""
+    finish: Callable[[dict[str, Any]], dict[str, Any]] | None = None
+    """Given the object as it would be written, returns what to write."""
 
 
-@functools.cache
-def fields_of(cls: type) -> tuple[Field, ...]:
-    """Describe a model at its first use, when its annotations can all be resolved."""
-    hints = typing.get_type_hints(cls, include_extras=True)
-    fields = []
-    for field in attrs.fields(cls):
-        if field.name == "extra":
-            continue
-        hint, wire = hints.get(field.name, Any), Wire()
-        if typing.get_origin(hint) is Annotated:
-            hint, *notes = typing.get_args(hint)
-            wire = next((note for note in notes if isinstance(note, Wire)), wire)
-        first, *others = field.name.rstrip("_").split("_")
-        key = wire.name or first + "".join(word.capitalize() for word in others)
-        fields.append(Field(field.name, field.alias or field.name, key, hint, field.default, wire))
-    return tuple(fields)
+# Both are filled in before the first use of the types concerned.
+QUIRKS: dict[type, Quirks] = {}
+READERS: dict[Any, Callable[[Any], Any]] = {}  # For types that are not objects on the wire.
 
 
 @functools.cache
 def reader(kind: Any) -> Callable[[Any], Any]:
     """Return the function that reads parsed JSON as `kind`, or raises `ValidationError`."""
-    from ._structure import make_reader  # Plain JSON calls never load cattrs.
+    from ._tables import make_reader
 
-    return make_reader(kind)
+    return make_reader(kind, empty=False)
+
+
+@functools.cache
+def message_reader(kind: Any) -> Callable[[Any], Any]:
+    """Like `reader`, for params or a result, where peers send null for an empty object."""
+    from ._tables import make_reader
+
+    return make_reader(kind, empty=isinstance(kind, type) and issubclass(kind, Model))
 
 
 @functools.cache
@@ -144,80 +180,44 @@ def result_reader(cls: type) -> Callable[[Any], Any]:
     return reader(Any)
 
 
-@functools.cache
-def message_reader(kind: Any) -> Callable[[Any], Any]:
-    """Like `reader`, for params or a result, where peers send null for an empty object."""
-    read = reader(kind)
-    if isinstance(kind, type) and issubclass(kind, Model):
-        return lambda data: read({} if data is None else data)
-    return read
-
-
 _SCALARS = frozenset({str, int, float, bool, type(None)})
-_writers: dict[type, Callable[[Any], Any]] = {}
 
 
-def unstructure(value: Any) -> Any:
+def pure_unstructure(value: Any) -> Any:
     """Replace the models in `value` by their JSON. What is not JSON is left for `dumps`."""
-    return (_writers.get(type(value)) or _make_writer(type(value)))(value)
-
-
-def _make_writer(cls: type) -> Callable[[Any], Any]:
-    write: Callable[[Any], Any]
-    if issubclass(cls, Model):
-        write = _model_writer(cls)
-    elif issubclass(cls, (list, tuple)):
-        write = _write_array
-    elif issubclass(cls, Mapping):
-        write = _write_object
-    elif cls in _SCALARS:
-        write = _unchanged
-    else:
-        from ._structure import CONVERTER
-
-        write = CONVERTER.get_unstructure_hook(cls)
-    _writers[cls] = write
-    return write
-
-
-def _unchanged(value: Any) -> Any:
-    return value
-
-
-def _write_array(items: Any) -> list[Any]:
-    return [item if type(item) in _SCALARS else unstructure(item) for item in items]
-
-
-def _write_object(members: Any) -> dict[str, Any]:
-    return {k: v if type(v) in _SCALARS else unstructure(v) for k, v in members.items()}
-
-
-def _model_writer(cls: Any) -> Callable[[Any], Any]:
-    fields = fields_of(cls)
-    start = dict([cls.TAG] if cls.TAG else [])
-    plan = [(f.name, f.key, None if f.default is None else ABSENT) for f in fields]
-    quiet = [
-        (f.key, unstructure(f.default.factory() if hasattr(f.default, "factory") else f.default))
-        for f in fields
-        if f.wire.omit_default
-    ]
-
-    def write(model: Model) -> dict[str, Any]:
-        data: dict[str, Any] = start.copy()
-        for name, key, omitted in plan:
-            value = getattr(model, name)
-            if value is not omitted:
-                kind = type(value)
-                if kind in _SCALARS:
-                    data[key] = value
-                else:
-                    data[key] = (_writers.get(kind) or _make_writer(kind))(value)
-        for key, default in quiet:
-            if key in data and data[key] == default:
-                del data[key]
-        if model.extra:
-            for key, value in model.extra.items():
-                data.setdefault(key, value)
+    # Plain loops, since a comprehension would spend a second frame on each level.
+    kind = type(value)
+    data: Any
+    if kind in _SCALARS:
+        return value
+    if kind is tuple or kind is list:
+        data = []
+        for item in value:
+            data.append(item if type(item) in _SCALARS else pure_unstructure(item))
         return data
+    if kind is dict:
+        data = {}
+        for key, item in value.items():
+            data[key] = item if type(item) in _SCALARS else pure_unstructure(item)
+        return data
+    writing = writers[kind]
+    if callable(writing):
+        return writing(value)
+    data = writing.tag.copy()
+    for _, key, _, _, omitted, quiet, convert, name in writing.outputs:
+        item = getattr(value, name)
+        if item is not omitted and item is not ABSENT:
+            if convert is not None:
+                item = convert(item)
+            if type(item) not in _SCALARS:
+                item = pure_unstructure(item)
+            if quiet is ABSENT or item != quiet:
+                data[key] = item
+    if writing.extra and value.extra:
+        for key, item in value.extra.items():
+            data.setdefault(key, item)
+    return writing.finish(data) if writing.finish else data
 
-    return write
+
+unstructure = _speedups.unstructure if ACCELERATED else pure_unstructure
+_json.models[Model] = pure_unstructure

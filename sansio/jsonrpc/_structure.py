@@ -1,4 +1,4 @@
-"""The cattrs converter that reads a peer's JSON.
+"""The cattrs converter that reads a peer's JSON: the general path, and the source of every error.
 
 Its hooks are strict, where the stock ones coerce: null into "None", "false" into True, 1.9
 into 1. They also keep unknown members, and build the path to a fault only when there is one.
@@ -6,38 +6,48 @@ into 1. They also keep unknown members, and build the path to a fault only when 
 
 from __future__ import annotations
 
-import collections.abc
-import types
-import typing
-from collections.abc import Callable, Iterable
-from typing import Any, Literal, get_args, get_origin
+import functools
+from collections.abc import Callable
+from typing import Any, get_args
 
 import attrs
 import cattrs
 
 from ._errors import ValidationError
-from ._model import Absent, Field, Model, Unknown, fields_of
+from ._fields import (
+    NULL,
+    SCALARS,
+    Field,
+    class_of,
+    fields_of,
+    is_array,
+    is_literal,
+    is_model,
+    is_object,
+    is_record,
+    members_of,
+    reshaping_of,
+    tag_of,
+)
+from ._model import READERS, Unknown, unstructure
 
 _Hook = Callable[[Any, Any], Any]
-_NULL = type(None)
 _NAMES: dict[Any, str] = {
     str: "a string",
     int: "an integer",
     float: "a number",
     bool: "a boolean",
-    _NULL: "null",
+    NULL: "null",
     list: "an array",
     dict: "an object",
 }
-_SCALARS = (str, int, float, bool, _NULL)
-_ARRAYS = (tuple, list, collections.abc.Sequence)
-_OBJECTS = (dict, collections.abc.Mapping)
 _DEFAULT: Any = object()  # From a field's hook: leave the field at its default.
 
 CONVERTER = cattrs.Converter(detailed_validation=False)
 
 
-def make_reader(kind: Any) -> Callable[[Any], Any]:
+@functools.cache
+def general_reader(kind: Any) -> Callable[[Any], Any]:
     hook = _hook(kind)
 
     def read(data: Any) -> Any:
@@ -50,6 +60,8 @@ def make_reader(kind: Any) -> Callable[[Any], Any]:
 
 
 def _hook(kind: Any) -> _Hook:
+    if read := READERS.get(kind):
+        return lambda data, _: read(data)
     hook = CONVERTER.get_structure_hook(kind)
     if getattr(hook, "__module__", None) == __name__:
         return hook
@@ -67,29 +79,6 @@ def _hook(kind: Any) -> _Hook:
 def _mismatch(wanted: str, data: Any) -> ValidationError:
     # The value is not quoted, since it may be a secret.
     return ValidationError(f"expected {wanted}, got {_NAMES.get(type(data), type(data).__name__)}")
-
-
-def _members(kind: Any) -> tuple[Any, ...]:
-    if get_origin(kind) in (typing.Union, types.UnionType):
-        return tuple(member for member in get_args(kind) if member is not Absent)
-    return (kind,)
-
-
-def _is_model(kind: Any) -> bool:
-    return isinstance(kind, type) and issubclass(kind, Model)
-
-
-def _is_literal(kind: Any) -> bool:
-    return get_origin(kind) is Literal
-
-
-def _is_array(kind: Any) -> bool:
-    origin = get_origin(kind) or kind
-    return origin in _ARRAYS and (origin is not tuple or get_args(kind)[1:] in ((), (...,)))
-
-
-def _is_object(kind: Any) -> bool:
-    return (get_origin(kind) or kind) in _OBJECTS
 
 
 def _anything(data: Any, _: Any) -> Any:
@@ -124,7 +113,7 @@ def _literal(kind: Any) -> _Hook:
 
 def _array(kind: Any, skip_invalid: bool = False) -> _Hook:
     item_kind = (get_args(kind) or (Any,))[0]
-    hook, build = _hook(item_kind), list if (get_origin(kind) or kind) is list else tuple
+    hook, build = _hook(item_kind), list if class_of(kind) is list else tuple
 
     def structure(data: Any, _: Any) -> Any:
         if not isinstance(data, (list, tuple)):
@@ -165,20 +154,20 @@ def _object(kind: Any) -> _Hook:
 
 def _union(kind: Any, skip_invalid: bool = False) -> _Hook:
     """Pick a member by its tag, else take the first that fits, else `Unknown`."""
-    members = _members(kind)
+    members = members_of(kind)
     if Any in members:
         return _anything
-    plain = {member for member in members if member in _SCALARS}
+    plain = {member for member in members if member in SCALARS}
     tagged: dict[str, _Hook] = {}
     tag_key = None
     others: list[tuple[Any, _Hook]] = []
     for member in members:
-        if _is_model(member) and member.TAG:
-            tag_key, tag = member.TAG
+        if pair := tag_of(member):
+            tag_key, tag = pair
             tagged[tag] = _hook(member)
-        elif skip_invalid and _is_array(member):
+        elif skip_invalid and is_array(member):
             others.append((member, _array(member, skip_invalid)))
-        elif member not in (_NULL, Unknown):
+        elif member not in (NULL, Unknown):
             others.append((member, _hook(member)))
 
     def structure(data: Any, _: Any) -> Any:
@@ -208,57 +197,57 @@ def _union(kind: Any, skip_invalid: bool = False) -> _Hook:
     return structure
 
 
-def _field(field: Field) -> tuple[str, Any, _Hook, _Hook]:
-    """A field's argument and usual type, then its hooks for a value and for null."""
+def _field(field: Field) -> tuple[str, Any, _Hook, _Hook, bool]:
+    """A field's argument and usual type, its hooks for a value and for null, and its tolerance."""
+    kinds = [member for member in members_of(field.type) if member is not NULL]
     if field.wire.skip_invalid_items:
         hook = _union(field.type, skip_invalid=True)
+    elif (
+        len(kinds) == 1 and kinds[0] is not Unknown and is_record(kinds[0]) and not tag_of(kinds[0])
+    ):
+        hook = _hook(kinds[0])  # With no union between, a level of nesting takes one frame.
     else:
         hook = _hook(field.type)
-    usual = _usual_type(field.type)
-    if field.default is attrs.NOTHING:
-        return field.argument, usual, hook, hook
-
-    def forgiving(data: Any, kind: Any) -> Any:
-        try:
-            return hook(data, kind)
-        except ValidationError:
-            return _DEFAULT
-
-    null = _default if {_NULL, Any}.isdisjoint(_members(field.type)) else _anything
-    return field.argument, usual, forgiving if field.wire.default_on_error else hook, null
+    null = _default if field.null_is_default else _hook(field.type)
+    # A scalar type that the field takes as it comes, which saves calling a hook.
+    usual = next((kind for kind in kinds if kind in SCALARS), None)
+    return field.argument, usual, hook, null, field.forgiving
 
 
-def _model(
-    cls: Any, reshape: Callable[[Any], Any] | None = None, plain: Iterable[str] = ()
-) -> _Hook:
-    """With `reshape`, an object that has a member outside `plain` first goes through that."""
-    is_plain = frozenset(plain).issuperset
-    tag_key, tag = cls.TAG or (None, None)
-    # Filled at first use, so that a model can contain itself and unused ones cost nothing.
-    plan: dict[str, tuple[str, Any, _Hook, _Hook]] | None = None
+def _record(kind: Any) -> _Hook:
+    cls, keeps_extra = class_of(kind), is_model(kind)
+    tag_key, tag = tag_of(kind) or (None, None)
+    # Filled at first use, so that a record can contain itself and unused ones cost nothing.
+    plan: dict[str, tuple[str, Any, _Hook, _Hook, bool]] | None = None
+    reshape, plain = None, frozenset[str]()
 
     def structure(data: Any, _: Any) -> Any:
-        nonlocal plan
-        if type(data) is not dict:
-            if not isinstance(data, dict):
-                raise _mismatch("an object", data)
-        elif reshape is not None and not is_plain(data):
-            data = reshape(data)
+        nonlocal plan, reshape, plain
         if plan is None:
-            plan = {f.key: _field(f) for f in fields_of(cls)}
+            reshape, plain = reshaping_of(kind)
+            plan = {field.key: _field(field) for field in fields_of(kind)}
+        if not isinstance(data, dict):
+            raise _mismatch("an object", data)
+        if reshape is not None and not plain.issuperset(data):
+            data = reshape(data)
         arguments: dict[str, Any] = {}
         for key, value in data.items():
             if key in plan:
-                name, usual, hook, null = plan[key]
+                name, usual, hook, null, forgiving = plan[key]
                 if type(value) is not usual:
                     try:
                         value = (null if value is None else hook)(value, None)
                     except ValidationError as error:
+                        if forgiving:
+                            continue
                         error._steps.append(key)
                         raise
                     if value is _DEFAULT:
                         continue
                 arguments[name] = value
+            elif not keeps_extra:
+                reason = f"{cls.__name__} has no such field; a Model would keep it in `extra`"
+                raise ValidationError(reason, key)
             elif key != tag_key:
                 arguments.setdefault("extra", {})[key] = value
             elif value != tag:
@@ -266,7 +255,7 @@ def _model(
         try:
             return cls(**arguments)
         except (TypeError, ValueError) as error:
-            for field in fields_of(cls):
+            for field in fields_of(kind):
                 if field.default is attrs.NOTHING and field.argument not in arguments:
                     raise ValidationError("it is missing", field.key) from None
             # The class's own validator has refused.
@@ -275,16 +264,12 @@ def _model(
     return structure
 
 
-def _usual_type(kind: Any) -> Any:
-    """A scalar type that `kind` takes as it comes, which saves calling a hook."""
-    return next((member for member in _members(kind) if member in (str, int, float, bool)), None)
-
-
-for _kind in _SCALARS:
+for _kind in SCALARS:
     CONVERTER.register_structure_hook(_kind, _scalar(_kind))
 CONVERTER.register_structure_hook_func(lambda kind: kind is Any, _anything)
-CONVERTER.register_structure_hook_factory(_is_literal, _literal)
-CONVERTER.register_structure_hook_factory(lambda kind: _members(kind) != (kind,), _union)
-CONVERTER.register_structure_hook_factory(_is_array, _array)
-CONVERTER.register_structure_hook_factory(_is_object, _object)
-CONVERTER.register_structure_hook_factory(_is_model, _model)
+CONVERTER.register_structure_hook_factory(is_literal, _literal)
+CONVERTER.register_structure_hook_factory(lambda kind: members_of(kind) != (kind,), _union)
+CONVERTER.register_structure_hook_factory(is_array, _array)
+CONVERTER.register_structure_hook_factory(is_object, _object)
+CONVERTER.register_structure_hook_factory(is_record, _record)
+CONVERTER.register_unstructure_hook_func(is_record, unstructure)  # Within a set, say.

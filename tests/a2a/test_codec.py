@@ -21,7 +21,6 @@ from sansio.a2a import (
     codec,
 )
 from sansio.a2a._errors import CODED
-from sansio.a2a._reading import _text_chunk
 from sansio.a2a.codec import DIALECTS
 from tests.a2a.scripted import URL, card, chunk, decode, status, task, update
 
@@ -237,26 +236,3 @@ def test_any_string_can_go_in_a_path_or_query():
     operation = codec.ListPushConfigs(task_id="\ud800/", page_token="\ud800 ")
     path = "/tasks/%5Cud800%2F/pushNotificationConfigs?pageToken=%5Cud800%20"
     assert V1_REST.encode_request(operation) == ("GET", path, None)
-
-
-def variants(value):
-    """The value with one member, at any depth, left out, added or of another type."""
-    yield from (None, 0, 1, True, False, "", "x", [], ["x"], {}, {"text": "x"})
-    if isinstance(value, list):
-        yield value * 2
-        yield from ([item] for item in variants(value[0]))
-    elif isinstance(value, dict):
-        yield from (value | {key: {"a": 1}} for key in ("metadata", "kind", "future"))
-        for key in value:
-            yield {other: item for other, item in value.items() if other != key}
-            yield from (value | {key: item} for item in variants(value[key]))
-
-
-def test_the_short_cut_for_text_chunks_agrees_with_the_general_reader():
-    artifact = {"artifactId": "a", "name": "n", "parts": [{"text": "hi"}]}
-    plain = {"taskId": "t", "contextId": "c", "artifact": artifact}
-    plain |= {"append": True, "lastChunk": True}
-    assert _text_chunk(plain) == a2a.ArtifactUpdate.from_json(plain)
-    for data in variants(plain):
-        if short := _text_chunk(data):
-            assert short == a2a.ArtifactUpdate.from_json(data)

@@ -68,12 +68,11 @@ HANDLERS = {"echo": lambda params: params, Grow: lambda grow: grow.tree, Grown: 
 
 @contextmanager
 def standard_library():
-    fast = _json._fast_loads, _json._fast_dumps
-    _json._fast_loads = _json._fast_dumps = None
+    _json.choose_parser(fast=False)
     try:
         yield
     finally:
-        _json._fast_loads, _json._fast_dumps = fast
+        _json.choose_parser()
 
 
 def depth(value):

@@ -11,7 +11,7 @@ import attrs
 
 from sansio import _json
 from sansio.jsonrpc import Absent, Model, Unknown
-from sansio.jsonrpc._model import fields_of
+from sansio.jsonrpc._fields import fields_of
 
 SCALARS = {str: "a", int: 1, float: 0.5, bool: True, type(None): None, Any: {"any": [1]}}
 

@@ -2,38 +2,38 @@ import collections
 import datetime
 import decimal
 import enum
+import inspect
 import json
 import math
+import pickle
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sansio import _json
-from sansio._json import JSONError, dumps, loads
+import sansio
+from sansio import JSONError, _json, dumps, loads
+from sansio.sse import Event
 
 
 @pytest.fixture(params=["msgspec", "stdlib"])
-def backend(request, monkeypatch):
+def backend(request):
+    _json.choose_parser()
     assert _json._fast_loads and _json._fast_dumps
-    if request.param == "stdlib":
-        without_msgspec(monkeypatch)
-
-
-def without_msgspec(monkeypatch):
-    monkeypatch.setattr(_json, "_fast_loads", None)
-    monkeypatch.setattr(_json, "_fast_dumps", None)
+    _json.choose_parser(fast=request.param == "msgspec")
+    yield
+    _json.choose_parser()
 
 
 def outcomes(function):
-    """What `function` gives on each back end. repr() tells 1 from 1.0 and 0.0 from -0.0."""
-    with pytest.MonkeyPatch.context() as monkeypatch:
-        for _ in range(2):
+    """What `function` gives on each back end and path. repr() tells 1 from 1.0, 0.0 from -0.0."""
+    for fast in (False, True):
+        _json.choose_parser(fast=fast)
+        for path in (loads, dumps), (_json.pure_loads, _json.pure_dumps):
             try:
-                yield repr(function())
+                yield repr(function(*path))
             except JSONError as error:
                 yield f"refused: {error}"
-            without_msgspec(monkeypatch)
 
 
 texts = st.text(st.characters() | st.sampled_from('\udc00"\\[{\n'))
@@ -53,7 +53,7 @@ tokens = st.sampled_from(
 
 @given(values)
 def test_writing_then_reading_is_the_identity(value):
-    assert set(outcomes(lambda: loads(dumps(value)))) == {repr(value)}
+    assert set(outcomes(lambda loads, dumps: loads(dumps(value)))) == {repr(value)}
     assert 10 not in dumps(value)
 
 
@@ -62,7 +62,7 @@ def test_writing_then_reading_is_the_identity(value):
     | st.from_regex(r"-?\d+(\.\d+)?(e-?\d+)?", fullmatch=True)
 )
 def test_the_back_ends_agree_on_any_text(text):
-    assert len(set(outcomes(lambda: loads(text)))) == 1
+    assert len(set(outcomes(lambda loads, _: loads(text)))) == 1
 
 
 @given(values)
@@ -73,7 +73,57 @@ def test_depth_is_measured_exactly(value):
         items = value.values() if isinstance(value, dict) else value
         return 1 + max(map(depth, items), default=0)
 
-    assert _json._depth(json.dumps(value).encode()) == depth(value)
+    levels, text = depth(value), json.dumps(value)
+    assert _json._depth(text.encode()) == levels
+    assert set(outcomes(lambda loads, dumps: loads(dumps(value, levels), levels))) == {repr(value)}
+    if levels:
+        for attempt in lambda loads, _: loads(text, levels - 1), lambda _, f: f(value, levels - 1):
+            assert set(outcomes(attempt)) == {f"refused: {_json._too_deep(levels - 1)}"}
+
+
+@pytest.mark.parametrize("filler", ["x", "[", "\\", '"', '\\"', "é{"])
+def test_depth_is_measured_across_strings_of_every_length(filler):
+    for size in range(200):
+        for text in filler * size, "x" * size + filler, "x" * 100 + filler * size:
+            wire = json.dumps([text, [text, []]], ensure_ascii=False)
+            assert loads(wire, 3) == [text, [text, []]]
+            assert dumps([text, [text, []]]).decode() == wire.replace(", ", ",")
+            with pytest.raises(JSONError, match="limit of 2 levels"):
+                loads(wire, max_depth=2)
+
+
+@given(values)
+def test_c_writes_the_bytes_that_the_standard_library_does(value):
+    written = dumps(value)
+    _json.choose_parser(fast=False)
+    try:
+        assert written == _json.pure_dumps(value) or not sansio.ACCELERATED
+    finally:
+        _json.choose_parser()
+
+
+def test_any_buffer_and_an_event_are_parsed(backend):
+    for text in '[1, "é"] ', ' [1, "é"]\r\n':
+        for data in text, text.encode(), bytearray(text.encode()), memoryview(text.encode()):
+            assert loads(data) == [1, "é"]
+        assert Event(data=text).json() == [1, "é"]
+    with pytest.raises(JSONError) as caught:
+        Event(data="[DONE]").json()
+    assert isinstance(caught.value, sansio.SansioError) and isinstance(caught.value, ValueError)
+    with pytest.raises(JSONError, match="byte order mark"):
+        loads(b"\xef\xbb\xbf1")
+    for wrong_call in lambda: loads(None), lambda: loads(), lambda: dumps(1, depth=2):
+        with pytest.raises(TypeError):
+            wrong_call()
+
+
+def test_the_functions_show_themselves_and_can_go_to_another_process():
+    for function, twin in (loads, _json.pure_loads), (dumps, _json.pure_dumps):
+        assert list(inspect.signature(function).parameters) == list(
+            inspect.signature(twin).parameters
+        )
+        assert function.__doc__ == twin.__doc__
+        assert pickle.loads(pickle.dumps(function)) is function
 
 
 @pytest.mark.parametrize(
@@ -145,15 +195,15 @@ def test_subclasses_of_json_types_are_written_as_their_base(backend):
 
 
 def test_the_depth_limit_is_the_same_both_ways(backend):
-    deepest = loads(b"[" * 256 + b"]" * 256)
-    assert dumps(deepest) == b"[" * 256 + b"]" * 256
+    deepest = loads(b"[" * 512 + b"]" * 512)
+    assert dumps(deepest) == b"[" * 512 + b"]" * 512
     loop = []
     loop.append(loop)
     for attempt in (
-        lambda: loads(b"[" * 257 + b"]" * 257),
+        lambda: loads(b"[" * 513 + b"]" * 513),
         lambda: loads(b'{"a":' * 1_000_000),
         lambda: dumps([deepest]),
         lambda: dumps(loop),
     ):
-        with pytest.raises(JSONError, match="limit of 256 levels"):
+        with pytest.raises(JSONError, match="limit of 512 levels"):
             attempt()

@@ -69,11 +69,11 @@ def _json_limits():
         return event
 
     connection = Connection()
-    assert receive(nested(255)).params == json.loads(nested(255))  # The envelope is a level.
+    assert receive(nested(511)).params == json.loads(nested(511))  # The envelope is a level.
     assert receive(b"[%b]" % (b"9" * 4300)).params == [10**4300 - 1]
     for params, limit in (
-        (nested(256), "256"),
-        (nested(4 * MIB), "256"),
+        (nested(512), "512"),
+        (nested(4 * MIB), "512"),
         (b"[%b]" % (b"9" * 4301), "4300"),
         (b"[%b]" % (b"9" * 4 * MIB), "4300"),
     ):
@@ -81,9 +81,9 @@ def _json_limits():
         assert type(event) is InvalidMessage
         assert limit in repr(event).replace(",", ""), repr(event)[:500]
         assert "error" in json.loads(connection.data_to_send())
-    connection.send_notification("m", json.loads(nested(255)))
-    with refused(sansio.LocalProtocolError, "256"):
-        connection.send_notification("m", json.loads(nested(256)))
+    connection.send_notification("m", json.loads(nested(511)))
+    with refused(sansio.LocalProtocolError, "512"):
+        connection.send_notification("m", json.loads(nested(512)))
     assert connection.data_to_send().count(b"\n") == 1
 
 

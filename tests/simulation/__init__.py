@@ -6,7 +6,7 @@ from importlib import import_module
 
 from .world import World
 
-PROTOCOLS = ("sse",)
+PROTOCOLS = ("jsonrpc", "sse")
 
 
 def simulate(protocol, seed):

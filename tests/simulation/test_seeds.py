@@ -12,7 +12,7 @@ from .world import World
 
 # A simulation in which these never happen would pass and show little.
 EXPECTED = {
-    "jsonrpc": ["results", "TimeoutError", "ConnectionClosed", "cancelled handlers", "pauses"],
+    "jsonrpc": ["results", "TimeoutError", "ConnectionClosed", "cancelled handlers", "full links"],
     "sse": ["resumptions", "streams completed", "streams given up", "calls failed"],
     "acp": ["turns: end_turn", "turns: cancelled", "questions that crossed a cancel"],
     "a2a": ["tasks: input-required", "tasks: canceled", "subscriptions", "store faults"],

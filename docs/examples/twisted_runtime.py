@@ -5,7 +5,6 @@ be coroutines that await Deferreds, or may return one. Run this file to check th
 """
 
 import contextvars
-import logging
 import threading
 import types
 from functools import partial
@@ -178,7 +177,7 @@ async def until_fired(deferred):
 
 @types.coroutine
 def cancellable(awaitable):
-    """Await a user's coroutine, so that a scope also cancels the Deferreds that it awaits."""
+    """Await a task's coroutine, so that a scope also cancels any Deferred that a handler awaits."""
     steps, error = awaitable.__await__(), None
     while True:
         try:
@@ -211,11 +210,11 @@ class TwistedRuntime(Runtime):
         return Watch(file)
 
     def start(self, work, /, *args):
-        def begin():
+        async def run():
             SCOPE.set(None)
-            defer.ensureDeferred(work(*args)).addErrback(lambda failure: logging.error(failure))
+            await cancellable(work(*args))
 
-        reactor.callLater(0, contextvars.copy_context().run, begin)
+        reactor.callLater(0, contextvars.copy_context().run, lambda: defer.ensureDeferred(run()))
 
     async def give_way(self, backed_up=True, /):
         wait = Wait()
@@ -224,10 +223,6 @@ class TwistedRuntime(Runtime):
 
     async def check_cancelled(self):
         return raise_cancel()
-
-    async def handle(self, function, /, *args):
-        result = function(*args)
-        return await cancellable(result) if hasattr(result, "__await__") else result
 
     def from_thread(self, function, /):
         return partial(reactor.callFromThread, function)

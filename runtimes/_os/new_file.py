@@ -5,9 +5,8 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
-from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, TypeAlias
+from typing import BinaryIO, NamedTuple
 
 from sansio.a2a import Artifact, Message, Part
 from sansio.a2a.flows import Chunk, file_name, joined_parts
@@ -19,9 +18,6 @@ class SaveProgress(NamedTuple):
     name: str
     size: int
     total: int | None
-
-
-OnProgress: TypeAlias = Callable[[SaveProgress], object] | None
 
 
 def named_parts(item: Artifact | Message | Part) -> list[tuple[Part, str]]:

@@ -7,6 +7,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from json import detect_encoding, loads
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -15,9 +17,9 @@ from sansio import LocalProtocolError
 from sansio.a2a import A2AError, APIKey, DownloadPolicy
 from sansio.http import Backoff, Headers, Reconnect, Request
 
-from .._a2a_client import AgentOptions
 from .._os.card_cache import DiskCardCache
 from ..blocking.a2a import Client
+from ..common.a2a import AgentOptions
 from ._a2a_profiles import Profile
 from ._arguments import add_optional_positional
 from ._config import config_path, mistake, read_config, read_profiles
@@ -78,6 +80,11 @@ def add_agent_arguments(parser: argparse.ArgumentParser, *, json: bool = True) -
     parser.add_argument("--binding", choices=("jsonrpc", "rest"), help="overrides the card")
     parser.add_argument("--a2a-version", choices=("1.0", "0.3"), help="overrides the card")
     parser.add_argument("--no-card", action="store_true", help="take the URL as the endpoint")
+    parser.add_argument(
+        "--card-keys",
+        metavar="FILE",
+        help="refuse a card that no key in this JWK set or PEM signed",
+    )
     parser.add_argument(
         "--extension",
         action="append",
@@ -177,9 +184,30 @@ def agent_options(
     options |= {name: value for name, value in flags.items() if value is not None}
     if args.no_card:
         options["use_card"] = False
+    if path := args.card_keys or options.get("card_keys"):
+        if options.get("use_card") is False:
+            raise UsageError("there are keys for the card, but the card is not used")
+        options["card_keys"] = _keys(Path(path))
     options["reconnect"] = _backoff(args, options["reconnect"])
     options["downloads"] = _downloads(args, options.get("downloads"))
     return url, options
+
+
+def _keys(path: Path) -> Any:
+    from sansio.a2a.auth._keys import load_all
+
+    try:
+        data = path.read_bytes()
+        text = data.decode(detect_encoding(data))
+        pems = re.findall(r"-----BEGIN.*?-----END[^-]*-----", text, re.S)
+        load_all(keys := pems or loads(text))
+    except OSError as error:
+        raise CommandError(f"cannot read {path}: {error.strerror}") from None
+    except ImportError as error:
+        raise CommandError(str(error)) from None
+    except (ValueError, TypeError, AttributeError):
+        raise CommandError(f"{path} is not a JWK, a JWK set or a public key as PEM") from None
+    return keys
 
 
 def _backoff(args: argparse.Namespace, usual: Backoff | None) -> Backoff | None:

@@ -28,6 +28,7 @@ _FOR_ONE_AGENT: dict[str, object] = {
     "binding": None,
     "a2a_version": None,
     "no_card": False,
+    "card_keys": None,
 }
 
 

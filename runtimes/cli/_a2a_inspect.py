@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from sansio.a2a import PushAuthentication, PushConfig, TaskPage, TaskState
-from sansio.a2a._remote import ListOptions
+from sansio.a2a.flows import ListOptions
 from sansio.http._url import parse_url
 
 from .._os.card_cache import DiskCardCache

@@ -13,19 +13,19 @@ from contextlib import contextmanager
 from typing import Any
 
 from sansio import LocalProtocolError
-from sansio.a2a import APIKey, Basic, Bearer, DownloadPolicy
-from sansio.a2a._credentials import Credentials, Secret
+from sansio.a2a import APIKey, Basic, Bearer, ClientCredentials, Credentials, DownloadPolicy, Secret
 from sansio.http import Backoff, Headers, Request
 
-from .._a2a_client import AgentOptions
 from .._os.card_cache import DiskCardCache
-from ._config import ProfileError, check, mistake, wanted
+from ..common.a2a import AgentOptions
+from ._config import ProfileError, check, config_path, mistake, wanted
 
 _COMMAND_TIMEOUT = 120  # It may be asking for a passphrase.
 _KEYS: dict[str, Any] = {
     "url": str,
     "card_url": str,
     "use_card": bool,
+    "card_keys": str,
     "card_ttl": float,
     "binding": {"jsonrpc", "rest"},
     "version": {"1.0", "0.3"},
@@ -35,11 +35,15 @@ _KEYS: dict[str, Any] = {
     "idle_timeout": float,
     "double_base64": bool,
     "auth": {
-        "type": {"bearer", "basic", "api-key"},
+        "type": {"bearer", "basic", "api-key", "oauth2"},
         "env": str,
         "netrc": bool,
         "command": (list, str),
         "username": str,
+        "client_id": str,
+        "token_url": str,
+        "scopes": list,
+        "params": dict,
         "name": str,
         "location": {"header", "query", "cookie"},
     },
@@ -55,6 +59,9 @@ _KEYS: dict[str, Any] = {
     ),
     "download": {"hosts": list, "max_size": int},
 }
+_OWNERS = {"username": "basic", "name": "api-key", "location": "api-key"} | dict.fromkeys(
+    ("client_id", "token_url", "scopes", "params"), "oauth2"
+)
 
 
 class Profile:
@@ -68,6 +75,8 @@ class Profile:
         self.url: str = table["url"]
         self._auth: dict[str, Any] = table.get("auth", {})
         options = {k: v for k, v in table.items() if k in AgentOptions.__annotations__}
+        if "card_keys" in table:
+            options["card_keys"] = config_path().parent / os.path.expanduser(table["card_keys"])
         for key in ("url", "card_url"):
             with self._reading(key):
                 Request(table.get(key, self.url))
@@ -108,11 +117,14 @@ class Profile:
             raise self._mistake("auth", "expected exactly one of env, netrc and command")
         if "type" not in auth:
             raise self._mistake("auth.type", f"it is missing; use {wanted(_KEYS['auth']['type'])}")
-        for key, owner in (("username", "basic"), ("name", "api-key"), ("location", "api-key")):
+        for key, owner in _OWNERS.items():
             if key in auth and auth["type"] != owner:
                 raise self._mistake(f"auth.{key}", f'it goes only with type = "{owner}"')
         if auth["type"] == "basic" and "username" not in auth and sources != ["netrc"]:
             raise self._mistake("auth.username", "it is missing")
+        for key in ("client_id", "token_url") if auth["type"] == "oauth2" else ():
+            if key not in auth:
+                raise self._mistake(f"auth.{key}", "it is missing")
         if "name" in auth and auth.get("location", "header") == "header":
             with self._reading("auth.name"):
                 Headers({auth["name"]: ""})
@@ -128,7 +140,8 @@ class Profile:
         auth, username = self._auth, self._auth.get("username", "")
         secret: Secret
         if self._source == "netrc":
-            login, secret = self._from_netrc()
+            with self._reading("auth.token_url"):
+                login, secret = self._from_netrc()
             username = username or login
         elif self._source == "command":
             secret = self._from_command()
@@ -139,13 +152,17 @@ class Profile:
                 return Basic(username, secret, cache=True)
         if isinstance(secret, str) and len(secret.strip().splitlines()) != 1:
             raise self._mistake(f"auth.{self._source}", "the secret is not one line of text")
+        if auth["type"] == "oauth2":
+            options = {key: auth[key] for key in ("token_url", "scopes", "params") if key in auth}
+            with self._reading("auth.token_url"):
+                return ClientCredentials(auth["client_id"], secret, **options)
         if auth["type"] == "bearer":
             return Bearer(secret, cache=True)
         location = auth.get("location", "header")
         return APIKey(secret, name=auth.get("name"), location=location, cache=True)
 
     def _from_netrc(self) -> tuple[str, str]:
-        host = Request(self.url).host
+        host = Request(self._auth.get("token_url", self.url)).host
         try:
             # Its "default" entry is not used: that would go to any agent at all.
             entry = netrc.netrc(os.environ.get("NETRC")).hosts.get(host)

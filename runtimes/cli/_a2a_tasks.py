@@ -10,7 +10,7 @@ from typing import Any
 
 from sansio import _json
 from sansio.a2a import A2AError, Message, Part, Task
-from sansio.a2a._remote import SendOptions
+from sansio.a2a.flows import SendOptions
 
 from ..apps._a2a_content import attachment
 from ..blocking.a2a import TaskStream

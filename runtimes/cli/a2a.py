@@ -15,6 +15,7 @@ _COMMANDS = {
     "subscribe": ("_a2a_tasks.add_subscribe", "follow a task that is under way"),
     "list": ("_a2a_inspect.add_list", "list tasks"),
     "push": ("_a2a_inspect.add_push", "manage a task's webhooks"),
+    "listen": ("_a2a_listen.add_listen", "receive push notifications, and print their tasks"),
     "artifact": ("_a2a_files.add_artifact", "preview or save a task's artifacts"),
     "download": ("_a2a_files.add_download", "save the file at an artifact's URL"),
     "card": ("_a2a_inspect.add_card", "show an agent's card"),

@@ -19,7 +19,7 @@ from ._card import (
     SecurityRequirement,
     SecurityScheme,
 )
-from ._credentials import APIKey, Basic, Bearer
+from ._credentials import APIKey, Basic, Bearer, Credentials, Secret
 from ._errors import (
     A2AError,
     AuthenticationError,
@@ -48,6 +48,7 @@ from ._errors import (
 from ._models import (
     Artifact,
     ArtifactUpdate,
+    Content,
     Event,
     Message,
     Part,
@@ -61,6 +62,7 @@ from ._models import (
     TaskState,
     TaskStatus,
 )
+from ._oauth import ClientCredentials
 from ._reducer import TaskReducer
 
 __all__ = [
@@ -82,7 +84,10 @@ __all__ = [
     "Bearer",
     "CardCache",
     "CardError",
+    "ClientCredentials",
+    "Content",
     "ContentTypeNotSupportedError",
+    "Credentials",
     "DownloadError",
     "DownloadPolicy",
     "Event",
@@ -104,6 +109,7 @@ __all__ = [
     "PushNotSupportedError",
     "RateLimitError",
     "Role",
+    "Secret",
     "SecurityRequirement",
     "SecurityScheme",
     "ServerError",

@@ -26,6 +26,13 @@ class PendingSecret:
     value: str | None = None
 
 
+def refusal(message: str, hint: str) -> AuthenticationError:
+    """Return the error for credentials that could not be had, which no agent has sent."""
+    error = AuthenticationError(message, hint=hint)
+    error._local = True
+    return error
+
+
 class Credentials:
     """A secret, or a callable that gives it. On asyncio and trio, that may be async.
 
@@ -43,7 +50,8 @@ class Credentials:
     def __repr__(self) -> str:
         return f"{type(self).__name__}(***)"
 
-    def _secret(self, refused: str | None = None) -> Flow[str]:
+    def _secret(self, hide: Callable[[str], None], refused: str | None = None) -> Flow[str]:
+        """Return what to send. `hide` is for any other secret that getting it puts on the wire."""
         if isinstance(self._source, str):
             return self._source
         if self._cached not in (None, refused):
@@ -52,11 +60,8 @@ class Credentials:
         try:
             value = self._source()
         except OSError as error:  # It must not pass for a fault of the agent's connection.
-            failure = AuthenticationError(
-                f"Getting the credentials failed: {error}", hint="Check where they come from."
-            )
-            failure._local = True
-            raise failure from error
+            hint = "Check where they come from."
+            raise refusal(f"Getting the credentials failed: {error}", hint) from error
         if isinstance(value, Awaitable):
             yield Emit([pending := PendingSecret(value)])
             value = pending.value

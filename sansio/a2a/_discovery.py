@@ -108,7 +108,7 @@ def discover(link: Link, url: str, exact: bool, cache: CardCache, timeout: Any) 
     old = cache.get(url)
     if old is not None and cache.ttl and old.fresh((yield Now())):
         try:
-            return Discovery(read_card(old.body, old.url), old, from_cache=True)
+            return Discovery(read_card(link.trusted_part(old.body), old.url), old, from_cache=True)
         except CardError:
             old = None
     refusal: A2AError | None = None
@@ -129,12 +129,12 @@ def discover(link: Link, url: str, exact: bool, cache: CardCache, timeout: Any) 
             continue
         if response.request.url.partition("?")[0] != place.partition("?")[0]:
             place = _where(response.request.url)
-        card = read_card(body, place)
+        card = read_card(link.trusted_part(body), place)
         return Discovery(card, (yield from _keep(cache, url, place, body, response, known)))
     cache.clear(url)
     tried = " or ".join(_where(place) for place, sure in places if sure)
     absence = refusal or CardError(f"There is no agent card at {tried}", hint="Check the URL.")
-    if len(places) == 1:
+    if len(places) == 1 or link.verify:
         raise absence
     return Discovery(None, absence=absence)
 

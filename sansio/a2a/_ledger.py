@@ -171,7 +171,7 @@ class Ledger:
             artifacts[artifact.artifact_id] = artifact
             if old is None or rest != ():
                 events.append(self._artifact_update(snapshot, artifact, old, rest))
-        if _is_older(status, mine.status):
+        if is_older(status, mine.status):
             status = mine.status
         elif last and last in map(_key, messages):
             events.append(self._status_update(snapshot, status))
@@ -227,7 +227,7 @@ class Ledger:
         )
 
 
-def _is_older(status: TaskStatus, known: TaskStatus) -> bool:
+def is_older(status: TaskStatus, known: TaskStatus) -> bool:
     if status.state.settled or known.state.interrupted:
         return False
     if known.state.terminal or (status.state, known.state) == _STARTED_OVER:

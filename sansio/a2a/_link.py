@@ -37,10 +37,11 @@ class Link:
         on_secret: Callable[[str], object] | None,
     ) -> None:
         if not isinstance(credentials, Credentials | None):
-            raise TypeError("credentials must be Bearer(...), Basic(...) or APIKey(...)")
+            raise TypeError("credentials must be a Bearer, Basic, APIKey or ClientCredentials")
         home = Request(url, headers=headers)  # A login in the URL becomes a header.
         self.url = home.url
         self.card: AgentCard | None = None
+        self.verify: Callable[[Any], Any] | None = None  # Gives the signed part of a card's JSON.
         self._origin = home.origin
         self._trusted = {home.origin, *(Request(other).origin for other in trusted_origins)}
         self._headers = home.headers
@@ -88,10 +89,12 @@ class Link:
             request = request.replace(headers=request.headers | self._headers)
         if not trusted or (credentials := self._credentials) is None:
             return (yield from _once(request))
-        secret = yield from credentials._secret()
+        secret = yield from credentials._secret(self.hide)
         response = yield from _once(self._signed(request, credentials, secret))
         # A 401 says that nothing was done, so even a message may go again.
-        if response.status == 401 and (fresh := (yield from credentials._secret(secret))) != secret:
+        if response.status != 401:
+            return response
+        if (fresh := (yield from credentials._secret(self.hide, secret))) != secret:
             yield Close(response)
             response = yield from _once(self._signed(request, credentials, fresh))
         return response
@@ -101,6 +104,10 @@ class Link:
             self._secret = secret
             self.hide(secret.strip())
         return credentials._apply(request, secret, self.card)
+
+    def trusted_part(self, card: Any) -> Any:
+        """Return a card's JSON or, given keys, as much as is signed. Else raise CardError."""
+        return card if self.verify is None else self.verify(card)
 
     def hide(self, secret: str) -> None:
         if self._on_secret is not None and len(secret) > 3:
@@ -118,7 +125,9 @@ class Link:
                 plain = response.media_type in ("", "text/plain")  # Not HTML, or half of JSON.
                 body = refusal.body.decode(errors="replace") if plain else ""
             error = _error_codec.read(body, response.status)
-            error.message = f"{error.message.rstrip('.')} (HTTP {response.status})"
+            via = response.request.via
+            route = f" through the proxy {via}" if via else ""
+            error.message = f"{error.message.rstrip('.')} (HTTP {response.status}{route})"
             error.retry_after, error._refusal = refusal.retry_after, refusal
             raise self.annotate(error, response) from None
 

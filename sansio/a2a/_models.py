@@ -138,6 +138,10 @@ class Message(Model):
         return mended(lines_of(self.parts))
 
 
+Content: TypeAlias = str | Part | Iterable[str | Part] | Message
+"""What a client sends: text, a part, a list of those, or a whole message."""
+
+
 def progress_of(history: Sequence[Message]) -> Progress:
     """Return what the agent has said since its caller last spoke."""
     progress = Progress()

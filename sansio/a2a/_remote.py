@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
-from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack
 
 import attrs
 
@@ -26,10 +26,12 @@ from ._discovery import binding_of, located, omissions, version_of
 from ._errors import InvalidResponseError
 from ._following import Following, Pacing
 from ._link import Link
-from ._models import Message, Part, PushConfig, Role, Task, TaskPage, TaskState, as_parts
+from ._models import Content, Message, Part, PushConfig, Role, Task, TaskPage, TaskState, as_parts
 from ._reducer import TaskReducer
 
-Content: TypeAlias = str | Part | Iterable[str | Part] | Message
+if TYPE_CHECKING:
+    from .auth import Key
+
 # Room for the largest task that our server keeps, with its files in base64 twice.
 _MAX_SIZE = 384 * 1024 * 1024
 _Send = TypeVar("_Send", bound=ops.SendMessage)
@@ -64,6 +66,9 @@ class RemoteAgent:
     `url` is the agent's base URL or its card's; `card_url` is for a card that lives elsewhere,
     and with `use_card=False` the URL is the endpoint. `binding` and `version` override the card.
 
+    With `card_keys`, which needs the `auth` extra, the card must be signed by one of those keys,
+    and only the members that the signature covers are used.
+
     `credentials` and `headers` go to the origin of `url` and to `trusted_origins`, and to no
     other. `on_secret` hears of each secret before it is sent, so that a log can hide it.
 
@@ -88,6 +93,7 @@ class RemoteAgent:
         headers: HeadersLike = (),
         trusted_origins: Iterable[str] = (),
         extensions: Iterable[str] = (),
+        card_keys: Key | Iterable[Key] | None = None,
         cache: CardCache | None = None,
         downloads: DownloadPolicy | None = None,
         request_timeout: float | None = 60.0,
@@ -118,6 +124,12 @@ class RemoteAgent:
             max_size=max_size,
             double_base64=double_base64,
         )
+        if card_keys is not None:
+            from .auth._signing import card_verifier
+
+            if not use_card:
+                raise ValueError("card_keys has no card to check, with use_card=False")
+            self._caller.link.verify = card_verifier(card_keys)
         checked_timeout("poll_interval", poll_interval)
         self._pacing = Pacing(
             reconnect=reconnect, on_reconnect=on_reconnect, poll_interval=poll_interval
@@ -159,7 +171,10 @@ class RemoteAgent:
         client until that expires, and never enters the cache."""
         found = yield from self._caller.discover()
         reply = yield from self._caller.open(ops.GetExtendedCard())
-        card = located(reply.result, reply.response.request.url)
+        card = reply.result
+        if verify := self._caller.link.verify:
+            card = AgentCard.from_json(verify(reply.dialect._payload(reply.response.json())))
+        card = located(card, reply.response.request.url)
         self._extended = found.entry, card
         return card
 

@@ -5,8 +5,19 @@ from sansio._public import publish
 from ._artifacts import Chunk, file_name, joined_parts
 from ._cache import CachedCard
 from ._credentials import PendingSecret
-from ._remote import RemoteAgent
+from ._pushes import PushReader
+from ._remote import ListOptions, RemoteAgent, SendOptions
 
-__all__ = ["CachedCard", "Chunk", "PendingSecret", "RemoteAgent", "file_name", "joined_parts"]
+__all__ = [
+    "CachedCard",
+    "Chunk",
+    "ListOptions",
+    "PendingSecret",
+    "PushReader",
+    "RemoteAgent",
+    "SendOptions",
+    "file_name",
+    "joined_parts",
+]
 
 publish(globals())

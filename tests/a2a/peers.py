@@ -50,10 +50,10 @@ def python(version):
 
     def install(folder):
         _run(sys.executable, "-m", "venv", folder)
-        wanted = f"a2a-sdk[http-server]=={release}"
+        wanted = f"a2a-sdk[http-server,signing]=={release}"
         _run(folder / interpreter, "-m", "pip", "install", "--quiet", wanted, "uvicorn")
 
-    name = f"a2a-sdk-{release}-{sys.implementation.cache_tag}"
+    name = f"a2a-sdk-signing-{release}-{sys.implementation.cache_tag}"
     return str(_installed(name, install) / interpreter)
 
 

@@ -272,7 +272,7 @@ class A2ABackend(Backend):
         asked = self._client.extensions
         if uri:
             others = [each for each in asked if each != uri]
-            self._client.extensions = others if uri in asked else [*asked, uri]
+            self._client.use_extensions(others if uri in asked else [*asked, uri])
             self.view.note(f"{uri} is now {'off' if uri in asked else 'on'}", "good")
             return
         offered = [each.uri for each in self._client.card().capabilities.extensions]

@@ -1,195 +1,84 @@
-"""The A2A client, on blocking sockets."""
+"""The A2A client and the push receiver, for threads."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Coroutine, Iterator, Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar, Unpack
 
-from sansio import LocalProtocolError
-from sansio.a2a import (
-    AgentCard,
-    AgentInterface,
-    Artifact,
-    Event,
-    Message,
-    Part,
-    PushConfig,
-    Task,
-    TaskPage,
-    TaskReducer,
-)
-from sansio.a2a._remote import Content, ListOptions, SendOptions
-from sansio.a2a.flows import PendingSecret
-from sansio.http.flows import Flow
+from sansio.a2a import CardCache, Event, Message, Task, TaskState
+from sansio.a2a.flows import PushReader
 
-from ..._a2a_client import AgentOptions, BaseClient, BaseTaskStream
-from ..._os.new_file import NewFile, OnProgress, named_parts
-from .. import http as _http
+from ...common import a2a as common
+from ...common._binding import options_of
+from ...common.a2a._task_stream import Emitted
+from .._face import Closes, Face, Items, Shown, blocks, plain, unwrap
+from .._runtime import Threads
 
 if TYPE_CHECKING:
     from ..._os.traffic import TrafficLog
+    from ..http import Client as HTTPClient
 
-_T = TypeVar("_T")
-
-
-def _refuse(pending: PendingSecret) -> None:
-    if isinstance(pending.awaitable, Coroutine):
-        pending.awaitable.close()
-    raise LocalProtocolError("on the blocking runtime, a credential's callable cannot be async")
+T = TypeVar("T")
 
 
-class TaskStream(BaseTaskStream):
-    """The events of a task, each once, until it settles. It starts when entered or first read.
-
-    Only the first event can be a `Task`. Leaving the `with` block lets the task run on.
-    """
-
-    def __init__(self, stream: _http.ClientStream[Any], reducer: TaskReducer) -> None:
-        super().__init__(stream, reducer)
-        self._stream = stream
-
-    def __enter__(self) -> Self:
-        self._stream.__enter__()
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Event:
-        event = next(self._stream)
-        if type(event) is PendingSecret:
-            _refuse(event)
-        return event  # type: ignore[no-any-return]
-
-    def close(self) -> None:
-        """Stop following the task, from any thread. To the reader, that is a clean end."""
-        self._stream.close()
+class _Emitted(Items[T], of=Emitted):
+    pass
 
 
-class Client(BaseClient):
-    """A client of the agent at `url`, in whichever dialect that speaks. Threads may share it.
+class TaskStream(Items[Event], of=common.TaskStream):
+    task = Shown[Task | None]()
+    task_id = Shown[str]()
+    context_id = Shown[str]()
+    state = Shown[TaskState]()
+    result = Shown[Task | Message | None]()
 
-    The options, and the methods' own, are those of `sansio.a2a.flows.RemoteAgent`. `http` is
-    an HTTP client to use and leave open, as for TLS settings or a proxy.
-    """
 
+class Client(Closes, of=common.Client):
+    @options_of(common.Client)
     def __init__(
         self,
         url: str,
         *,
-        http: _http.Client | None = None,
+        http: HTTPClient | None = None,
         log: TrafficLog | None = None,
-        **options: Unpack[AgentOptions],
+        **options: Unpack[common.AgentOptions],
     ) -> None:
-        super().__init__(url, log, options)
-        self._http, self._owns_http = http or _http.Client(log=log), http is None
+        self._wrap(common.Client(Threads(), url, http=unwrap(http), log=log, **options))
 
-    def __enter__(self) -> Self:
-        return self
+    cache = Shown[CardCache]()
+    extensions = Shown[tuple[str, ...]]()
+    activated_extensions = Shown[tuple[str, ...]]()
 
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
+    close = blocks(common.Client.aclose)
+    use_extensions = plain(common.Client.use_extensions)
+    card = blocks(common.Client.card)
+    card_omissions = blocks(common.Client.card_omissions)
+    extended_card = blocks(common.Client.extended_card)
+    interface = blocks(common.Client.interface)
+    ask = blocks(common.Client.ask)
+    send = blocks(common.Client.send)
+    stream = plain(common.Client.stream, TaskStream)
+    subscribe = plain(common.Client.subscribe, TaskStream)
+    get_task = blocks(common.Client.get_task)
+    cancel_task = blocks(common.Client.cancel_task)
+    list_tasks = blocks(common.Client.list_tasks)
+    iter_tasks = plain(common.Client.iter_tasks, _Emitted[Task])
+    set_push_config = blocks(common.Client.set_push_config)
+    get_push_config = blocks(common.Client.get_push_config)
+    list_push_configs = blocks(common.Client.list_push_configs)
+    delete_push_config = blocks(common.Client.delete_push_config)
+    read = blocks(common.Client.read)
+    save = blocks(common.Client.save)
 
-    def close(self) -> None:
-        """Close the connections. Calls and streams in progress raise ConnectionClosed."""
-        if self._owns_http:
-            self._http.close()
 
-    def _run(self, flow: Flow[_T]) -> _T:
-        return self._http.run(flow, on_item=_refuse)
-
-    def _items(self, flow: Flow[None]) -> Iterator[Any]:
-        with self._http.stream(flow) as items:
-            for item in items:
-                if type(item) is PendingSecret:
-                    _refuse(item)
-                yield item
-
-    def card(self, *, refresh: bool = False) -> AgentCard:
-        """Return the agent's card, or raise CardError if it has none."""
-        return self._run(self._agent.card(refresh=refresh))
-
-    def card_omissions(self) -> list[str]:
-        """Return the paths of the required fields that the card lacks and is usable without."""
-        return self._run(self._agent.card_omissions())
-
-    def extended_card(self) -> AgentCard:
-        """Return the card that the agent shows to an authenticated caller."""
-        return self._run(self._agent.extended_card())
-
-    def interface(self) -> AgentInterface:
-        """Return the URL, binding and version that calls use, by the card as last seen."""
-        return self._run(self._agent.interface())
-
-    def send(
-        self, content: Content, *, wait: bool = True, **options: Unpack[SendOptions]
-    ) -> Task | Message:
-        """Send a message once. With `wait`, a task is returned when terminal or interrupted."""
-        return self._run(self._agent.send(content, wait=wait, **options))
-
-    def stream(self, content: Content, **options: Unpack[SendOptions]) -> TaskStream:
-        """Send a message once, and follow the answer through any cuts."""
-        flow = self._agent.stream(content, reducer=(reducer := TaskReducer()), **options)
-        return TaskStream(self._http.stream(flow), reducer)
-
-    def subscribe(self, task_id: str, *, until_terminal: bool = False) -> TaskStream:
-        """Follow a task, from a snapshot of it. With `until_terminal`, past interruptions too."""
-        reducer = TaskReducer()
-        flow = self._agent.subscribe(task_id, until_terminal=until_terminal, reducer=reducer)
-        return TaskStream(self._http.stream(flow), reducer)
-
-    def get_task(self, task_id: str, *, history_length: int | None = None) -> Task:
-        return self._run(self._agent.get_task(task_id, history_length=history_length))
-
-    def cancel_task(self, task_id: str, *, metadata: Mapping[str, Any] | None = None) -> Task:
-        return self._run(self._agent.cancel_task(task_id, metadata=metadata))
-
-    def list_tasks(self, **options: Unpack[ListOptions]) -> TaskPage:
-        """Return one page of the caller's tasks."""
-        return self._run(self._agent.list_tasks(**options))
-
-    def iter_tasks(self, **options: Unpack[ListOptions]) -> Iterator[Task]:
-        """Iterate over the tasks of every page."""
-        return self._items(self._agent.iter_tasks(**options))
-
-    def set_push_config(self, task_id: str, config: PushConfig) -> PushConfig:
-        return self._run(self._agent.set_push_config(task_id, config))
-
-    def get_push_config(self, task_id: str, config_id: str) -> PushConfig:
-        return self._run(self._agent.get_push_config(task_id, config_id))
-
-    def list_push_configs(self, task_id: str) -> list[PushConfig]:
-        return self._run(self._agent.list_push_configs(task_id))
-
-    def delete_push_config(self, task_id: str, config_id: str) -> None:
-        self._run(self._agent.delete_push_config(task_id, config_id))
-
-    def read(self, part: Part) -> bytes:
-        """Return a part's content. A URL is fetched only as `downloads` allows."""
-        return b"".join([chunk.data for chunk in self._items(self._agent.read(part))])
-
-    def save(
+class PushReceiver(Face, of=common.PushReceiver):
+    def __init__(
         self,
-        item: Artifact | Message | Part,
-        folder: str | os.PathLike[str],
+        on_task: Callable[[Task], object],
         *,
-        on_progress: OnProgress = None,
-    ) -> list[Path]:
-        """Write each file of an artifact into the folder, under a name that is not yet taken."""
-        paths = []
-        for part, name in named_parts(item):
-            file = NewFile(folder, name)
-            try:
-                for chunk in self._items(self._agent.read(part)):
-                    progress = file.write(chunk)
-                    if on_progress is not None:
-                        on_progress(progress)
-                paths.append(file.commit())
-            finally:
-                file.discard()
-        return paths
+        token: str | None,
+        max_size: int = PushReader.MAX_SIZE,
+    ) -> None:
+        self._wrap(common.PushReceiver(Threads(), on_task, token=token, max_size=max_size))
+
+    __call__ = blocks(common.PushReceiver.__call__)

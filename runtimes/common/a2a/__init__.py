@@ -1,0 +1,25 @@
+"""A2A clients and servers, for any runtime."""
+
+from typing import TYPE_CHECKING
+
+from ..._lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from ..._os.new_file import SaveProgress
+    from ._client import Client
+    from ._client_options import AgentOptions
+    from ._receiver import PushReceiver
+    from ._task_stream import TaskStream
+else:
+    __getattr__, __dir__ = lazy_exports(
+        __name__,
+        {
+            "._client": ["Client"],
+            "._client_options": ["AgentOptions"],
+            "._receiver": ["PushReceiver"],
+            "._task_stream": ["TaskStream"],
+            "..._os.new_file": ["SaveProgress"],
+        },
+    )
+
+__all__ = ["AgentOptions", "Client", "PushReceiver", "SaveProgress", "TaskStream"]

@@ -1,0 +1,12 @@
+"""Sign-in for A2A servers: JWTs from an issuer, and signed cards. It needs the `auth` extra.
+
+The client's side is `sansio.a2a.ClientCredentials`, and the client's option `card_keys`.
+"""
+
+from ..._public import publish
+from ._keys import Key
+from ._signing import card_signer
+
+__all__ = ["Key", "card_signer"]
+
+publish(globals())

@@ -23,6 +23,9 @@ def _prompt(params: dict[str, Any], context: Context) -> dict[str, Any]:
 if __name__ == "__main__":
     handlers = {
         "initialize": lambda params, context: {},
+        "initialized": lambda params, context: context.peer.notify(
+            "config/updated", {"chat": {"models": ["demo/echo"]}}
+        ),
         "chat/prompt": _prompt,
         "shutdown": lambda params, context: None,
         "exit": lambda params, context: context.peer.close(),

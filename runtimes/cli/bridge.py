@@ -64,8 +64,8 @@ def add_eca_to_acp(parser: argparse.ArgumentParser) -> None:
 
 
 def _eca_to_acp(args: argparse.Namespace) -> int:
-    from .._eca import _HOW_TO_GET_IT
     from ..apps.eca_to_acp import serve
+    from ..common.eca._client import _HOW_TO_GET_IT
 
     command = args.child or [os.path.expanduser(os.environ.get("SANSIO_ECA") or "eca"), "server"]
     if shutil.which(command[0]) is None:

@@ -118,15 +118,16 @@ def _prompt(args: argparse.Namespace) -> int:
                 client.reject(update)
     if turn.result.status == "login":
         raise CommandError("the server wants a login, which takes several prompts in one chat")
-    # A provider's failure comes as system text alone, and so does a command's output.
-    if printer.heard_system and not printer.heard_assistant and not text.lstrip().startswith("/"):
-        raise CommandError("the turn ended without an answer")
+    if turn.result.status == "failed":
+        raise CommandError(f"the turn failed: {turn.result.reason}")
+    if turn.result.status != "finished":
+        why = "a rejected tool call" if turn.result.status == "rejected" else "the server"
+        raise CommandError(f"{why} ended the turn before its answer")
     return 0
 
 
 class _Printer:
     def __init__(self) -> None:
-        self.heard_assistant = self.heard_system = False
         self._in_line = False
         self._thoughts: list[str] = []
         self._usage: eca.UsageContent | None = None
@@ -151,17 +152,14 @@ class _Printer:
                 return
         self._show_thoughts()
         if update.text:
-            self.heard_assistant = True
             write_text(update.text)
             self._in_line = not update.text.endswith("\n")
         elif isinstance(content, eca.TextContent):
             if update.role == "system" and content.text.strip():
-                self.heard_system = True
                 self.note(content.text.strip("\n"))
         elif isinstance(content, eca.UsageContent):
             self._usage = self._usage if update.parent_chat_id else content
         elif line := _describe(content):
-            self.heard_assistant |= update.role == "assistant"
             self.note(line)
 
     def close(self) -> None:

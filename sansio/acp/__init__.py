@@ -27,7 +27,21 @@ _MODULES = (
 )
 
 if TYPE_CHECKING:
-    from ._adapter import Action, Adapter, Answer, CommandAdapter, EndInput, Spawn, Terminate, Write
+    from ._adapter import (
+        Action,
+        Adapter,
+        Answer,
+        CommandAdapter,
+        EndInput,
+        File,
+        OpeningRequest,
+        ReadFiles,
+        Spawn,
+        Terminate,
+        Timer,
+        Withdraw,
+        Write,
+    )
     from ._agent import AgentMachine, AgentSession, Exchange
     from ._agent_connection import AgentConnection, AgentEvent, ExchangeCancelled
     from ._client import ClientMachine, PromptText, SessionState
@@ -287,6 +301,7 @@ __all__ = [
     "EnvVariable",
     "Exchange",
     "ExchangeCancelled",
+    "File",
     "FileSystemCapabilities",
     "HttpHeader",
     "ImageContent",
@@ -313,6 +328,7 @@ __all__ = [
     "NewSessionResponse",
     "Notice",
     "NumberProperty",
+    "OpeningRequest",
     "Overflow",
     "PackageDistribution",
     "PermissionOption",
@@ -328,6 +344,7 @@ __all__ = [
     "PromptRequest",
     "PromptResponse",
     "PromptText",
+    "ReadFiles",
     "ReadTextFileRequest",
     "ReadTextFileResponse",
     "Registry",
@@ -376,6 +393,7 @@ __all__ = [
     "Terminate",
     "TextContent",
     "TextResourceContents",
+    "Timer",
     "TitledItems",
     "ToolCall",
     "ToolCallContent",
@@ -388,6 +406,7 @@ __all__ = [
     "UsageUpdate",
     "UserMessageChunk",
     "WaitForTerminalExitRequest",
+    "Withdraw",
     "Write",
     "WriteTextFileRequest",
     "asking_environment",

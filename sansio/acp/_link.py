@@ -11,8 +11,20 @@ import attrs
 
 from .._errors import ConnectionClosed, LocalProtocolError, RemoteProtocolError
 from .._framing import MAX_SIZE
-from ..jsonrpc import ErrorCode, Request, RPCError
-from ._adapter import Action, Adapter, Answer, EndInput, Spawn, Terminate, Write
+from ..jsonrpc import ErrorCode, Notification, Request, RPCError
+from ._adapter import (
+    Action,
+    Adapter,
+    Answer,
+    EndInput,
+    ReadFiles,
+    Spawn,
+    Terminate,
+    Timer,
+    Withdraw,
+    Write,
+)
+from ._methods import AGENT_METHODS, OPENING
 from ._sessions import PromptRequest
 from ._updates import SessionUpdate
 
@@ -32,7 +44,18 @@ class Failure:
     error: Exception
 
 
-Order: TypeAlias = Answer | Spawn | Limit | Failure | Request[Any] | SessionUpdate
+Order: TypeAlias = (
+    Answer
+    | Spawn
+    | Withdraw
+    | Timer
+    | ReadFiles
+    | Limit
+    | Failure
+    | Request[Any]
+    | Notification
+    | SessionUpdate
+)
 Orders: TypeAlias = Generator[Order, None, None]
 
 
@@ -74,34 +97,24 @@ class Link:
         self._todo: deque[Callable[[], Iterable[Action]]] = deque()
         self._closing = False
 
-    @property
-    def busy(self) -> bool:
-        """Whether an earlier event's orders are still being carried out."""
-        return bool(self._todo)
-
     def receive_request(self, request: Request[Any]) -> Orders:
         adapter = self.adapter
         self._open[id(request)] = request
         if isinstance(request, PromptRequest):
-            yield from self._ask(adapter.prompt, request)
+            yield from self.ask(adapter.prompt, request)
             return
-        is_new = request.METHOD == "session/new"
-        yield from self._ask(adapter.open if is_new else adapter.receive_request, request)
-        if id(request) in self._open:
+        method = request.METHOD
+        yield from self.ask(adapter.open if method in OPENING else adapter.receive_request, request)
+        # A login waits for a person, and an extension for who knows what.
+        if id(request) in self._open and method in AGENT_METHODS and method != "authenticate":
             yield Limit(request, self._startup_timeout)
-
-    def receive_response(self, request: Request[Any], outcome: Any) -> Orders:
-        return self._ask(self.adapter.receive_response, request, outcome)
-
-    def receive_data(self, data: bytes) -> Orders:
-        return self._ask(self.adapter.receive_data, data)
 
     def receive_exit(self, cause: ConnectionClosed) -> Orders:
         """What was open fails, unless the adapter answers it or starts another child."""
         doomed = self.child and self.child.doomed
         self.child, self._cause = None, (doomed and self._cause) or str(cause)
         waiting = list(self._open.values())
-        yield from self._ask(self.adapter.receive_exit, cause)
+        yield from self.ask(self.adapter.receive_exit, cause)
         if self.child is None:
             yield from self.fail(self._cause, waiting)
 
@@ -109,7 +122,7 @@ class Link:
         """The adapter has a while to stop a turn, unless `at_once`. Other requests end now."""
         is_turn = isinstance(request, PromptRequest)
         if is_turn:
-            yield from self._ask(self.adapter.cancel)
+            yield from self.ask(self.adapter.cancel)
         if at_once or not is_turn:
             error = RPCError(ErrorCode.REQUEST_CANCELLED, "request cancelled")
             yield from self._answer(Answer(request, error))
@@ -119,7 +132,7 @@ class Link:
     def close(self) -> Orders:
         if not self._closing:
             self._closing = True
-            yield from self._ask(self.adapter.close)
+            yield from self.ask(self.adapter.close)
 
     def doom(self, reason: str = "") -> None:
         """Have the child ended. Requests then fail with `reason`, or else with how it ended."""
@@ -134,8 +147,11 @@ class Link:
         if self._open.pop(id(answer.request), None) is not None:
             yield answer
 
-    def _ask(self, method: Callable[..., Iterable[Action]], *args: Any) -> Orders:
-        """An answer may start the next turn, whose question waits for this one's actions."""
+    def ask(self, method: Callable[..., Iterable[Action]], *args: Any) -> Orders:
+        """Call one of the adapter's methods.
+
+        An answer may start the next turn, whose question waits for this one's actions.
+        """
         self._todo.append(partial(method, *args))
         if len(self._todo) > 1:
             return

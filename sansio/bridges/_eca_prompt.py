@@ -15,7 +15,10 @@ _FILE = re.compile(r"file://(?:localhost)?(/[^?#]*)(?:\?[^#]*)?(?:#(.*))?", re.I
 _LINES = re.compile(r"L([0-9]{1,9})(?:[-:]L?([0-9]{1,9}))?")
 
 
-def initialize(request: acp.NewSessionRequest, process_id: int | None) -> eca.Initialize:
+def initialize(
+    request: acp.OpeningRequest, process_id: int | None, eca_config: str | None
+) -> tuple[eca.Initialize, dict[str, str]]:
+    """Return the handshake, and the variables that the server has to start with."""
     folders = []
     for path in map(PurePath, (request.cwd, *request.additional_directories)):
         if not path.is_absolute():
@@ -33,11 +36,14 @@ def initialize(request: acp.NewSessionRequest, process_id: int | None) -> eca.In
             servers[server.name] = {"url": server.url, "headers": headers}
         else:
             raise RPCError(ErrorCode.INVALID_PARAMS, "an MCP server is of an unknown type")
-    return eca.Initialize(
-        workspace_folders=folders,
-        process_id=process_id,
-        initialization_options={"mcpServers": servers} if servers else None,
+    try:
+        options, env = eca.split_options({"mcpServers": servers} if servers else {}, eca_config)
+    except ValueError as error:
+        raise RPCError(ErrorCode.INTERNAL_ERROR, str(error)) from None
+    hello = eca.Initialize(
+        workspace_folders=folders, process_id=process_id, initialization_options=options
     )
+    return hello, env
 
 
 def contexts(request: acp.PromptRequest) -> list[eca.ChatContext]:

@@ -10,6 +10,7 @@ from typing import Any
 import attrs
 
 from .. import acp, eca
+from ._tools import hunks, tool_text
 
 _KINDS = {
     "read_file": "read",
@@ -26,7 +27,6 @@ _KINDS = {
     "task": "think",
 }
 _PLAN_STATUS = {"in-progress": "in_progress", "done": "completed"}
-_HUNK = re.compile(r"^@@ -([0-9]+)(?:,[0-9]+)? \+([0-9]{1,9})(?:,[0-9]+)? @@.*\n", re.M)
 _MAX_CALLS = 4096
 _MAX_HELD = 1024 * 1024
 
@@ -126,10 +126,10 @@ class Updates:
         elif isinstance(content, eca.ToolCalled):
             fields["status"] = "failed" if content.error else "completed"
             texts = [each.text for each in content.outputs if isinstance(each, eca.TextContent)]
-            fields["content"] += map(_text, texts)
+            fields["content"] += map(tool_text, texts)
         elif isinstance(content, eca.ToolCallRejected):
             fields["status"] = "failed"
-            fields["content"] = [_text(f"Rejected: {content.reason or 'no reason given'}")]
+            fields["content"] = [tool_text(f"Rejected: {content.reason or 'no reason given'}")]
         yield from self._report(call, content.id, fields)
 
     def _hook(
@@ -139,7 +139,9 @@ class Updates:
         fields["status"] = "in_progress"
         if isinstance(content, eca.HookActionFinished):
             fields["status"] = "failed" if content.status else "completed"
-            fields["content"] = [_text(text) for text in (content.output, content.error) if text]
+            fields["content"] = [
+                tool_text(text) for text in (content.output, content.error) if text
+            ]
         yield from self._report(entry, content.id, fields)
 
     def _report(
@@ -174,7 +176,7 @@ class Updates:
         path = arguments.get("path") if native and isinstance(arguments, dict) else None
         if isinstance(details, eca.FileChangeDetails):
             path = os.path.join(self._session.cwd, details.path)
-            fields["content"] = _diffs(path, details.diff)
+            fields["content"] = hunks(path, details.diff)
         if isinstance(path, str):
             fields["locations"] = [acp.ToolCallLocation(os.path.join(self._session.cwd, path))]
         return fields
@@ -187,34 +189,10 @@ class Updates:
             yield acp.UsageUpdate(usage.session_tokens, self._context_size, cost)
 
 
-def _text(text: str) -> acp.ToolContent:
-    return acp.ToolContent(acp.TextContent(text))
-
-
 def _plan_entry(task: eca.Task) -> acp.PlanEntry:
     priority = task.priority if task.priority in ("high", "low") else "medium"
     status = _PLAN_STATUS.get(task.status, "pending")
     return acp.PlanEntry(task.subject or task.description, priority, status)
-
-
-def _diffs(path: str, diff: str) -> list[acp.ToolCallContent]:
-    """ACP wants the text before and after, and a unified diff has that for each hunk."""
-    pieces = _HUNK.split(diff)[1:]
-    found: list[acp.ToolCallContent] = []
-    for start, hunk in zip(pieces[::3], pieces[2::3], strict=True):
-        old, new = [], []
-        hunk = re.sub(r"\n\\[^\n]*\n?", "\0\n", hunk)  # "\ No newline at end of file"
-        for line in hunk.removesuffix("\n").split("\n"):
-            text = (line[1:] + "\n").removesuffix("\0\n")
-            if not line.startswith("+"):
-                old.append(text)
-            if not line.startswith("-"):
-                new.append(text)
-        is_new = start == "0" and not old
-        found.append(
-            acp.Diff(path, new_text="".join(new), old_text=None if is_new else "".join(old))
-        )
-    return found or ([_text(diff)] if diff else [])
 
 
 def commands(result: eca.QueryCommandsResult) -> acp.AvailableCommandsUpdate:

@@ -10,6 +10,7 @@ from .._errors import ConnectionClosed, RemoteProtocolError
 from ..jsonrpc import CallFailed, CallSucceeded, ErrorCode, Request, RPCError
 from . import _eca_prompt
 from ._eca_updates import Updates, commands
+from ._vendor import refusal
 
 __all__ = ["ECAAdapter"]
 
@@ -60,16 +61,17 @@ class ECAAdapter(acp.Adapter):
         self._has_child = self._ready = self._stopping = self._closing = False
         self._server: eca.ClientConnection | None = None
         self._calls: dict[int, Callable[[Any], _Actions]] = {}
-        self._opening: acp.NewSessionRequest | None = None
+        self._opening: acp.OpeningRequest | None = None
         self._request: acp.PromptRequest | None = None
         self._turn: int | None = None  # None while the request waits for a server.
         self._asked: dict[int, eca.ContentReceived] = {}  # By the identity of the request.
 
     # The client
 
-    def open(self, request: acp.NewSessionRequest) -> _Actions:
+    def open(self, request: acp.OpeningRequest) -> _Actions:
         try:
-            self._initialize = _eca_prompt.initialize(request, self._process_id)
+            config = self.child_env.get("ECA_CONFIG")
+            self._initialize, self.env = _eca_prompt.initialize(request, self._process_id, config)
         except RPCError as error:
             yield acp.Answer(request, error)
             return
@@ -84,7 +86,7 @@ class ECAAdapter(acp.Adapter):
             return
         self._request, self._turn, self._stopping = request, None, False
         if self._ready:
-            self._send_prompt()
+            yield from self._send_prompt()
             yield from self._flush()
         elif not self._has_child:
             yield from self._start()
@@ -105,12 +107,8 @@ class ECAAdapter(acp.Adapter):
         else:
             assert isinstance(request, acp.SetSessionConfigOptionRequest)
             name, value = request.config_id, str(request.value)
-        offers = {each.id: [choice.value for choice in each.choices] for each in self._options()}
-        if value not in offers.get(name, ()):
-            known = ", ".join(offers.get(name, offers))
-            what = f"{name} {value!r:.200}" if name in offers else f"option {name!r:.200}"
-            reason = f"there is no {what}; choose from {known}"
-            yield acp.Answer(request, RPCError(ErrorCode.INVALID_PARAMS, reason))
+        if error := refusal(self._options(), name, value):
+            yield acp.Answer(request, error)
             return
         if name == "model":
             self._chosen.pop("variant", None)
@@ -174,8 +172,12 @@ class ECAAdapter(acp.Adapter):
         if self._request and not self._closing:  # It came while the last server was being ended.
             yield from self._start()
 
+    def receive_timer(self, timer: acp.Timer) -> _Actions:
+        if self._server:
+            yield from self._take(self._server.handle_timer(timer.token))
+
     def _start(self) -> _Actions:
-        self._has_child, self._server = True, eca.ClientConnection(state=self._state)
+        self._has_child, self._server = True, eca.ClientConnection(state=self._state, timers=True)
         self._calls = {self._server.initialize(self._initialize): self._initialized}
         yield self._spawn
         yield from self._flush()
@@ -199,7 +201,7 @@ class ECAAdapter(acp.Adapter):
             self._ready = True
             query = eca.QueryCommands(chat_id=self._chat_id)
             self._calls[self._server.send_request(query)] = self._listed
-            self._send_prompt()
+            yield from self._send_prompt()
 
     def _listed(self, outcome: Any) -> _Actions:
         if isinstance(outcome, eca.QueryCommandsResult):
@@ -211,7 +213,7 @@ class ECAAdapter(acp.Adapter):
             self._server = None
             yield acp.EndInput()
 
-    def _send_prompt(self) -> None:
+    def _send_prompt(self) -> _Actions:
         if self._server and self._request:
             chosen = self._chosen
             prompt = eca.Prompt(
@@ -222,12 +224,17 @@ class ECAAdapter(acp.Adapter):
                 agent=chosen.get("mode"),
                 variant=chosen.get("variant") or None,
             )
-            self._turn = self._server.prompt(prompt)
             self._updates.begin_turn()
+            try:
+                self._turn = self._server.prompt(prompt)
+            except RPCError as error:
+                yield from self._end_turn(_failure(error))
 
     def _flush(self) -> _Actions:
         if self._server and (data := self._server.data_to_send()):
             yield acp.Write(data)
+        for timer in self._server.take_timers() if self._server else ():
+            yield acp.Timer(timer.seconds, timer)
 
     def _take(self, events: Sequence[Any]) -> _Actions:
         for event in events:
@@ -235,8 +242,7 @@ class ECAAdapter(acp.Adapter):
                 yield from self._update(event)
             elif isinstance(event, eca.TurnEnded):
                 self._chat_id = event.result.chat_id
-                stopped = event.result.status == "cancelled"
-                yield from self._end_turn("cancelled" if stopped else "end_turn")
+                yield from self._end_turn(_outcome(event.result))
             elif isinstance(event, eca.TurnFailed):
                 yield from self._end_turn(_failure(event.error))
             elif isinstance(event, CallSucceeded):
@@ -273,7 +279,7 @@ class ECAAdapter(acp.Adapter):
         unclaimed = event.turn is None and self._turn is not None
         return unclaimed and self._chat_id not in (update.chat_id, update.parent_chat_id)
 
-    def _end_turn(self, outcome: str | RPCError) -> _Actions:
+    def _end_turn(self, outcome: str | acp.PromptResponse | RPCError) -> _Actions:
         request, self._request, self._turn, self._stopping = self._request, None, None, False
         if request:
             yield from self._updates.end_turn(getattr(outcome, "message", ""))
@@ -314,6 +320,14 @@ class ECAAdapter(acp.Adapter):
             yield acp.ConfigOptionUpdate(self._shown)
         if before and before[0].current_value != self._shown[0].current_value:
             yield acp.CurrentModeUpdate(self._shown[0].current_value)
+
+
+def _outcome(result: eca.TurnResult) -> str | acp.PromptResponse | RPCError:
+    if result.status == "failed":
+        return RPCError(ErrorCode.INTERNAL_ERROR, result.reason)
+    if result.status == "login":  # The next prompt may be a key, which a client should hide.
+        return acp.PromptResponse("end_turn", meta={"sansio": {"secretInput": True}})
+    return "cancelled" if result.status == "cancelled" else "end_turn"
 
 
 def _failure(error: Exception) -> RPCError:

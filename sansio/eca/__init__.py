@@ -1,5 +1,6 @@
 """ECA (Editor Code Assistant) without I/O: its messages, a client, and an editor's state."""
 
+from ._config import split_options
 from ._connection import ClientConnection, Event
 from ._content import (
     Content,
@@ -62,7 +63,7 @@ from ._requests import (
     WebContext,
     WorkspaceFolder,
 )
-from ._session import TurnEnded, TurnFailed, TurnResult, UpdateReceived
+from ._session import TurnEnded, TurnFailed, UpdateReceived
 from ._state import State
 from ._transcript import (
     Attachment,
@@ -75,6 +76,7 @@ from ._transcript import (
     ToolCall,
     ToolCallStatus,
 )
+from ._turn import Timer, TurnResult, TurnStatus
 from ._updates import (
     ChatCleared,
     ChatConfig,
@@ -151,6 +153,7 @@ __all__ = [
     "TaskDetails",
     "TextContent",
     "TextContext",
+    "Timer",
     "TokenLimit",
     "Tool",
     "ToolCall",
@@ -168,10 +171,12 @@ __all__ = [
     "TurnEnded",
     "TurnFailed",
     "TurnResult",
+    "TurnStatus",
     "URLContent",
     "Update",
     "UpdateReceived",
     "UsageContent",
     "WebContext",
     "WorkspaceFolder",
+    "split_options",
 ]

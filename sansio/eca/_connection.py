@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import typing
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -20,21 +19,23 @@ from ..jsonrpc import (
     StrayResponse,
 )
 from ._requests import Initialize, Prompt
-from ._session import Callback, Session, SessionEvent
+from ._session import NOTIFICATIONS, Callback, Session, SessionEvent
 from ._state import State
 from ._transcript import ToolCall
-from ._updates import ContentReceived, Update
+from ._turn import Timer
+from ._updates import ContentReceived
 
 Event: TypeAlias = (
     SessionEvent | CallSucceeded | CallFailed | InvalidMessage | StrayResponse | Noise
 )
 
 
-class _Link:
+class _Outbox:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.callbacks: dict[int, Callback] = {}
         self.events: list[Any] = []
+        self.timers: list[Timer] = []
 
     def start_call(self, request: Any, params: Any, callback: Callback) -> int:
         call_id = self.connection.send_request(request, params)
@@ -47,20 +48,28 @@ class _Link:
     def emit(self, event: SessionEvent) -> None:
         self.events.append(event)
 
+    def start_timer(self, timer: Timer) -> None:
+        self.timers.append(timer)
+
 
 class ClientConnection:
     """The editor's end of a connection to `eca server`. It keeps `state` up to date.
 
     Begin with `initialize`, and send `data_to_send()` after every call. A request from the
     server is answered with "method not found", and an unknown notification is ignored.
+
+    Pass `timers=True` if you can run what `take_timers` returns. A prompt is then held until the
+    server has its models, and a turn ends even if the server never says that it has.
     """
 
-    def __init__(self, *, state: State | None = None, max_size: int = MAX_SIZE) -> None:
+    def __init__(
+        self, *, state: State | None = None, max_size: int = MAX_SIZE, timers: bool = False
+    ) -> None:
         self.state = state or State()
         self._connection = Connection("content-length", lenient=True, max_size=max_size)
-        self._link = _Link(self._connection)
-        self._session = Session(self._link, self.state)
-        handlers = dict.fromkeys(typing.get_args(Update), self._session.receive)
+        self._outbox = _Outbox(self._connection)
+        self._session = Session(self._outbox, self.state, timed=timers)
+        handlers = dict.fromkeys(NOTIFICATIONS, self._session.receive)
         self._dispatcher = Dispatcher(self._connection, handlers)
 
     def initialize(self, request: Initialize) -> int:
@@ -76,12 +85,13 @@ class ClientConnection:
         return self._call(self._session.call, request, params)
 
     def send_notification(self, notification: Notification | str, params: Any = None) -> None:
-        self._link.post(notification, params)
+        self._outbox.post(notification, params)
 
     def prompt(self, prompt: Prompt) -> int:
         """Return the number of a turn, which ends in one `TurnEnded` or `TurnFailed`.
 
         `prompt.chat_id` is required. A turn that runs in that chat is cancelled first.
+        An agent that the server does not have raises `RPCError`, and nothing is sent.
         """
         return self._session.prompt(prompt)
 
@@ -127,15 +137,25 @@ class ClientConnection:
     def take_events(self) -> list[Event]:
         """Return the events that needed no input, which would otherwise come with the next.
 
-        There is one kind: the end of a turn that was cancelled while it waited behind another.
+        There is one kind: the end of a turn that was cancelled before its prompt was sent.
         """
-        events, self._link.events = self._link.events, []
+        events, self._outbox.events = self._outbox.events, []
         return events
+
+    def take_timers(self) -> list[Timer]:
+        """Return the timers to start now. Ask after every call, as for `data_to_send`."""
+        timers, self._outbox.timers = self._outbox.timers, []
+        return [timer for timer in timers if timer in self._session.timers]
+
+    def handle_timer(self, timer: Timer) -> list[Event]:
+        """Return the events that a timer's end brings. One that no longer matters has none."""
+        self._session.expire(timer)
+        return self.take_events()
 
     def _call(self, start: Callable[..., int], *args: Any) -> int:
         def report(result: Any, error: Exception | None) -> None:
             event = CallFailed(call_id, error) if error else CallSucceeded(call_id, result)
-            self._link.events.append(event)
+            self._outbox.events.append(event)
 
         call_id = start(*args, report)
         return call_id
@@ -154,11 +174,11 @@ class ClientConnection:
                 action.handler(action.params)
                 self._dispatcher.finish(action)
             elif isinstance(action, CallSucceeded):
-                self._link.callbacks.pop(action.id)(action.result, None)
+                self._outbox.callbacks.pop(action.id)(action.result, None)
             elif isinstance(action, CallFailed):
-                self._link.callbacks.pop(action.id)(None, action.error)
+                self._outbox.callbacks.pop(action.id)(None, action.error)
             else:
-                self._link.events.append(action)
+                self._outbox.events.append(action)
         if self._connection._closed:
             self._session.close(self._connection._closed_error)
         return self.take_events()

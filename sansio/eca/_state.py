@@ -48,6 +48,7 @@ class State:
         self.messages: tuple[ShowMessage, ...] = ()
         self._max_transcript_size = max_transcript_size
         self._max_chats = max_chats
+        self._chosen: dict[str, Any] = {}  # By the user, for all chats.
 
     @property
     def waiting(self) -> list[ToolCall]:
@@ -100,13 +101,26 @@ class State:
         }
         if config.select_variant is not ABSENT:
             changes["variant"] = config.select_variant
-        self._select(chat_id, **changes)
+        self._select(chat_id, "server", changes)
 
-    def _select(self, chat_id: str | None, **changes: Any) -> None:
+    def _choose(self, chat_id: str | None, **changes: Any) -> None:
         if chat_id is None:
-            self.selection = attrs.evolve(self.selection, **changes)
+            self._chosen |= changes
+        self._select(chat_id, "user", changes)
+
+    def _select(self, chat_id: str | None, chooser: str, changes: dict[str, Any]) -> None:
+        def changed(old: Selection) -> Selection:
+            new = attrs.evolve(old, **changes)
+            if "model" in changes:
+                return attrs.evolve(new, chooser=chooser)
+            if chooser == "user" != old._chooser and new.agent != old.agent:
+                return attrs.evolve(new, chooser="earlier agent")
+            return new
+
+        if chat_id is None:
+            self.selection = changed(self.selection)
         for chat in self.chats.values() if chat_id is None else [self._chat(chat_id)]:
-            chat.selection = attrs.evolve(chat.selection, **changes)
+            chat.selection = changed(chat.selection)
 
     def _family(self, chat_id: str) -> list[Chat]:
         """A chat, and its subagents at any depth."""

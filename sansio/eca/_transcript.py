@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import attrs
 
-from ..jsonrpc import Unknown
+from ..jsonrpc import Notification, Unknown
 from ._content import (
     Content,
     Details,
@@ -30,12 +31,14 @@ from ._content import (
     URLContent,
     UsageContent,
 )
+from ._requests import ChatContext, DirectoryContext, FileContext, Prompt, RepoMapContext
 
 ToolCallStatus: TypeAlias = Literal[
     "preparing", "waiting", "approved", "running", "done", "failed", "rejected", "interrupted"
 ]
 _OPEN = ("preparing", "waiting", "approved", "running")
 _OVERHEAD = 64  # What a chunk or an entry counts for, beside its characters.
+_MAX_ATTACHED = 256
 
 
 @attrs.define(eq=False)
@@ -87,6 +90,7 @@ class ToolCall(_Entry):
     reason: str | None = None
     total_time_ms: float | None = None
     _question: ToolCallRun | None = attrs.field(default=None, init=False, repr=False)
+    _decision: Notification | None = attrs.field(default=None, init=False, repr=False)
 
     @property
     def arguments_text(self) -> str:
@@ -126,10 +130,16 @@ class Selection:
     agent: str | None = None
     variant: str | None = None
     trust: bool | None = None
+    # Who chose the model: the "user", the "server", or the server for an "earlier agent".
+    _chooser: str = attrs.field(default="server", eq=False, repr=False)
 
 
 class Chat:
-    """`dropped` counts the entries that left the start of `transcript` to keep it in bounds."""
+    """One conversation, as far as the client has seen it.
+
+    `transcript` has its entries, and `dropped` counts those that left its start to keep it in
+    bounds. While `logging_in`, the next prompt answers a step of a login, and may be a key.
+    """
 
     def __init__(self, id: str, selection: Selection, max_size: int) -> None:
         self.id = id
@@ -139,6 +149,7 @@ class Chat:
         self.transcript: list[Entry] = []
         self.dropped = 0
         self.running = False
+        self.logging_in = False
         self.progress: str | None = None
         self.usage: UsageContent | None = None
         self.tasks: tuple[Task, ...] = ()
@@ -147,6 +158,9 @@ class Chat:
         self._message: Message | None = None  # The one that text would be added to.
         self._by_id: dict[tuple[type, str], Any] = {}
         self._waiting: tuple[ToolCall, ...] = ()
+        self._asked: ToolCall | None = None  # The last call to ask, until the server waits for it.
+        self._attached: Sequence[ChatContext] = []
+        self._given_up = False  # Whether the last turn was ended without its "finished".
 
     def __repr__(self) -> str:
         return f"<Chat {self.id!r}, {len(self.transcript)} entries>"
@@ -154,6 +168,22 @@ class Chat:
     def tool_call(self, id: str) -> ToolCall | None:
         """The latest call with this id."""
         return self._by_id.get((ToolCall, id))
+
+    def _complete(self, prompt: Prompt) -> Prompt:
+        """Add the selection, and the files of earlier turns, which the server does not keep."""
+        chosen, model, variant = self.selection, prompt.model, prompt.variant
+        agent = prompt.agent or chosen.agent
+        # An agent may have a model of its own, which naming the server's default would override.
+        fits = chosen._chooser == "user" or (chosen._chooser == "server" and agent == chosen.agent)
+        if model == chosen.model or (model is None and fits):
+            model, variant = chosen.model, variant or chosen.variant
+        earlier = [each for each in self._attached if each not in prompt.contexts]
+        contexts = [*earlier, *prompt.contexts]
+        return attrs.evolve(prompt, model=model, agent=agent, variant=variant, contexts=contexts)
+
+    def _remember(self, contexts: Sequence[ChatContext]) -> None:
+        kinds = FileContext | DirectoryContext | RepoMapContext
+        self._attached = [each for each in contexts if isinstance(each, kinds)][-_MAX_ATTACHED:]
 
     def _apply(self, role: str, content: Content) -> Entry | None:
         entry: Entry
@@ -227,7 +257,7 @@ class Chat:
         status: ToolCallStatus = "running"
         if isinstance(content, ToolCallRun):
             status = "waiting" if content.manual_approval else "approved"
-            call._question = content
+            call._question, call._decision, self._asked = content, None, call
         elif isinstance(content, ToolCalled):
             status = "failed" if content.error else "done"
             call.output = "\n".join(o.text for o in content.outputs if isinstance(o, TextContent))
@@ -253,6 +283,7 @@ class Chat:
     def _clear(self) -> None:
         self.transcript, self._by_id, self._size, self.dropped = [], {}, 0, 0
         self._message, self._waiting, self.usage, self.tasks = None, (), None, ()
+        self._attached = []
 
     def _add(self, entry: E, id: str | None = None) -> E:
         if id is not None:

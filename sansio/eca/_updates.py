@@ -16,7 +16,7 @@ class ContentReceived(Notification):
     """`role` is "user", "system" or "assistant". A subagent's content has a `parent_chat_id`."""
 
     METHOD = "chat/contentReceived"
-    chat_id: str
+    chat_id: str = ""
     role: str = "system"
     content: Content = attrs.field(kw_only=True)
     parent_chat_id: str | None = attrs.field(default=None, kw_only=True)
@@ -68,7 +68,8 @@ class Tool(Model):
 class ToolServerUpdated(Notification):
     """`type` is "mcp", or "native" for ECA's own tools.
 
-    `status` is "starting", "running", "stopped", "failed", "disabled" or "requires-auth".
+    `status` is "starting", "running", "stopping", "stopped", "failed", "disabled" or
+    "requires-auth".
     """
 
     METHOD = "tool/serverUpdated"
@@ -119,6 +120,24 @@ class ShowMessage(Notification):
     METHOD = "$/showMessage"
     message: str
     type: Lax[str] = "info"
+
+
+@attrs.frozen
+class ChatStatusChanged(Notification):
+    """`status` is "running", "idle", "stopping" or "login"."""
+
+    METHOD = "chat/statusChanged"
+    chat_id: str
+    status: str
+
+
+@attrs.frozen
+class TaskProgress(Notification):
+    """A part of the server's start, such as "models". `type` is "start" or "finish"."""
+
+    METHOD = "$/progress"
+    type: Lax[str] = ""
+    task_id: Lax[str] = ""
 
 
 Update: TypeAlias = (

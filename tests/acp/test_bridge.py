@@ -1,14 +1,23 @@
 """Adapters, the bridge and `capture`, with real children."""
 
+import glob
 import json
 import os
 from functools import partial
 from typing import ClassVar
 
+import attrs
 import pytest
 
 from sansio import RemoteProtocolError, acp
-from sansio.jsonrpc import CallSucceeded, Connection, NotificationReceived, RPCError
+from sansio.jsonrpc import (
+    CallSucceeded,
+    Connection,
+    Notification,
+    NotificationReceived,
+    Request,
+    RPCError,
+)
 from tests.acp.support import is_running, joined, python, text_of
 
 ENVIRONMENT = python("import json, os; print(json.dumps(dict(os.environ)))")
@@ -241,3 +250,115 @@ async def test_capture(rt):
     assert not is_running(int(caught.value.completed[0].split()[0]))
     with pytest.raises(TimeoutError, match=r"within 0.05 s \(timeout\)"):
         await rt(module.capture(python("import time; time.sleep(60)"), timeout=0.05))
+
+
+@attrs.frozen
+class Shout(Request[str]):
+    METHOD = "_test/shout"
+    text: str
+    session_id: str | None = None
+
+
+@attrs.frozen
+class Ping(Notification):
+    METHOD = "_test/ping"
+    session_id: str
+
+
+class Librarian(acp.Adapter):
+    """Has no child. Its sessions are the files of a folder."""
+
+    METHODS = (
+        acp.LoadSessionRequest,
+        acp.ListSessionsRequest,
+        acp.AuthenticateRequest,
+        Shout,
+        Ping,
+    )
+
+    def __init__(self, session, folder, closed):
+        super().__init__(session)
+        self.folder, self.closed = glob.escape(str(folder)), closed
+
+    def open(self, request):
+        self.request = request
+        yield acp.ReadFiles(os.path.join(self.folder, request.session_id), max_bytes=4)
+
+    def receive_request(self, request):
+        self.request = request
+        if isinstance(request, acp.ListSessionsRequest):
+            yield acp.ReadFiles(os.path.join(self.folder, "*"), count=2, skip=1)
+        elif isinstance(request, Shout):
+            yield acp.Answer(request, f"{request.text.upper()} {self.session.id}")
+        else:
+            yield acp.Answer(request)
+
+    def receive_files(self, action, files):
+        if isinstance(self.request, acp.ListSessionsRequest):
+            names = [acp.SessionInfo(os.path.basename(file.path), "/") for file in files]
+            yield acp.Answer(self.request, acp.ListSessionsResponse(names))
+        elif files:
+            yield acp.AgentMessageChunk(acp.TextContent(f"{files[0].data} of {files[0].size}"))
+            yield acp.Answer(self.request)
+        else:
+            yield acp.Answer(self.request, RPCError(acp.RESOURCE_NOT_FOUND, "no such session"))
+
+    def receive_notification(self, notification):
+        yield acp.AgentMessageChunk(acp.TextContent(f"pong, {self.client.client_info.name}"))
+
+    def prompt(self, request):
+        self.request = request
+        self.asked = acp.RequestPermissionRequest(self.session.id, acp.ToolCallPatch("c"), [])
+        return [self.asked, acp.Timer(3600), acp.Timer(0.01, "withdrawn")]
+
+    def receive_timer(self, timer):
+        yield acp.Withdraw(self.asked)
+        yield acp.AgentMessageChunk(acp.TextContent(timer.token))
+        yield acp.Answer(self.request)
+
+    def close(self):
+        self.closed.append(self.session.id)
+        return ()
+
+
+async def test_sessions_logins_extensions_and_timers(rt, tmp_path):
+    for age, name in enumerate(["newest", "old", "older", "oldest"]):
+        (tmp_path / name).write_text("a history")
+        os.utime(tmp_path / name, (1000 - age,) * 2)
+    (tmp_path / "a folder").mkdir()
+    closed, withdrawn = [], []
+
+    async def on_permission(request, context):
+        try:
+            await rt(context.sleep(60))
+        finally:
+            withdrawn.append(context.cancelled)
+
+    bridge = rt.module("acp").Bridge(
+        partial(Librarian, folder=tmp_path, closed=closed),
+        methods=Librarian.METHODS,
+        auth_methods=[acp.AuthMethodAgent("key", "Key")],
+        require_auth=True,
+    )
+    info = acp.Implementation("editor", "1")
+    async with joined(rt, bridge, info=info, on_permission=on_permission) as client:
+        with pytest.raises(acp.AuthenticationRequired):
+            await rt(client.list_sessions())
+        await rt(client.authenticate("key"))
+        assert [each.session_id for each in await rt(client.list_sessions())] == ["old", "older"]
+        with pytest.raises(RPCError, match="no such session"):
+            await rt(client.load_session("none", tmp_path))
+        for _ in range(2):
+            session = await rt(client.load_session("old", tmp_path))
+            assert text_of(await rt(session.take_updates())) == "b'a hi' of 9"
+        assert sorted(closed) == ["", "", "none", "old"]
+        await rt(client.notify(Ping("old")))
+        assert [await rt(client.call(Shout("a", name))) for name in ("old", None)] == [
+            "A old",
+            "A ",
+        ]
+        assert text_of(await rt(session.take_updates())) == "pong, editor"
+        assert (await rt(session.prompt_text("hi"))).text == "withdrawn"
+        await rt.until(lambda: withdrawn == [True])
+    with pytest.raises(TypeError, match="list_sessions"):
+        rt.module("acp").Bridge(acp.Adapter, list_sessions=print)

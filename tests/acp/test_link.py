@@ -35,7 +35,7 @@ def test_a_cancelled_turn_gets_a_time_limit():
 
 def test_an_order_that_raises_ends_the_child_and_the_turn():
     link, prompt = started()
-    orders, error = link.receive_data(b"x"), TypeError("no update")
+    orders, error = link.ask(link.adapter.receive_data, b"x"), TypeError("no update")
     assert next(orders).text == "x"
     assert orders.throw(error) == Failure(error)
     [answer] = orders
@@ -52,4 +52,3 @@ def test_a_turn_that_an_answer_starts_waits_and_outlives_the_exit():
     assert next(orders) == acp.Spawn(["cat"])
     link.child = Child()
     assert list(orders) == []
-    assert not link.busy

@@ -12,7 +12,7 @@ import pytest
 from acp import schema
 
 from sansio import acp
-from sansio.bridges._eca_updates import _diffs
+from sansio.bridges._tools import hunks
 from sansio.bridges.eca_to_acp import ECAAdapter
 from tests.acp.support import joined, text_of
 from tests.bridges.support import BRIDGE, HERE, TEXT, Children, editor_of, linux
@@ -80,13 +80,21 @@ def test_text_reasoning_tools_and_failures(tmp_path):
             assert editor.of("plan")[-1]["entries"] == [step]
             assert editor.of("tool_call")[0]["title"] == "Hook: lint"
 
-            assert await editor.ask("fail") == ("The provider said 401", "end_turn")
             assert await editor.ask("/clear") == ("Cleared", "end_turn")
-            assert await editor.ask("login") == ("Paste your key", "end_turn")
-            for prompt, reason in [("crash", "no model is available"), ("error", "no such agent")]:
+            assert await editor.ask("/login") == ("Paste your key", "end_turn")
+            assert await editor.ask("sk-key") == ("Login successful", "end_turn")
+            for prompt, reason in [
+                ("crash", "no model is available"),
+                ("error", "no such agent"),
+                ("fail", "said 401"),
+            ]:
                 with pytest.raises(sdk.RequestError, match=reason):
                     await editor.ask(prompt)
                 assert editor.text() == ""
+            for prompt, reason in [("halfway", "quota gone"), ("fade", "stopped before its end")]:
+                with pytest.raises(sdk.RequestError, match=reason):
+                    await editor.ask(prompt)
+                assert editor.text() == "Half an ans"
             await editor.ask("followup")
             await editor.until(lambda: editor.text() == "doneone more thing")
         assert editor.process.returncode == 0
@@ -107,6 +115,10 @@ def test_cancellation_crosses(tmp_path):
                 assert ((await turn).stop_reason, editor.text()) == ("cancelled", text)
                 assert len(received(tmp_path / "log", "chat/promptStop")) > before
             assert statuses(editor)[-1] == "failed"
+            turn = editor.start("deaf")
+            await editor.until(editor.text)
+            await editor.cancel()
+            assert (await turn).stop_reason == "cancelled"
             assert await editor.ask("again") == ("again", "end_turn")
         assert len(received(tmp_path / "log", "initialize")) == 1
         assert received(tmp_path / "log", "chat/toolCallApprove") == []
@@ -115,7 +127,9 @@ def test_cancellation_crosses(tmp_path):
     asyncio.run(main())
 
 
-def test_settings_and_contexts_reach_a_server_that_names_its_own_chats(tmp_path):
+def test_settings_and_contexts_reach_a_server_that_names_its_own_chats(tmp_path, monkeypatch):
+    monkeypatch.setenv("ECA_CONFIG", '{"defaultModel": "acme/small"}')
+
     async def main():
         async with bridged(*SERVER, "--own-ids", "--record", tmp_path / "log") as editor:
             env = [schema.EnvVariable(name="KEY", value="k")]
@@ -157,6 +171,9 @@ def test_settings_and_contexts_reach_a_server_that_names_its_own_chats(tmp_path)
             ]
             assert await editor.ask(TEXT) == (TEXT, "end_turn")
             assert await editor.ask("third") == ("third", "end_turn")
+            docs = {"command": "/bin/docs", "args": ["-q"], "env": {"KEY": "k"}}
+            config = json.loads((await editor.ask("config"))[0])
+            assert config == {"mcpServers": {"docs": docs}, "defaultModel": "acme/small"}
             with pytest.raises(sdk.RequestError, match="takes only text"):
                 await editor.ask(schema.AudioContentBlock(data="AAAA", mime_type="audio/wav"))
             with pytest.raises(sdk.RequestError, match="not an absolute path"):
@@ -165,9 +182,8 @@ def test_settings_and_contexts_reach_a_server_that_names_its_own_chats(tmp_path)
         folders = [each["uri"] for each in hello["workspaceFolders"]]
         assert folders == [(tmp_path / "a b#").as_uri(), "file:///srv"]
         assert hello["processId"] == editor.process.pid
-        docs = {"command": "/bin/docs", "args": ["-q"], "env": {"KEY": "k"}}
-        assert hello["initializationOptions"] == {"mcpServers": {"docs": docs}}
-        first, second, third = received(tmp_path / "log", "chat/prompt")
+        assert hello["initializationOptions"] == {"chat": {"autoSyncSystemPrompt": True}}
+        first, second, third, _ = received(tmp_path / "log", "chat/prompt")
         assert first["chatId"] != second["chatId"] == third["chatId"]
         for prompt in (first, third):
             chosen = prompt["agent"], prompt["model"], prompt["variant"]
@@ -272,7 +288,7 @@ async def test_the_adapter_suits_every_runtime(rt, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("diff", "hunks"),
+    ("diff", "sides"),
     [
         ("--- a\n+++ b\n@@ -0,0 +1,2 @@\n+a\n+\n", [(None, "a\n\n")]),
         (
@@ -282,5 +298,5 @@ async def test_the_adapter_suits_every_runtime(rt, tmp_path):
         ("@@ -1 +1 @@\n-a\n\\ No newline at end of file\n+a\r\n", [("a", "a\r\n")]),
     ],
 )
-def test_each_hunk_is_a_diff(diff, hunks):
-    assert [(each.old_text, each.new_text) for each in _diffs("/a", diff)] == hunks
+def test_each_hunk_is_a_diff(diff, sides):
+    assert [(each.old_text, each.new_text) for each in hunks("/a", diff)] == sides

@@ -6,6 +6,7 @@ It follows ECA's protocol document, and makes the slips that the real server mak
 word of a prompt picks a script; any other prompt is answered with itself, after some reasoning.
 
     tool        asks to edit a file, then says "approved" or "rejected"; remembers "always"
+    strict      the same, but a rejection ends the turn, as on the real server
     subagent    the same from a subagent, which finishes before its parent says "parent done"
     wait        says "waiting", and goes on until it is stopped
     late        like wait, but deaf to a stop until it has answered the prompt
@@ -14,9 +15,14 @@ word of a prompt picks a script; any other prompt is answered with itself, after
     flood N     sends N chunks of 1,000 characters
     followup    sends more after it has finished, as a hook does
     fail        reports a provider's failure as system text
-    crash       the same, with the status "error"
+    halfway     the same, after a part of the answer
+    fade        goes idle after a part of the answer, and never finishes
+    deaf        says "waiting", and never ends, though it is stopped
+    config      answers with $ECA_CONFIG
+    crash       fails, with the status "error"
     error       answers with a JSON-RPC error whose code is a string
-    login       starts a login
+    login       answers as a step of a login does
+    /login      starts a login, whose next prompt is the key
     die         says "last words", and exits with status 3
     garbage     says "last words", and breaks the framing
     /clear      clears the chat, and finishes before it answers
@@ -77,6 +83,10 @@ class Stopped(Exception):
     pass
 
 
+class Faded(Exception):
+    pass
+
+
 class Turn:
     def __init__(self, server, request, chat_id):
         self.server, self.request, self.chat_id = server, request, chat_id
@@ -111,10 +121,13 @@ class Turn:
             del self.server.turns[self.chat_id]
             self.server.fail(self.request, {"code": "invalid_request", "message": "no such agent"})
             return
+        if self.chat_id in self.server.logins:
+            self.take_key()
+            return
         self.send("text", "user", text=self.message + "\n", contentId=str(uuid.uuid4()))
         self.send("progress", "system", state="running", text="Waiting model")
-        if word in ("/clear", "crash", "login"):
-            getattr(self, "early_" + word.lstrip("/"))()
+        if word in ("/clear", "crash", "login", "/login"):
+            getattr(self, "early_" + word.replace("/", "command_"))()
             return
         if word == "late":
             self.say("waiting")
@@ -125,6 +138,9 @@ class Turn:
         self.send("progress", "system", state="running", text="Generating")
         try:
             getattr(self, "do_" + word, self.echo)(rest)
+        except Faded:
+            self.server.notify("chat/statusChanged", {"chatId": self.chat_id, "status": "idle"})
+            return
         except Stopped:
             self.say("\nPrompt stopped\n", "system")
             self.finish("stopping")
@@ -138,7 +154,7 @@ class Turn:
             self.say("one more thing")
             self.send("progress", "system", state="finished")
 
-    def early_clear(self):
+    def early_command_clear(self):
         self.server.notify("chat/cleared", {"chatId": self.chat_id, "messages": True})
         self.say("Cleared", "system")
         self.finish()
@@ -152,6 +168,19 @@ class Turn:
     def early_login(self):
         self.say("Paste your key", "system")
         del self.server.turns[self.chat_id]
+        self.answer("login", model=None)
+
+    def early_command_login(self):
+        self.say("Paste your key", "system")
+        self.server.logins.add(self.chat_id)
+        self.finish("login")
+        self.answer()
+
+    def take_key(self):
+        self.server.logins.remove(self.chat_id)
+        self.say("*****\n", "user")
+        self.say("Login successful", "system")
+        self.finish()
         self.answer("login", model=None)
 
     def echo(self, _):
@@ -171,6 +200,24 @@ class Turn:
 
     def do_fail(self, _):
         self.say("The provider said 401", "system")
+
+    def do_halfway(self, _):
+        self.say("Half an ans")
+        self.say("\n\nLLM response status: 401 body: quota gone", "system")
+
+    def do_fade(self, _):
+        self.say("Half an ans")
+        raise Faded
+
+    def do_deaf(self, _):
+        self.say("waiting")
+        threading.Event().wait()
+
+    def do_config(self, _):
+        self.say(os.environ.get("ECA_CONFIG", "null"))
+
+    def do_strict(self, _):
+        self.do_tool(_, ends=True)
 
     def do_wait(self, _):
         self.say("waiting")
@@ -197,7 +244,7 @@ class Turn:
         os.write(1, b"Content-Length: many\r\n\r\n")
         self.stopped.wait()
 
-    def do_tool(self, _, chat=None):
+    def do_tool(self, _, chat=None, ends=False):
         call = {"id": "call_0", "chat": chat, **EDIT}
         for text in ('{"path": ', '"hello.py"}'):
             self.send("toolCallPrepare", argumentsText=text, **call)
@@ -216,6 +263,9 @@ class Turn:
             self.send("toolCalled", error=False, outputs=outputs, totalTimeMs=5, **call)
         else:
             self.send("toolCallRejected", reason="user-choice-deny", **call)
+            if ends:
+                self.say("Tell ECA what to do differently", "system")
+                return
         self.say(decision, chat=chat)
 
     def do_subagent(self, _):
@@ -257,7 +307,7 @@ class Server:
     def __init__(self, options):
         self.options = options
         self.writer = JsonRpcStreamWriter(sys.stdout.buffer)
-        self.turns, self.waiting, self.chats = {}, {}, set()
+        self.turns, self.waiting, self.chats, self.logins = {}, {}, set(), set()
         self.remembered = self.ready = self.shut_down = False
         self.asked = None
         self.root = os.getcwd()

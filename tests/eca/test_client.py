@@ -5,6 +5,8 @@ import os
 import shlex
 import shutil
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import anyio
@@ -36,6 +38,10 @@ async def read_until(rt, turn, condition):
         if condition(update):
             return update
     raise AssertionError("the turn ended first")
+
+
+def driver_of(client):
+    return getattr(client, "_inner", client)._driver
 
 
 def is_gone(pid):
@@ -200,7 +206,7 @@ async def test_death_and_restart(rt):
 
 async def test_a_slow_reader_holds_the_server_back_but_not_its_own_calls(rt):
     async with start(rt) as client, rt.enter(client.stream("flood 3000")) as turn:
-        await rt.until(lambda: client._link._held)
+        await rt.until(lambda: driver_of(client)._held)
         assert "flooded" not in client.stderr
         assert len(await rt(client.query_commands())) == 2
         assert await text_of(rt, client.stream("meanwhile", chat_id="other")) == "meanwhile"
@@ -210,7 +216,7 @@ async def test_a_slow_reader_holds_the_server_back_but_not_its_own_calls(rt):
 async def test_closing_wakes_whoever_waits(rt):
     async with start(rt, "--mute", "chat/list", "--mute", "chat/prompt") as client:
         waits = [rt.spawn(client.call, "chat/list"), rt.spawn(rt.collect, client.stream("hello"))]
-        await rt.until(lambda: len(client._link._callbacks) == 2)
+        await rt.until(lambda: len(driver_of(client)._callbacks) == 2)
     for wait in waits:
         with pytest.raises(ConnectionClosed):
             await wait
@@ -225,6 +231,69 @@ async def test_a_server_that_does_not_answer(rt):
         with pytest.raises(TimeoutError, match="chat/list"):
             await rt(client.call("chat/list", timeout=0.01))
     assert is_gone(client.pid)
+
+
+async def test_a_timeout_holds_behind_a_turn_that_never_ends(rt):
+    async with start(rt) as client:
+        first = client.stream("deaf")
+        await read_until(rt, first, lambda update: update.text)
+        with pytest.raises(TimeoutError):
+            await rt(client.prompt("never sent", timeout=0.01))
+        assert await text_of(rt, client.stream("next")) == "next"
+        await rt.collect(first)
+        assert first.result.status == "cancelled"
+        said = [
+            entry.text for entry in client.chat.transcript if getattr(entry, "role", 0) == "user"
+        ]
+        assert said == ["deaf", "next"]
+
+
+async def test_a_transport_in_place_of_a_command(rt, tmp_path):
+    statuses = []
+    handlers = {"chat/statusChanged": lambda params, _: statuses.append(params["status"])}
+    child = await rt(rt.api.spawn([*SERVER, "--record", tmp_path / "log"]))
+    async with rt.enter(rt.module("eca").Client(child, handlers=handlers)) as client:
+        assert (await rt(client.prompt("strict"))).status == "rejected"
+        with pytest.raises(LocalProtocolError, match="transport"):
+            await rt(client.restart())
+    assert (statuses, child.returncode) == (["idle"], 0)
+    assert "processId" not in (tmp_path / "log").read_text()
+
+
+async def test_names_and_keys_are_kept_from_harm(rt):
+    options, log = {"mcpServers": {"a": {"env": {"API_KEY": "k"}}}}, rt.api.TrafficLog()
+    async with start(rt, initialization_options=options, log=log) as client:
+        assert json.loads(await text_of(rt, client.stream("config"))) == options
+        assert (await rt(client.prompt("/login acme"))).status == "login"
+        assert (await rt(client.prompt("a key of no known shape"))).status == "finished"
+    logged = "".join(map(str, log.records))
+    assert "/login acme" in logged and "no known shape" not in logged
+
+
+@only("blocking")
+async def test_an_editor_gets_a_future_and_its_own_thread(rt):
+    threads, texts, done = set(), [], threading.Event()
+
+    def on_update(update):
+        threads.add(threading.current_thread().name)
+        texts.append(getattr(update, "text", ""))
+        if getattr(update, "needs_approval", False):
+            client.approve(update)
+
+    async def awaited(update): ...
+
+    with ThreadPoolExecutor(1, "editor") as executor:
+        async with start(rt, executor=executor, on_update=on_update) as client:
+            client.submit("wait").cancel()
+            future = client.submit("tool", on_update=on_update)
+            future.add_done_callback(lambda _: (on_update(None), done.set()))
+            assert future.result(60).status == "finished"
+            await rt.until(done.is_set)
+            with pytest.raises(TypeError, match="plain function"):
+                client.submit("hi", on_update=awaited)
+    assert (threads, "".join(texts)) == ({"editor_0"}, "approved")
+    with pytest.raises(TypeError, match="plain function"):
+        start(rt, on_update=awaited)
 
 
 @only("asyncio", "trio")

@@ -83,6 +83,9 @@ def test_a_bad_context(run, tmp_path, spec, status, message):
     ("prompt", "status", "out", "message"),
     [
         ("fail", 1, "", "The provider said 401"),
+        ("halfway", 1, "Half an ans\n", "quota gone"),
+        ("fade", 1, "Half an ans\n", "stopped before its end"),
+        ("strict", 1, "", "a rejected tool call ended the turn"),
         ("crash", 1, "", "no model is available"),
         ("login", 1, "", "wants a login"),
         ("die", 1, "last words\n", "status 3"),
@@ -93,6 +96,12 @@ def test_a_bad_context(run, tmp_path, spec, status, message):
 def test_the_exit_status(run, prompt, status, out, message):
     found = run(prompt)
     assert (*found[:2], message in found[2]) == (status, out, True)
+
+
+def test_an_unknown_agent_gets_no_prompt(run, tmp_path):
+    status, out, err = run("hi", "--agent", "Plan", server=[*SERVER, "--record", "log"])
+    assert (status, out, "choose from code, plan" in err) == (1, "", True)
+    assert "chat/prompt" not in (tmp_path / "log").read_text()
 
 
 def test_a_missing_server(run, tmp_path, monkeypatch):

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 from ..._lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from ..._acp_bridge import Captured
     from ..._acp_local import LocalFiles, LocalTerminals
     from ..._os.opencode import asking_variables
+    from ...common.acp import BridgeOptions, Captured
     from ._agent import Agent, AgentContext, Turn
     from ._bridge import Bridge, capture
     from ._client import Client, PromptStream, Session, Subscription
@@ -20,7 +20,7 @@ else:
             "..._os.opencode": ["asking_variables"],
             "._agent": ["Agent", "AgentContext", "Turn"],
             "._bridge": ["Bridge", "capture"],
-            "..._acp_bridge": ["Captured"],
+            "...common.acp": ["BridgeOptions", "Captured"],
             "._client": ["Client", "PromptStream", "Session", "Subscription"],
             "._http": ["load_registry"],
         },
@@ -30,6 +30,7 @@ __all__ = [
     "Agent",
     "AgentContext",
     "Bridge",
+    "BridgeOptions",
     "Captured",
     "Client",
     "LocalFiles",

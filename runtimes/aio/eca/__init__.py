@@ -1,5 +1,10 @@
 """The client of ECA (Editor Code Assistant), on asyncio and trio."""
 
-from ._client import Client, PromptStream
+from sansio._public import publish
 
-__all__ = ["Client", "PromptStream"]
+from ...common.eca import ClientOptions, PromptStream, TurnOptions
+from ._client import Client
+
+__all__ = ["Client", "ClientOptions", "PromptStream", "TurnOptions"]
+
+publish(globals())

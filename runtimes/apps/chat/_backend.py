@@ -37,8 +37,11 @@ class Backend(abc.ABC):
         """Set before `stop` is called, for a turn that has yet to begin."""
         self.waiting = False
         """Whether the peer has work open between turns. `stop` ends that too."""
-        self.wants_secret = False
+
+    @property
+    def wants_secret(self) -> bool:
         """Whether the next prompt may be a password or a key."""
+        return False
 
     @abc.abstractmethod
     def start(self) -> None:

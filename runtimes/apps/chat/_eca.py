@@ -47,12 +47,13 @@ class ECABackend(Backend):
         self._lock = threading.Lock()
         self._later: deque[eca.ContentReceived] | None = None  # What follows the running turn.
         self._is_command = self._echo_due = False
-        self._answered = self._complained = False
+        self._logging_in = False
+        self._complaint = ""
 
     def start(self) -> None:
         again = self._client.pid is not None
         self._client.open()
-        self.waiting = self.wants_secret = False
+        self.waiting = False
         if again:
             self.view.note("The server has restarted.", "good")
         else:
@@ -68,7 +69,7 @@ class ECABackend(Backend):
     def prompt(self, text: str, contexts: Sequence[Any]) -> bool:
         self.poll()
         self._is_command, self._echo_due = text.startswith("/"), True
-        self._answered = self._complained = False
+        self._logging_in, self._complaint = text.startswith("/login"), ""
         model, agent = self._chosen["model"], self._chosen["agent"]
         with self._lock:
             self._later = deque(maxlen=64 * _MAX_REMEMBERED)
@@ -81,12 +82,19 @@ class ECABackend(Backend):
         finally:
             self.view.end_turn()
             self._tools.clear()
-            self._is_command = False
-        self.wants_secret = turn.result.status == "login"
-        if turn.result.status == "cancelled":
+            self._is_command = self._logging_in = False
+        result = turn.result
+        if result.status == "cancelled":
             self.view.note("■ Stopped", "warning")
-        # A provider's failure comes as system text alone.
-        return turn.result.status != "finished" or self._answered or not self._complained
+        elif result.status == "failed":
+            shown = self._complaint and self._complaint in result.reason
+            self.view.note("■ Failed" if shown else f"■ Failed: {result.reason}", "error")
+        return result.status != "failed"
+
+    @property
+    def wants_secret(self) -> bool:
+        chat = self._client.state.chats.get(self._client.chat_id)
+        return self._logging_in or bool(chat and chat.logging_in)  # The key may be typed ahead.
 
     def poll(self) -> None:
         with self._lock:
@@ -102,7 +110,6 @@ class ECABackend(Backend):
 
     def renew(self) -> None:
         self._client.new_chat()
-        self.wants_secret = False
 
     def status(self) -> list[str]:
         fields = [self._current("model") or "", self._current("agent") or ""]
@@ -202,7 +209,6 @@ class ECABackend(Backend):
             case _ if update.parent_chat_id:
                 view.activity = "A subagent is working"
             case eca.TextContent(text) if update.role == "assistant":
-                self._answered = True
                 view.text(text)
             case eca.TextContent(text) if update.role == "user":
                 if not self._echo_due:  # The server replays a chat that it resumes.
@@ -211,7 +217,7 @@ class ECABackend(Backend):
             case eca.TextContent(text) if self._is_command:
                 view.page(text)
             case eca.TextContent(text) if text.strip() and not self.stopping.is_set():
-                self._complained = True
+                self._complaint = text.strip()[-1000:]
                 view.note(text.strip(), "warning")
             case eca.ReasonStarted():
                 view.thought("")
@@ -235,7 +241,6 @@ class ECABackend(Backend):
     def _tool(self, update: eca.ContentReceived, content: eca.ToolCallContent) -> None:
         if not content.id:
             return
-        self._answered = True
         key = f"{update.chat_id} {content.id}"
         tool = self._tools.pop(key, None) or Tool(key, content.name or "tool", "running")
         tool = attrs.evolve(tool, title=content.summary or tool.title, state="running")

@@ -1,114 +1,105 @@
-"""An ECA client and its `eca server` child, with threads."""
+"""The ECA client, for threads."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, Self, TypeVar, overload
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 from sansio import eca
-from sansio.jsonrpc import Notification, Request
+from sansio.jsonrpc import Request
 
-from ..._eca import BaseClient, BasePromptStream, Link
-from .._process import spawn
-from .._turns import TurnPeer, TurnStream
+from ..._os.command import Text
+from ...common import eca as common
+from ...common._binding import options_of
+from ...common._waits import check_callback
+from .._face import Closes, Items, Shown, blocks, plain, runtime_for
+from .._jsonrpc import Context
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor, Future
+
+    from .._transport import Transport
 
 R = TypeVar("R")
 
 
-class _Link(Link, TurnPeer):
-    pass
+class PromptStream(Items[eca.ContentReceived], of=common.PromptStream):
+    result = Shown[eca.TurnResult]()
 
 
-class PromptStream(BasePromptStream, TurnStream[eca.ContentReceived, eca.TurnResult]):
-    """A turn's content, in order; then `result` says how it ended. It starts when entered or read.
+class Client(Closes, of=common.Client):
+    """Talks to an ECA server for the length of a `with` block, or from `open` to `close`.
 
-    Leaving its `with` block early cancels the turn, as does dropping it.
+    Any thread may use it. Callbacks and handlers run on threads of the client's, or on `executor`
+    if you give one. The other options are those of `sansio.runtimes.aio.eca.Client`.
     """
 
-    _peer: _Link
+    @options_of(common.Client)
+    def __init__(
+        self,
+        command: Sequence[Text] | Transport | None = None,
+        *,
+        executor: Executor | None = None,
+        **options: Unpack[common.ClientOptions[Context]],
+    ) -> None:
+        inner = common.Client(runtime_for(command, executor), command, **options)  # type: ignore[arg-type]
+        inner._context = Context
+        self._wrap(inner)
 
+    state = Shown[eca.State]()
+    chat = Shown[eca.Chat]()
+    closed = Shown[bool]()
+    pid = Shown[int | None]()
+    stderr = Shown[str]()
+    new_chat = plain(common.Client.new_chat)
+    restart = blocks(common.Client.restart)
+    close = blocks(common.Client.aclose)
+    stream = plain(common.Client.stream, PromptStream)
+    prompt = blocks(common.Client.prompt)
+    approve = blocks(common.Client.approve)
+    reject = blocks(common.Client.reject)
+    cancel = blocks(common.Client.cancel)
+    select = blocks(common.Client.select)
+    query_context = blocks(common.Client.query_context)
+    query_commands = blocks(common.Client.query_commands)
+    notify = blocks(common.Client.notify)
 
-class Client(BaseClient[PromptStream]):
-    """Runs `command`, by default `eca server`, for a `with` block or from `open` to `close`.
+    @property
+    def chat_id(self) -> str:
+        """The chat that methods use unless they are given another."""
+        return self._inner.chat_id  # type: ignore[no-any-return]
 
-    Any thread may use it. `on_update` and `handlers` run on threads of the client's.
-    """
-
-    _stream_class = PromptStream
+    @chat_id.setter
+    def chat_id(self, chat_id: str) -> None:
+        self._inner.chat_id = chat_id
 
     def open(self) -> Self:
         """Start the server, and initialize it. Entering the client calls this."""
-        if self._link and self.closed:
-            self._link.close()
-        with self._spawning():
-            self._child = spawn(self._argv, **self._spawn_options)
-        link = self._link = _Link(self._child, self)
-        try:
-            link._drive(self._initializing())
-        except BaseException as error:
-            link.__exit__(None, error, None)
-            raise
-        return self
-
-    def restart(self) -> None:
-        """Replace the server, dead or alive. `state` and `chat_id` stay."""
-        self.close()
-        self.open()
-
-    def close(self) -> None:
-        """Cancel the turns, send `shutdown` and `exit`, and end the process."""
-        self.__exit__(None, None, None)
-
-    def __enter__(self) -> Self:
-        return self.open()
-
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        if link := self._link:
-            try:
-                link._drive(self._parting(link))
-            finally:
-                link.__exit__(None, error, None)
-
-    def approve(self, call: eca.ToolCall | eca.ContentReceived, *, always: bool = False) -> bool:
-        """Let a call run; with `always`, its like too. False if it was no longer waiting."""
-        with self._session() as session:
-            return session.decide(call, allow=True, always=always)
-
-    def reject(self, call: eca.ToolCall | eca.ContentReceived) -> bool:
-        """Refuse a call. False if it was no longer waiting."""
-        with self._session() as session:
-            return session.decide(call, allow=False, always=False)
-
-    def cancel(self, *, chat_id: str | None = None) -> None:
-        """Ask the server to stop what the chat is doing. Its stream goes on until it has."""
-        with self._session() as session:
-            session.cancel_chat(chat_id or self.chat_id)
-
-    def select(
-        self, *, model: str | None = None, agent: str | None = None, variant: str | None = None
-    ) -> None:
-        """Choose what later prompts use."""
-        with self._session() as session:
-            session.select(None, model, agent, variant)
-
-    def query_context(
-        self, query: str = "", *, chosen: Sequence[eca.ChatContext] = ()
-    ) -> tuple[eca.ChatContext, ...]:
-        """The contexts that complete `@query`, but for those already `chosen`."""
-        return self.call(eca.QueryContext(query, chat_id=self.chat_id, contexts=chosen)).contexts
-
-    def query_commands(self, query: str = "") -> tuple[eca.Command, ...]:
-        """The commands that complete `/query`."""
-        return self.call(eca.QueryCommands(query, chat_id=self.chat_id)).commands
+        return self.__enter__()
 
     @overload
     def call(self, request: Request[R], /, *, timeout: float | None = None) -> R: ...
     @overload
     def call(self, method: str, /, params: Any = None, *, timeout: float | None = None) -> Any: ...
     def call(self, request: Any, /, params: Any = None, *, timeout: float | None = None) -> Any:
-        """Call any method. An `error` inside the result raises `RPCError` too."""
-        return self._started._drive(self._asking(request, params, timeout))
+        return self._run(self._inner.call(request, params, timeout=timeout))
 
-    def notify(self, notification: Notification | str, /, params: Any = None) -> None:
-        """Send any notification."""
-        self._started._drive(self._notifying(notification, params))
+    call.__doc__ = common.Client.call.__doc__
+
+    def submit(
+        self,
+        message: str,
+        *,
+        on_update: Callable[[eca.ContentReceived], object] | None = None,
+        **options: Unpack[common.TurnOptions],
+    ) -> Future[eca.TurnResult]:
+        """Start a turn as `prompt` does, and return a future for its result.
+
+        Cancelling the future cancels the turn. `on_update` and the future's callbacks run on the
+        executor, or else on a thread of the client's.
+        """
+        from .._futures import in_background
+
+        check_callback(self._rt, "on_update", on_update)
+        turn = self._run(self._inner.stream(message, **options).__aenter__())
+        return in_background(self._rt, self._inner._follow, turn, on_update)

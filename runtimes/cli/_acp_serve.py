@@ -1,12 +1,9 @@
-"""`sansio acp wrap` and `sansio acp emulate`."""
+"""`sansio acp emulate`, and the flags for a bridged child's environment."""
 
 from __future__ import annotations
 
 import argparse
 import os
-from functools import partial
-
-from sansio import acp
 
 from ._output import UsageError
 from ._serving import add_serving_arguments, announce, run_blocking, sleep_forever
@@ -43,35 +40,6 @@ def add_environment_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="pass every variable on, not only PATH, HOME, the locale and the like",
     )
-
-
-def add_wrap(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [options] -- CMD..."
-    parser.epilog = "CMD reads the prompt from stdin, and what it prints is the agent's answer."
-    add_environment_arguments(parser)
-    add_traffic_arguments(parser)
-    parser.set_defaults(run=_wrap)
-
-
-def _wrap(args: argparse.Namespace) -> int:
-    from ..blocking.acp import Bridge
-
-    if not any(args.child[:1]):
-        raise UsageError("name the command to wrap after --")
-    prompts = acp.PromptCapabilities(embedded_context=True)
-    with traffic_log(args) as log:
-        try:
-            bridge = Bridge(
-                partial(acp.CommandAdapter, argv=args.child),
-                env=dict(args.env),
-                inherit_env=args.inherit_env,
-                capabilities=acp.AgentCapabilities(prompt_capabilities=prompts),
-                info=acp.Implementation("sansio-wrap", "1.0.0", os.path.basename(args.child[0])),
-                log=log,
-            )
-        except ValueError as error:
-            raise UsageError(str(error)) from None
-        return run_blocking(bridge.serve)
 
 
 def _delay(text: str) -> float:

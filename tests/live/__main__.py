@@ -29,6 +29,7 @@ def enter_sandbox():
         "SANSIO_LIVE": "1",
         "SANSIO_LIVE_CACHE": str(agents.CACHE),
     }
+    env |= {name: os.environ[name] for name in ["SANSIO_RECORD"] if name in os.environ}
     user = ["--map-root-user"] if os.geteuid() else []
     inside = ["sh", "-c", 'ip link set lo up && exec "$@"', "sh", sys.executable, "-m", __package__]
     return subprocess.call(["unshare", "--net", *user, *inside, *sys.argv[1:]], env=env, cwd=ROOT)

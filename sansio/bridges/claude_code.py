@@ -1,0 +1,362 @@
+"""Claude Code as an ACP agent, over its stream-json protocol."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from .. import acp
+from ..jsonrpc import ErrorCode, RPCError
+from . import _claude_messages as messages
+from ._vendor import PROXY_VARIABLES, Actions, Then, VendorAdapter, line, parts
+
+__all__ = ["ClaudeCodeAdapter"]
+
+# Without --verbose it exits, and without the prompt tool it denies calls unasked.
+_PROTOCOL = (
+    *("-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"),
+    *("--include-partial-messages", "--permission-prompt-tool", "stdio"),
+)
+_ASKING_MODES = ("default", "plan", "dontAsk")
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I)
+_TOKENS = ("input", "output", "cache_read_input", "cache_creation_input")
+_STOP_REASONS = {"error_max_turns": "max_turn_requests"} | {r: r for r in ("max_tokens", "refusal")}
+_PAGE = 50
+_MIB = 1024 * 1024
+
+
+class ClaudeCodeAdapter(VendorAdapter):
+    """Runs one Claude Code for each session, which asks before it edits or runs a command.
+
+    `argv` is the program with any arguments of your own; those of the protocol are added.
+    `new_id` returns a new UUID as text at each call. Give the bridge `CAPABILITIES` and `METHODS`.
+    """
+
+    CAPABILITIES = acp.AgentCapabilities(
+        prompt_capabilities=acp.PromptCapabilities(image=True, embedded_context=True),
+        mcp_capabilities=acp.McpCapabilities(http=True, sse=True),
+        session_capabilities=acp.SessionCapabilities(additional_directories=acp.Supported()),
+    )
+    pass_env = (
+        *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL", "ANTHROPIC_*MODEL"),
+        *("ANTHROPIC_CUSTOM_HEADERS", "CLAUDE_CODE_*", "CLAUDE_CONFIG_DIR", "ENABLE_TOOL_SEARCH"),
+        *("DISABLE_TELEMETRY", "DISABLE_ERROR_REPORTING", "DISABLE_AUTOUPDATER", *PROXY_VARIABLES),
+    )
+    _MODES = (
+        acp.ConfigChoice("default", "Ask", "Asks before edits and commands"),
+        acp.ConfigChoice("plan", "Plan", "Makes a plan before it changes anything"),
+        acp.ConfigChoice("acceptEdits", "Accept edits", "Changes the workspace's files unasked"),
+        acp.ConfigChoice("auto", "Auto", "Decides for itself what needs approval"),
+    )
+
+    def __init__(
+        self,
+        session: acp.AgentSession,
+        argv: Sequence[str] = ("claude",),
+        *,
+        new_id: Callable[[], str],
+    ) -> None:
+        super().__init__(session, argv)
+        self._new_id = new_id
+        self._chosen: dict[str, str] = {}  # By the client, which outlasts a child.
+        self._saved = False  # Whether there is a session to resume.
+        self._resolved: dict[str, str] = {}  # The model that each alias stands for.
+        self._reads: dict[acp.ReadFiles, Then] = {}
+        self._prompt_id = self._message_id = self._streamed_id = self._model = ""
+        self._logged_out = False
+        self._used = 0
+
+    # Sessions
+
+    def open(self, request: acp.OpeningRequest) -> Actions:
+        self._pending, self._saved = request, not isinstance(request, acp.NewSessionRequest)
+        self._id = getattr(request, "session_id", None) or self._new_id()
+        if not _UUID.fullmatch(self._id):
+            yield acp.Answer(request, self._not_found())
+        elif isinstance(request, acp.LoadSessionRequest):
+            yield self._read(self._replay, self._saved_as("*", self._id), 1024 * _MIB)
+        else:
+            yield from self._start()
+
+    def receive_files(self, action: acp.ReadFiles, files: Sequence[acp.File]) -> Actions:
+        yield from self._reads.pop(action)(files)
+
+    def _read(self, then: Then, pattern: str, *limits: int) -> acp.ReadFiles:
+        self._reads[action := acp.ReadFiles(pattern, *limits)] = then
+        return action
+
+    def _saved_as(self, folder: str, name: str) -> str:
+        env = self.child_env
+        home = env.get("HOME") or env.get("USERPROFILE", "")
+        config = env.get("CLAUDE_CONFIG_DIR") or os.path.join(home, ".claude")
+        return os.path.join(glob.escape(config), "projects", folder, f"{name}.jsonl")
+
+    def _not_found(self) -> RPCError:
+        return RPCError(acp.RESOURCE_NOT_FOUND, f"there is no session {self._id!r:.200}")
+
+    def _replay(self, files: Sequence[acp.File]) -> Actions:
+        for file in files:
+            yield from messages.history(file.data, self.session.cwd)
+        yield from self._start() if files else self._failed_to_start(self._not_found())
+
+    def _list(self, request: acp.ListSessionsRequest) -> Actions:
+        def listed(files: Sequence[acp.File]) -> Actions:
+            found = filter(None, map(messages.session_info, files))
+            sessions = [each for each in found if cwd in (None, each.cwd)]
+            more = str(skip + _PAGE) if len(files) == _PAGE else None
+            yield acp.Answer(request, acp.ListSessionsResponse(sessions, more))
+
+        cursor, cwd = request.cursor or "0", request.cwd and os.path.normpath(request.cwd)
+        if not re.fullmatch("[0-9]{1,9}", cursor):
+            yield acp.Answer(request, RPCError(ErrorCode.INVALID_PARAMS, "unknown cursor"))
+            return
+        # Its folders are named for directories, and a long name is cut and given a hash.
+        folder, skip = re.sub("[^A-Za-z0-9]", "-", cwd or ""), int(cursor)
+        folder = folder if 0 < len(folder) <= 200 else folder[:200] + "*"
+        yield self._read(listed, self._saved_as(folder, "*"), _MIB, _PAGE, skip)
+
+    def _start(self) -> Actions:
+        folders = [f"--add-dir={each}" for each in self.session.request.additional_directories]
+        naming = "--resume" if self._saved else "--session-id"
+        yield self._spawn(*_PROTOCOL, naming, self._id, *folders)
+        yield self._control("initialize", self._initialized)
+
+    def _initialized(self, outcome: Any) -> Actions:
+        if isinstance(outcome, RPCError):
+            yield from self._failed_to_start(outcome)
+            return
+        models = outcome.get("models") or ()
+        self._resolved = {each["value"]: each.get("resolvedModel") for each in models}
+        self._models = [
+            acp.ConfigChoice(m["value"], m.get("displayName") or m["value"], m.get("description"))
+            for m in models
+        ]
+        self._settings.setdefault("model", "default")
+        self._settings["mode"] = outcome.get("current_permission_mode") or "default"
+        told = any(each.startswith(("--permission-mode", "--dangerously")) for each in self._argv)
+        if not told and outcome.get("current_permission_mode") not in _ASKING_MODES:
+            self._chosen.setdefault("mode", "default")  # Its own default asks for nothing.
+        self._settings |= self._chosen
+        # While it plans, it would otherwise let a classifier approve commands in the user's place.
+        yield self._control("apply_flag_settings", settings={"useAutoModeDuringPlan": False})
+        steps = [_setter(*choice) for choice in self._chosen.items()]
+        # Not by --mcp-config, since every user of the machine can read a command line.
+        if servers := self.session.request.mcp_servers:
+            steps.append({"subtype": "mcp_set_servers", "servers": dict(map(_mcp, servers))})
+        yield from self._set_up(steps, None)
+        yield acp.AvailableCommandsUpdate(list(map(_command, outcome.get("commands") or ())))
+
+    def _set_up(self, steps: list[dict[str, Any]], outcome: Any) -> Actions:
+        if isinstance(outcome, RPCError):
+            yield from self._failed_to_start(outcome)
+        elif steps:
+            yield self._control(then=partial(self._set_up, steps[1:]), **steps[0])
+        else:
+            yield from self._started()
+
+    def _apply(self, name: str, value: str, then: Then) -> Actions:
+        def applied(outcome: Any) -> Actions:
+            if not isinstance(outcome, RPCError):
+                self._chosen[name] = value
+            yield from then(outcome)
+
+        if self._ready:
+            yield self._control(then=applied, **_setter(name, value))
+        else:
+            yield from applied(None)
+
+    def _control(self, subtype: str, then: Then = lambda _: (), **members: Any) -> acp.Write:
+        request = {"subtype": subtype, **members}
+        return line(type="control_request", request_id=str(self._expect(then)), request=request)
+
+    # Turns
+
+    def _send_prompt(self, request: acp.PromptRequest) -> Actions:
+        content = [
+            {"type": "text", "text": part}
+            if isinstance(part, str)
+            else {"type": "image", "source": _source(part)}
+            for part in parts(request)
+        ]
+        self._prompt_id, self._logged_out = self._new_id(), False
+        yield line(type="user", uuid=self._prompt_id, message={"role": "user", "content": content})
+
+    def _interrupt(self) -> Actions:
+        yield self._control("interrupt", cancel_queued=True)
+
+    def _receive(self, message: dict[str, Any]) -> Actions:
+        own = not message.get("parent_tool_use_id")  # Or else a subagent's.
+        match message:
+            case {"type": "stream_event", "event": dict(event)} if own:
+                yield from self._stream(event)
+            case {"type": "assistant" | "user", "message": dict(body)}:
+                self._logged_out |= message.get("error") == "authentication_failed"
+                # Text comes as deltas and again whole, but that of a command only whole.
+                fresh = own and body.get("id") != self._streamed_id and not message.get("error")
+                for update in messages.updates(message, self.session.cwd, with_text=fresh):
+                    if isinstance(update, acp.ToolCall):
+                        self._tools.add(update.tool_call_id)
+                    elif isinstance(update, acp.ToolCallUpdate):
+                        self._tools.discard(update.tool_call_id)
+                    yield update
+            case {"type": "result"}:
+                yield from self._result(message)
+            case {"type": "command_lifecycle", "state": "cancelled", "command_uuid": uuid}:
+                if self._cancelled and uuid == self._prompt_id:  # It was still in the queue.
+                    yield from self._end_turn("cancelled")
+            case {"type": "system"} if own:
+                yield from self._system(message)
+            case {"type": "control_response", "response": {"request_id": str(key)} as response}:
+                outcome = response.get("response") or {}
+                if response.get("subtype") == "error":
+                    outcome = RPCError(ErrorCode.INTERNAL_ERROR, str(response.get("error")))
+                yield from self._settle(int(key) if key.isdecimal() else 0, outcome)
+            case {"type": "control_request", "request_id": str(key), "request": dict(request)}:
+                yield from self._control_request(key, request)
+            case {"type": "control_cancel_request", "request_id": str(key)}:
+                yield from self._withdraw(key)
+
+    def _stream(self, event: dict[str, Any]) -> Actions:
+        match event:
+            case {"delta": {"type": "text_delta", "text": str(text)}}:
+                self._streamed_id = self._message_id
+                yield acp.AgentMessageChunk(acp.TextContent(text), self._message_id)
+            case {"delta": {"type": "thinking_delta", "thinking": str(text)}}:
+                self._streamed_id = self._message_id
+                yield acp.AgentThoughtChunk(acp.TextContent(text), self._message_id)
+            case {"type": "message_start", "message": {"id": str(id)} as start}:
+                self._message_id, self._used = id, _tokens(start.get("usage"))
+            case {"type": "message_delta"}:
+                self._used = max(self._used, _tokens(event.get("usage")))
+
+    def _system(self, message: dict[str, Any]) -> Actions:
+        if isinstance(mode := message.get("permissionMode"), str):  # Leaving a plan changes it.
+            self._chosen["mode"] = mode
+            yield from self._set("mode", mode)
+        match message:
+            case {"subtype": "init", "session_id": str(id), "model": str(model)}:
+                self._id, self._model, self._saved = id, model, True  # /clear changes the id.
+                if self._resolved.get(self._settings["model"]) not in (None, model):
+                    aliases = (alias for alias, its in self._resolved.items() if its == model)
+                    yield from self._set("model", next(aliases, model))
+            case {"subtype": "api_retry", "attempt": attempt, "max_retries": most}:
+                yield from self._notice(f"The provider failed; trying again ({attempt} of {most})")
+            case {"subtype": "model_fallback", "content": str(text)}:
+                yield from self._notice(text)
+
+    def _result(self, result: dict[str, Any]) -> Actions:
+        reason = str(result.get("result") or "; ".join(map(str, result.get("errors") or ())))
+        if not self._ready:
+            missing = "No conversation found" in reason
+            error = self._not_found() if missing else RPCError(ErrorCode.INTERNAL_ERROR, reason)
+            yield from self._failed_to_start(error)
+            return
+        models = result.get("modelUsage") or {}
+        model: Any = models.get(self._model) or next(iter(models.values()), {})
+        if size := model.get("contextWindow"):
+            cost = acp.Cost(result.get("total_cost_usd") or 0, "USD")
+            yield acp.UsageUpdate(self._used, size, cost)
+        # The end of a background command starts a turn of its own, with a result of its own.
+        prompts = result.get("user_message_uuids")
+        if not (self._prompt_id in prompts if prompts else not result.get("origin")):
+            return
+        stop = _STOP_REASONS.get(result.get("subtype", ""))
+        if self._cancelled or str(result.get("terminal_reason")).startswith("aborted"):
+            yield from self._end_turn("cancelled")
+        elif stop := stop or _STOP_REASONS.get(result.get("stop_reason", "")):
+            yield from self._end_turn(stop)
+        elif not result.get("is_error"):  # A provider's failure has the subtype "success".
+            yield from self._end_turn("end_turn")
+        elif self._logged_out:
+            yield from self._end_turn(acp.AuthenticationRequired(reason))
+        else:
+            yield from self._end_turn(RPCError(ErrorCode.INTERNAL_ERROR, reason or "it failed"))
+
+    # Approvals and questions
+
+    def _control_request(self, key: str, request: dict[str, Any]) -> Actions:
+        match request:
+            case {"tool_name": "AskUserQuestion", "input": {"questions": [*questions]} as given}:
+                answered = partial(self._answered, key, given)
+                form = messages.form(questions)
+                yield from self._ask_form(key, "Claude has a question", form, answered)
+            case {"tool_name": "Write", "input": {"file_path": str(path)}}:
+                # The user should see what would be overwritten.
+                pattern = glob.escape(os.path.join(self.session.cwd, path))
+                yield self._read(partial(self._approve, key, request), pattern, 16 * _MIB)
+            case {"subtype": "can_use_tool"}:
+                yield from self._approve(key, request, ())
+            case _:
+                error = {"subtype": "error", "request_id": key, "error": "not supported"}
+                yield line(type="control_response", response=error)
+
+    def _approve(self, key: str, request: dict[str, Any], files: Sequence[acp.File]) -> Actions:
+        def decided(kind: str) -> Actions:
+            if not kind.startswith("allow"):
+                yield _respond(key, behavior="deny", message="The user refused this call.")
+                return
+            # Only rules, and only for the session: the other suggestions loosen far more.
+            rule = {"type": "addRules", "rules": rules, "behavior": "allow"}
+            saved = [rule | {"destination": "session"}] if kind == "allow_always" else []
+            yield _respond(key, behavior="allow", updatedInput=given, updatedPermissions=saved)
+            yield acp.ToolCallUpdate(call.tool_call_id, status="in_progress")
+
+        if self._cancelled or not self._ready:
+            return  # The interrupt has withdrawn it.
+        given = request.get("input")
+        old = files[0].data.decode("utf-8", "replace") if files else None
+        fields = messages.call_fields(request["tool_name"], given, self.session.cwd, old)
+        call = acp.ToolCallPatch(request.get("tool_use_id") or key, **fields)
+        rules = [
+            rule
+            for each in request.get("permission_suggestions") or ()
+            if (each.get("type"), each.get("behavior")) == ("addRules", "allow")
+            for rule in each["rules"]
+        ]
+        names = ", ".join(rule.get("ruleContent") or rule["toolName"] for rule in rules)
+        yield from self._ask_permission(key, call, names and f"Always allow {names}", decided)
+
+    def _answered(self, key: str, given: dict[str, Any], content: Any) -> Actions:
+        if content is None:
+            reason = "The user gave no answer here. Go on without one, or ask in your reply."
+            yield _respond(key, behavior="deny", message=reason)
+            return
+        answers = {}
+        for number, question in enumerate(given["questions"]):
+            answer = content.get(str(number), "")
+            several = isinstance(answer, list | tuple)
+            answers[question["question"]] = ", ".join(answer) if several else str(answer)
+        yield _respond(key, behavior="allow", updatedInput=given | {"answers": answers})
+
+
+def _respond(key: str, **response: Any) -> acp.Write:
+    success = {"subtype": "success", "request_id": key, "response": response}
+    return line(type="control_response", response=success)
+
+
+def _setter(name: str, value: str) -> dict[str, Any]:
+    return {"subtype": "set_permission_mode" if name == "mode" else "set_model", name: value}
+
+
+def _source(image: acp.ImageContent) -> dict[str, str]:
+    return {"type": "base64", "media_type": image.mime_type, "data": image.data}
+
+
+def _tokens(usage: Any) -> int:
+    return sum((usage or {}).get(f"{kind}_tokens") or 0 for kind in _TOKENS)
+
+
+def _command(command: dict[str, Any]) -> acp.AvailableCommand:
+    hint = acp.CommandInput(str(text)) if (text := command.get("argumentHint")) else None
+    return acp.AvailableCommand(command["name"], command.get("description") or "", hint)
+
+
+def _mcp(server: acp.McpServer) -> tuple[str, dict[str, Any]]:
+    members = server.to_json()
+    for key in {"env", "headers"} & members.keys():
+        members[key] = {each["name"]: each["value"] for each in members[key]}
+    return members.pop("name", "?"), members

@@ -9,6 +9,8 @@ from sansio import Decoder
 
 from ..common._binding import bind
 from ..common.transports import _adapters, _frames, _memory
+from ..common.transports._stream import AnyTransport as AnyTransport
+from ..common.transports._stream import MessageTransport as MessageTransport
 from ..common.transports._stream import Stream as Stream
 from ..common.transports._stream import Transport as Transport
 from ._runtime import EventLoop

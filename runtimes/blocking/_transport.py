@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeAlias, TypeVar
 
 from sansio import ConnectionClosed, Decoder
 
@@ -33,6 +33,26 @@ class Transport(Protocol):
 
     def close(self) -> None:
         """Close, and wake the calls that wait. Any thread may call it, any number of times."""
+
+
+class MessageTransport(Protocol):
+    """A medium that keeps messages apart by itself, which one thread reads while another writes.
+
+    Its errors are `OSError`, as those of a `Transport` are.
+    """
+
+    def receive_message(self) -> bytes | str | None:
+        """Wait for one whole message, or return None at the end."""
+
+    def send_message(self, data: bytes, /) -> None:
+        """Send one message, which is UTF-8 text, waiting while the peer is behind."""
+
+    def close(self) -> None:
+        """Close, and wake the calls that wait. Any thread may call it, any number of times."""
+
+
+AnyTransport: TypeAlias = Transport | MessageTransport | _stream.WebsocketsConnection
+"""All that a `Peer` can run over."""
 
 
 class Stream(Closes, of=_stream.Stream):

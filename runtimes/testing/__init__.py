@@ -8,7 +8,12 @@ from typing import TYPE_CHECKING
 from .._lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from ._conformance import check_async_transport, check_transport
+    from ._conformance import (
+        check_async_message_transport,
+        check_async_transport,
+        check_message_transport,
+        check_transport,
+    )
     from ._faulty import AsyncFaultyTransport, FaultyTransport
     from ._fuzzing import FuzzTarget, check_decoder
     from ._runtime_check import check_runtime
@@ -16,7 +21,12 @@ else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
-            "._conformance": ["check_async_transport", "check_transport"],
+            "._conformance": [
+                "check_async_message_transport",
+                "check_async_transport",
+                "check_message_transport",
+                "check_transport",
+            ],
             "._faulty": ["AsyncFaultyTransport", "FaultyTransport"],
             "._fuzzing": ["FuzzTarget", "check_decoder"],
             "._runtime_check": ["check_runtime"],
@@ -27,8 +37,10 @@ __all__ = [
     "AsyncFaultyTransport",
     "FaultyTransport",
     "FuzzTarget",
+    "check_async_message_transport",
     "check_async_transport",
     "check_decoder",
+    "check_message_transport",
     "check_runtime",
     "check_transport",
 ]

@@ -1,5 +1,7 @@
 """Every shipped transport passes the public check, and one with any single fault fails it."""
 
+import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -12,9 +14,9 @@ from tests.harness import only
 from tests.runtimes.pairs import KINDS, make_pair
 
 
-async def check(rt, make, timeout=60):
-    checker = testing.check_transport if rt.blocking else testing.check_async_transport
-    await rt(checker(rt.handler(make), timeout=timeout))
+async def check(rt, make, timeout=60, kind="", **options):
+    checker = getattr(testing, f"check_{'' if rt.blocking else 'async_'}{kind}transport")
+    await rt(checker(rt.handler(make), timeout=timeout, **options))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -96,7 +98,7 @@ class MissesTheEnd(Sound):
 
 class FailsAtTheEnd(Sound):
     async def receive(self, max_bytes):
-        return await super().receive(max_bytes) or [][0]
+        return await super().receive(max_bytes) or os.read(-1, 1)  # As a pty does.
 
 
 class ClosesOnlyOnce(Sound):
@@ -127,12 +129,12 @@ class RepeatsBytesOnCancel(Sound):
             raise
 
 
-async def check_class(rt, kind, timeout=60):
+async def check_class(rt, kind, timeout=60, **options):
     async def make():
         left, right = rt.api.memory_pair()
         return kind(rt, left), right
 
-    await check(rt, make, timeout)
+    await check(rt, make, timeout, **options)
 
 
 async def test_a_users_transport(rt):
@@ -143,11 +145,11 @@ async def test_a_users_transport(rt):
     ("kind", "complaint"),
     [
         (ShortWrite, "every byte.*from byte 105000 on"),
-        (IgnoresMaxBytes, r"receive\(1\) gave 20 bytes"),
+        (IgnoresMaxBytes, r"'max-bytes'.*receive\(1\) gave 20 bytes"),
         (DropsTheTailAtClose, "before a close must arrive"),
         (MissesTheEnd, "must end the stream.*still waiting"),
         (WaitsForAFullBuffer, "at once.*still waiting"),
-        (FailsAtTheEnd, "must end the stream.*IndexError"),
+        (FailsAtTheEnd, "must end the stream.*OSError"),
         (ClosesOnlyOnce, "be repeatable.*AttributeError"),
         (BuffersWithoutBound, "slow peer.*none was read"),
     ],
@@ -165,3 +167,74 @@ async def test_a_fault_is_named(rt, kind, complaint):
 async def test_corruption_on_cancel_is_named(rt, kind, complaint):
     with pytest.raises(AssertionError, match=f"{complaint}.*not what was sent"):
         await check_class(rt, kind)
+
+
+@pytest.mark.parametrize(
+    ("kind", "rule"),
+    [
+        (FailsAtTheEnd, "end"),
+        (ClosesOnlyOnce, "close-twice"),
+        (BuffersWithoutBound, "back-pressure"),
+    ],
+)
+async def test_one_fault_breaks_one_rule_which_can_be_skipped(rt, kind, rule):
+    with pytest.raises(AssertionError, match=f"rule '{rule}'"):
+        await check_class(rt, kind)
+    await check_class(rt, kind, skip=[rule])
+
+
+async def test_a_wrong_name_or_check_is_refused(rt):
+    with pytest.raises(ValueError, match=r"unlike \{'ned'\}: boundaries"):
+        await check_class(rt, Sound, skip=["ned"])
+    with pytest.raises(TypeError, match="carries bytes"):
+        await check(rt, lambda: make_pair(rt, "memory"), kind="message_")
+
+
+def test_the_blocking_check_runs_inside_a_loop():
+    from sansio.runtimes import blocking
+
+    async def main():
+        testing.check_transport(blocking.memory_pair, timeout=60)
+        with pytest.raises(TypeError, match="no receive"):
+            testing.check_transport(lambda: (1, 2))
+
+    asyncio.run(main())
+
+
+class Messages:
+    """A user's transport of whole messages, each behind its length."""
+
+    def __init__(self, rt, inner):
+        self.rt, self.inner, self.held = rt, inner, b""
+        for name in "receive_message", "send_message", "aclose":
+            setattr(self, name, rt.handler(getattr(self, name)))
+        self.close = self.aclose
+
+    async def receive_message(self):
+        while len(self.held) < (end := 4 + int.from_bytes(self.held[:4])):
+            if not (data := await self.rt(self.inner.receive())):
+                return None
+            self.held += data
+        message, self.held = self.held[4:end], self.held[end:]
+        return message.decode()
+
+    async def send_message(self, data):
+        await self.rt(self.inner.send(len(data).to_bytes(4) + data))
+
+    async def aclose(self):
+        await self.rt.close(self.inner)
+
+
+class SplitsAtLineEnds(Messages):
+    async def send_message(self, data):
+        for line in data.splitlines(keepends=True):
+            await super().send_message(line)
+
+
+async def test_a_users_transport_of_messages(rt):
+    async def make(kind=Messages):
+        return tuple(kind(rt, end) for end in rt.api.memory_pair())
+
+    await check(rt, make, kind="message_")
+    with pytest.raises(AssertionError, match="rule 'boundaries'"):
+        await check(rt, lambda: make(SplitsAtLineEnds), kind="message_")

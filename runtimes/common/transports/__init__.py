@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from ._process import ChildProcess, spawn
     from ._sockets import Listener, connect_tcp, connect_unix, listen_tcp, listen_unix, look_up
     from ._stdio import stdio
-    from ._stream import Stream, Transport
+    from ._stream import AnyTransport, MessageTransport, Stream, Transport
     from ._tls import start_tls
 else:
     __getattr__, __dir__ = lazy_exports(
@@ -26,14 +26,16 @@ else:
                 *("listen_tcp", "listen_unix", "look_up"),
             ],
             "._stdio": ["stdio"],
-            "._stream": ["Stream", "Transport"],
+            "._stream": ["AnyTransport", "MessageTransport", "Stream", "Transport"],
             "._tls": ["start_tls"],
         },
     )
 
 __all__ = [
+    "AnyTransport",
     "ChildProcess",
     "Listener",
+    "MessageTransport",
     "Stream",
     "Transport",
     "adapt",

@@ -11,8 +11,8 @@ from sansio import ConnectionClosed
 
 from ..._os.link import CHUNK
 from .._runtime import Runtime
-from .._waits import until
-from ._stream import CLOSED, CUT, Stream
+from ._stream import CLOSED, Stream
+from ._timeouts import Timeouts
 
 
 def adapt(rt: Runtime, transport: object) -> Stream:
@@ -25,89 +25,94 @@ def adapt(rt: Runtime, transport: object) -> Stream:
     return stream
 
 
-def stream_of(rt: Runtime, transport: object) -> Stream:
+def stream_of(rt: Runtime, transport: Any) -> Stream:
     """Like `adapt`, for a caller that only borrows the transport."""
-    name, kind = type(transport).__name__, "an async" if rt.suspends else "a blocking"
-    for stream in transport, getattr(transport, "_inner", None):  # A blocking one is a face.
-        if isinstance(stream, Stream) and (stream is transport or stream._rt is _rt_of(transport)):
-            if stream._rt.suspends != rt.suspends:
-                raise TypeError(f"{name} is not {kind} transport: it belongs to another runtime")
-            return stream
-    closer = "aclose" if rt.suspends else "close"
-    if missing := [each for each in ("receive", "send", closer) if not hasattr(transport, each)]:
-        hint = "; await it first" if inspect.isawaitable(transport) else ""
-        raise TypeError(f"{name} is not {kind} transport: it has no {missing[0]}(){hint}")
-    return UserStream(rt, transport, getattr(transport, closer))
+    kind, classes = "an async" if rt.suspends else "a blocking", _classes(transport)
+    refusal = f"{type(transport).__name__} is not {kind} transport"
+    if "sansio.Face" in classes:
+        transport = transport._inner
+    if isinstance(transport, Stream):
+        suspends, stream = transport._rt.suspends, transport
+    elif "starlette.WebSocket" in classes:
+        from ..websocket._hosted import from_starlette
+
+        suspends, stream = True, from_starlette(rt, transport)
+    elif any(name.startswith("websockets.") for name in classes) and hasattr(transport, "recv"):
+        suspends, stream = inspect.iscoroutinefunction(transport.recv), Websockets(rt, transport)
+    else:
+        whole = hasattr(transport, "receive_message") or hasattr(transport, "send_message")
+        needed = ("receive_message", "send_message") if whole else ("receive", "send")
+        for name in *needed, "aclose" if rt.suspends else "close":
+            if not hasattr(transport, name):
+                hint = "; await it first" if inspect.isawaitable(transport) else ""
+                raise TypeError(f"{refusal}: it has no {name}(){hint}")
+        return (UserMessages if whole else UserStream)(rt, transport)
+    if suspends != rt.suspends:
+        raise TypeError(f"{refusal}: it is {'async' if suspends else 'blocking'}")
+    return stream
 
 
-def _rt_of(face: object) -> object:
-    return getattr(face, "_rt", None)
+def _classes(value: object) -> set[str]:
+    """Name a value's classes as "package.Class", so that no package need be imported to ask."""
+    return {f"{kind.__module__.partition('.')[0]}.{kind.__name__}" for kind in type(value).__mro__}
+
+
+class _Ended(ConnectionClosed):
+    """Another library's way to say that the peer has closed."""
+
+
+def _translate(error: Exception) -> ConnectionClosed | None:
+    classes = _classes(error)
+    if classes & {"anyio.EndOfStream", "websockets.ConnectionClosedOK"}:
+        return _Ended("the peer closed the connection")
+    if "anyio.ClosedResourceError" in classes:
+        return ConnectionClosed(CLOSED)
+    if "websockets.ConnectionClosed" in classes:
+        return ConnectionClosed(f"the WebSocket was closed: {error}")
+    if "anyio.BrokenResourceError" in classes:
+        return ConnectionClosed(f"the connection broke: {error.__cause__ or error}".rstrip(": "))
+    return None
 
 
 class UserStream(Stream):
-    """A user's transport knows no timeouts, so a call that has one runs in a task of its own."""
+    """A `Transport`."""
 
-    def __init__(self, rt: Runtime, transport: Any, close: Callable[[], Any]) -> None:
+    def __init__(self, rt: Runtime, transport: Any) -> None:
         self._rt = rt
         self._transport = transport
-        self._close = close
         self._peer_name = type(transport).__name__
-        self._receiving: _Call | None = None  # One that has outlasted its timeout.
-        self._surplus = b""
+        self._timeouts = Timeouts(self)
+        self._surplus = b""  # What a call that timed out has read, past the next one's max_bytes.
         self._reason: ConnectionClosed | None = None
-        self._cut = self._closed = False
+        self._closed = False
 
     async def _call(self, function: Callable[..., Any], *args: Any) -> Any:
         try:
             return await self._rt.call(function, *args)
         except ConnectionClosed as error:
-            self._reason = self._reason or error
+            if error.returncode is not None or not self._reason:
+                self._reason = error
             raise
         except Exception as error:
-            return self._translate(error)
-
-    def _translate(self, error: Exception) -> bytes:
-        """Return the end, or raise an `OSError`, if that is what anyio's error stands for."""
-        kind = type(error)
-        name = kind.__name__ if kind.__module__.startswith("anyio") else ""
-        if name == "EndOfStream":
-            return b""
-        if name == "ClosedResourceError":
-            raise ConnectionClosed(CLOSED) from error
-        if name == "BrokenResourceError":
-            detail = str(error.__cause__ or error)
-            raise ConnectionClosed(f"the connection broke: {detail}".rstrip(": ")) from error
-        raise error
+            if translated := _translate(error):
+                raise translated from error
+            raise
 
     async def receive(self, max_bytes: int = CHUNK, *, timeout: float | None = None) -> bytes:
-        if timeout is None and not self._receiving and not self._surplus:
-            return await self._receive(max_bytes)
-        if not self._surplus:
-            call = self._receiving = self._receiving or _Call(self._rt, self._receive, max_bytes)
-            if not await call.wait(timeout):
-                raise self._timed_out("receiving from")
-            self._receiving = None
-            self._surplus = call.result()
-        size = len(self._surplus) if self._messages else max_bytes
-        data, self._surplus = self._surplus[:size], self._surplus[size:]
+        late = self._timeouts.receiving or self._surplus
+        try:
+            data = self._surplus or await self._timeouts.receive(timeout, self._receive, max_bytes)
+        except _Ended:
+            return b""
+        if late and not self._messages:
+            data, self._surplus = data[:max_bytes], data[max_bytes:]
         return data
 
     async def _receive(self, max_bytes: int) -> bytes:
         return await self._call(self._transport.receive, max_bytes)  # type: ignore[no-any-return]
 
     async def send(self, data: bytes, *, timeout: float | None = None) -> None:
-        if self._cut:
-            raise ConnectionClosed(CUT)
-        try:
-            if timeout is None:
-                return await self._send(data)
-            call = _Call(self._rt, self._send, data)
-            if not await call.wait(timeout):
-                raise self._timed_out("sending to")
-            call.result()
-        except (TimeoutError, self._rt.cancelled):
-            self._cut = True  # There is no telling how much of it went out.
-            raise
+        await self._timeouts.send(timeout, self._send, data)
 
     async def _send(self, data: bytes) -> None:
         await self._call(self._transport.send, data)
@@ -122,36 +127,36 @@ class UserStream(Stream):
         if not self._closed:
             self._closed = True
             with contextlib.suppress(ConnectionClosed):
-                await self._call(self._close)
+                await self._close()
+
+    async def _close(self) -> None:
+        aclose = self._rt.suspends and getattr(self._transport, "aclose", None)
+        await self._call(aclose or self._transport.close)
 
     async def _cause(self) -> ConnectionClosed | None:
         return self._reason
 
 
-class _Call:
-    """A coroutine method that runs in the background."""
+class UserMessages(UserStream):
+    """A `MessageTransport`."""
 
-    def __init__(self, rt: Runtime, method: Callable[..., Any], *args: Any) -> None:
-        self._rt = rt
-        self._ended = rt.signal()
-        self._outcome: tuple[Any, BaseException | None] | None = None
-        rt.start(self._run, method, args)
+    _messages = True
+    _receiver = "receive_message"
 
-    async def _run(self, method: Callable[..., Any], args: tuple[Any, ...]) -> None:
-        try:
-            self._outcome = await method(*args), None
-        except Exception as error:
-            self._outcome = None, error
-        finally:
-            self._outcome = self._outcome or (None, ConnectionClosed(CLOSED))
-            self._ended.notify_all()
+    async def _receive(self, max_bytes: int) -> bytes:
+        while (message := await self._call(getattr(self._transport, self._receiver))) is not None:
+            if message:  # An empty one says nothing, like a blank line.
+                return message.encode() if isinstance(message, str) else message  # type: ignore[no-any-return]
+        return b""
 
-    async def wait(self, timeout: float | None) -> bool:
-        return await until(self._rt, self._ended, lambda: self._outcome, timeout)
+    async def _send(self, data: bytes) -> None:
+        await self._call(self._transport.send_message, data)
 
-    def result(self) -> Any:
-        assert self._outcome
-        value, error = self._outcome
-        if error:
-            raise error
-        return value
+
+class Websockets(UserMessages):
+    """A connection of the `websockets` package."""
+
+    _receiver = "recv"
+
+    async def _send(self, data: bytes) -> None:
+        await self._call(self._transport.send, data.decode())

@@ -42,6 +42,40 @@ class Transport(Protocol):
         """Close, and wake the calls that wait. Any task may call it, any number of times."""
 
 
+class MessageTransport(Protocol):
+    """A medium that keeps messages apart by itself, so that they need no framing.
+
+    Its errors are `OSError`, as those of a `Transport` are.
+    """
+
+    async def receive_message(self) -> bytes | str | None:
+        """Wait for one whole message, or return None at the end. Cancelling loses none."""
+
+    async def send_message(self, data: bytes, /) -> None:
+        """Send one message, which is UTF-8 text, waiting while the peer is behind."""
+
+    async def aclose(self) -> None:
+        """Close, and wake the calls that wait. Any task may call it, any number of times."""
+
+
+class WebsocketsConnection(Protocol):
+    """A connection of the `websockets` package."""
+
+    def recv(self) -> object: ...
+    def ping(self) -> object: ...
+
+
+class StarletteWebSocket(Protocol):
+    """The `WebSocket` of Starlette or FastAPI."""
+
+    def accept(self) -> object: ...
+    def send_text(self, data: str, /) -> object: ...
+
+
+AnyTransport: TypeAlias = Transport | MessageTransport | WebsocketsConnection | StarletteWebSocket
+"""All that a `Peer` can run over."""
+
+
 class Stream(ABC):
     """One of the library's own transports. Leaving its `with` block closes it.
 

@@ -12,7 +12,7 @@ from ..common.jsonrpc._peer import PeerOptions
 from ._runtime import EventLoop
 
 if TYPE_CHECKING:
-    from ..common.transports import Listener, Transport
+    from ..common.transports import AnyTransport, Listener
 
 
 class Context(common.Context):
@@ -26,7 +26,7 @@ class Peer(common.Peer):
     _context = Context
 
     @options_of(common.Peer)
-    def __init__(self, transport: Transport, **options: Unpack[PeerOptions[Context]]) -> None:
+    def __init__(self, transport: AnyTransport, **options: Unpack[PeerOptions[Context]]) -> None:
         super().__init__(EventLoop(), transport, **options)  # type: ignore[arg-type]
 
 

@@ -13,7 +13,14 @@ if TYPE_CHECKING:
     from ._runtime import Threads
     from ._sockets import Listener, connect_tcp, connect_unix, listen_tcp, listen_unix
     from ._stdio import stdio
-    from ._transport import Stream, Transport, memory_pair, read_frames
+    from ._transport import (
+        AnyTransport,
+        MessageTransport,
+        Stream,
+        Transport,
+        memory_pair,
+        read_frames,
+    )
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
@@ -23,16 +30,25 @@ else:
             "._runtime": ["Threads"],
             "._sockets": ["Listener", "connect_tcp", "connect_unix", "listen_tcp", "listen_unix"],
             "._stdio": ["stdio"],
-            "._transport": ["Stream", "Transport", "memory_pair", "read_frames"],
+            "._transport": [
+                "AnyTransport",
+                "MessageTransport",
+                "Stream",
+                "Transport",
+                "memory_pair",
+                "read_frames",
+            ],
             ".._os.traffic": ["TrafficLog"],
             "sansio": ["iter_frames"],
         },
     )
 
 __all__ = [
+    "AnyTransport",
     "ChildProcess",
     "Context",
     "Listener",
+    "MessageTransport",
     "Peer",
     "Server",
     "Stream",

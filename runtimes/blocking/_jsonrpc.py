@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor, Future
 
     from ._sockets import Listener
-    from ._transport import Transport
+    from ._transport import AnyTransport
 
 P = TypeVar("P")
 R = TypeVar("R")
@@ -78,7 +78,7 @@ class Peer(Closes, of=common.Peer):
     @options_of(common.Peer)
     def __init__(
         self,
-        transport: Transport,
+        transport: AnyTransport,
         *,
         executor: Executor | None = None,
         **options: Unpack[PeerOptions[Context]],

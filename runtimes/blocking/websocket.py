@@ -30,7 +30,7 @@ class WebSocket(Stream, of=websocket.WebSocket):
     receive_message = blocks(websocket.WebSocket.receive_message)
     send_message = blocks(websocket.WebSocket.send_message)
     ping = blocks(websocket.WebSocket.ping)
-    close = blocks(websocket.WebSocket.aclose)  # type: ignore[assignment]
+    close = blocks(websocket.WebSocket.aclose)
 
     def __iter__(self) -> Self:
         return self

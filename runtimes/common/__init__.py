@@ -11,8 +11,10 @@ if TYPE_CHECKING:
     from .jsonrpc._peer import Context, Peer, PeerOptions
     from .jsonrpc._server import Server
     from .transports import (
+        AnyTransport,
         ChildProcess,
         Listener,
+        MessageTransport,
         Stream,
         Transport,
         connect_tcp,
@@ -32,6 +34,8 @@ else:
             ".jsonrpc._peer": ["Context", "Peer", "PeerOptions"],
             ".jsonrpc._server": ["Server"],
             ".transports": [
+                "AnyTransport",
+                "MessageTransport",
                 "ChildProcess",
                 "Listener",
                 "Stream",
@@ -50,9 +54,11 @@ else:
     )
 
 __all__ = [
+    "AnyTransport",
     "ChildProcess",
     "Context",
     "Listener",
+    "MessageTransport",
     "Peer",
     "PeerOptions",
     "Server",

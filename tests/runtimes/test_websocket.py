@@ -116,9 +116,9 @@ def test_messages_keep_their_kind_and_http_shares_the_path(site):
 def test_the_origin_is_checked(site, origin, origins, allowed):
     site.accept(echo(site), origins=origins)
     refusal = pytest.raises(websockets.InvalidStatus, match="403")
-    with contextlib.nullcontext() if allowed else refusal:
-        with site.dial(origin=site.url if origin == "own" else origin):
-            pass
+    origin = site.url if origin == "own" else origin
+    with contextlib.nullcontext() if allowed else refusal, site.dial(origin=origin):
+        pass
 
 
 def test_close_codes_travel_both_ways(site, caplog):
@@ -195,10 +195,12 @@ def test_bad_handshakes_bad_frames_and_silence(site):
 
 def test_a_thousand_calls_in_flight_to_our_server(site):
     async def handler(ws):
-        async def double(context, params):
+        async def double(params, context):
             return params[0] * 2
 
-        async with site.rt.enter(site.rt.api.Peer(ws, {"double": site.rt.handler(double)})) as peer:
+        async with site.rt.enter(
+            site.rt.api.Peer(ws, handlers={"double": site.rt.handler(double)})
+        ) as peer:
             await site.rt(peer.wait_closed())
 
     site.accept(handler)
@@ -253,7 +255,7 @@ def test_starlettes_websocket_is_a_transport(accepted):
     async def route(ws: fastapi.WebSocket):
         if accepted:
             await ws.accept()
-        async with aio.Peer(ws, {"echo": lambda context, params: params}) as peer:
+        async with aio.Peer(ws, handlers={"echo": lambda params, context: params}) as peer:
             await peer.wait_closed()
         ended.set()
 

@@ -207,12 +207,16 @@ def _body(data: bytes, more: bool) -> Message:
 
 
 def _head(scope: Message) -> ServerRequest:
-    client = scope.get("client")
+    client, headers = scope.get("client"), Headers.from_bytes(scope["headers"])
+    if scope["type"] == "websocket":  # A host may have taken the handshake's headers out.
+        offered = ", ".join(scope.get("subprotocols") or ())
+        headers = headers.without("upgrade") | {"Sec-WebSocket-Version": "13"}
+        headers |= {"Sec-WebSocket-Protocol": offered} if offered else {}
     request = ServerRequest(
         scope.get("method", "GET"),
         scope["path"] or "/",
         query=scope.get("query_string", b"").decode("latin-1"),
-        headers=Headers.from_bytes(scope["headers"]),
+        headers=headers,
         scheme=scope.get("scheme", "http").replace("ws", "http"),
         peer=peer_name(*client) if client else "",
     )

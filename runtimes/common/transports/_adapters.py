@@ -146,7 +146,7 @@ class UserMessages(UserStream):
     async def _receive(self, max_bytes: int) -> bytes:
         while (message := await self._call(getattr(self._transport, self._receiver))) is not None:
             if message:  # An empty one says nothing, like a blank line.
-                return message.encode() if isinstance(message, str) else message  # type: ignore[no-any-return]
+                return message.encode() if isinstance(message, str) else message
         return b""
 
     async def _send(self, data: bytes) -> None:

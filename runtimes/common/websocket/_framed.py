@@ -171,7 +171,7 @@ class FramedWebSocket(WebSocket):
     # Sending
 
     async def _send_message(self, message: str | bytes, timeout: float | None) -> None:
-        await self._send(Message(message), deadline_after(self._rt, timeout))  # type: ignore[arg-type]
+        await self._send(Message(message), deadline_after(self._rt, timeout))  # type: ignore[type-var]
 
     async def _send(self, event: Event, deadline: float | None) -> None:
         place = self._senders.join()

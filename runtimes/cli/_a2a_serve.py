@@ -1,4 +1,4 @@
-"""`sansio a2a echo` and `sansio a2a serve`."""
+"""`sansio a2a echo`, `serve` and `delete`."""
 
 from __future__ import annotations
 
@@ -14,11 +14,19 @@ from typing import TYPE_CHECKING, Any
 
 from sansio.a2a import AgentCard, AgentSkill
 from sansio.a2a.server import Agent, PushPolicy, TaskLimits
+from sansio.a2a.server._origins import Origins
 
-from .._a2a_server import is_async
-from ..stores import open_store
+from ..common.a2a._app import is_async
+from ..stores import Store, open_store
 from ._output import CommandError, UsageError, note
-from ._serving import add_serving_arguments, announce, run_async, run_blocking, sleep_forever
+from ._serving import (
+    add_serving_arguments,
+    announce,
+    run_async,
+    run_blocking,
+    until_terminated,
+    wait_until_terminated,
+)
 from ._traffic import add_traffic_arguments, traffic_log
 
 if TYPE_CHECKING:
@@ -31,6 +39,7 @@ _ECHO_CARD = AgentCard(
     version="1.0.0",
     skills=(AgentSkill(id="echo", name="Echo", description="Echoes.", tags=("echo",)),),
 )
+_STORE_HELP = "where tasks are kept: sqlite:///PATH or postgresql://...[?schema=NAME]"
 _LOOPBACK = ("127.0.0.0/8", "::1")
 
 
@@ -62,20 +71,46 @@ def _echo(ctx: TaskContext) -> None:
         ctx.write(word, artifact_id="echo", last=last)
 
 
-def _add_common(parser: argparse.ArgumentParser) -> None:
-    add_serving_arguments(parser)
+def add_store_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add `--store` and its retention, which `store_of` reads."""
     add = parser.add_argument
-    add("--store", default="memory:", metavar="URL", help="sqlite:///PATH or postgresql://...")
+    add("--store", default="memory:", metavar="URL", help=_STORE_HELP)
     add("--max-age", type=float, metavar="SECONDS", help="delete tasks that are older")
     add("--max-tasks", type=int, metavar="N", help="delete all but the newest tasks")
+    add("--renamed-from", metavar="NAME", help="take over the store of the agent of this name")
+
+
+def store_of(args: argparse.Namespace) -> Store:
+    try:
+        return open_store(args.store, max_age=args.max_age, max_tasks=args.max_tasks)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+
+
+def _add_common(parser: argparse.ArgumentParser) -> None:
+    add_serving_arguments(parser)
+    add_store_arguments(parser)
+    add = parser.add_argument
     add("--public-url", metavar="URL", help="the address that the card gives")
+    add(
+        "--cors",
+        action="append",
+        default=[],
+        metavar="ORIGIN",
+        help="let web pages of this origin call the agent; may be repeated",
+    )
     add("--deduplicate", action="store_true", help="answer a repeated message id with its task")
     add(
         "--grace-period",
         type=float,
-        default=0,
+        default=TaskLimits().grace_period,
         metavar="SECONDS",
-        help="for running tasks at shutdown",
+        help="what running tasks get to finish after SIGTERM (%(default)g)",
+    )
+    add(
+        "--double-base64",
+        action=argparse.BooleanOptionalAction,
+        help="encode files twice over 0.3 HTTP+JSON (only for Python's SDKs)",
     )
     add(
         "--allow-webhook",
@@ -91,19 +126,40 @@ def _add_common(parser: argparse.ArgumentParser) -> None:
 def add_echo(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         'Each word is a chunk. A text that starts with "slow" takes 0.5 s a word, and one that '
-        'starts with "ask" waits for input. Pushes go to loopback and --allow-webhook only.'
+        'starts with "ask" waits for input. Pushes go to loopback and --allow-webhook only. '
+        "Anyone can list its tasks."
     )
     _add_common(parser)
-    parser.set_defaults(run=_run_echo)
+    parser.set_defaults(run=_run_echo, open_list=True, auth_in_front=False, no_access_log=True)
 
 
 def add_serve(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("agent", metavar="MODULE:AGENT", help="where to find an Agent")
     _add_common(parser)
+    for flag, text in (
+        ("--open-list", "without authentication, let anyone list everyone's tasks"),
+        ("--auth-in-front", "a gateway checks the credentials that the card requires"),
+        ("--no-access-log", "write no line to stderr for each request"),
+    ):
+        parser.add_argument(flag, action="store_true", help=text)
     for action in parser._actions:
         if action.dest == "runtime":
             action.help = "runtime to serve on (asyncio, or blocking for a plain handler)"
     parser.set_defaults(run=_run_serve, runtime=None)
+
+
+def add_delete(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "A running task's handler is stopped. Its events and webhooks go with it."
+    parser.add_argument("tasks", nargs="+", metavar="TASK_ID", help="the tasks to delete")
+    parser.add_argument("--store", required=True, metavar="URL", help=_STORE_HELP)
+    parser.set_defaults(run=_run_delete, max_age=None, max_tasks=None)
+
+
+def _run_delete(args: argparse.Namespace) -> int:
+    with store_of(args) as store:
+        if missing := [id for id in args.tasks if not store.delete(id)]:
+            raise CommandError(f"the store has no task {', '.join(missing)}")
+    return 0
 
 
 def _run_echo(args: argparse.Namespace) -> int:
@@ -152,33 +208,31 @@ class _Stderr(logging.Handler):
 def _serve(agent: Agent, args: argparse.Namespace, **policy: Any) -> int:
     if not logging.getLogger().handlers:  # A handler's error may quote what a caller sent.
         logging.getLogger("sansio").addHandler(_Stderr())
+    if not args.no_access_log:
+        logging.getLogger("sansio.http.access").setLevel(logging.INFO)
     package = "blocking" if args.runtime == "blocking" else "aio"
     runtime = importlib.import_module(f"..{package}.a2a", __package__)
+    named = ("public_url", "deduplicate", "open_list", "auth_in_front", "renamed_from")
+    options = {name: getattr(args, name) for name in (*named, "double_base64")}
     try:
-        options = {
-            "public_url": args.public_url,
-            "push": None if args.no_push else PushPolicy(**policy),
-            "deduplicate": args.deduplicate,
-            "limits": TaskLimits(grace_period=args.grace_period),
-        }
+        options["push"] = None if args.no_push else PushPolicy(**policy)
+        options["limits"] = TaskLimits(grace_period=args.grace_period)
         runtime.AgentApp(agent, **options)  # No file is made for a command that is wrong.
-        store = open_store(args.store, max_age=args.max_age, max_tasks=args.max_tasks)
+        Origins(None, args.cors)
     except ValueError as error:
         raise UsageError(str(error)) from None
-    with store, traffic_log(args) as log:
+    with store_of(args) as store, traffic_log(args) as log:
         app = runtime.AgentApp(agent, store=store, **options)
-        serving = runtime.serve(app, host=args.host, port=args.port, log=log)
+        serving = runtime.serve(app, host=args.host, port=args.port, cors=args.cors, log=log)
 
         def main() -> None:
             with serving as server:
                 announce(server.url)
-                sleep_forever()
+                wait_until_terminated()
 
         async def main_async() -> None:
-            import anyio
-
             async with serving as server:
                 announce(server.url)
-                await anyio.sleep_forever()
+                await until_terminated()
 
         return run_blocking(main) if package == "blocking" else run_async(main_async, args.runtime)

@@ -22,6 +22,7 @@ _COMMANDS = {
     "profiles": ("_a2a_inspect.add_profiles", "list the configured agents"),
     "echo": ("_a2a_serve.add_echo", "serve an agent that sends the text back"),
     "serve": ("_a2a_serve.add_serve", "serve an agent of your own"),
+    "delete": ("_a2a_serve.add_delete", "delete tasks from an agent's store"),
     "gateway": ("_a2a_gateway.add_gateway", "serve the Compass API as an agent"),
 }
 

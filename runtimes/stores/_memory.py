@@ -10,11 +10,21 @@ from collections.abc import Collection, Sequence
 
 import attrs
 
-from sansio.a2a.server.storage import Entry, OnChange, Store, TaskQuery, TaskRecord, Webhook, Write
+from sansio.a2a.server.storage import (
+    EXCHANGE,
+    Entry,
+    OnChange,
+    Store,
+    TaskQuery,
+    TaskRecord,
+    Webhook,
+    Write,
+)
 
 _PAGE_ENTRIES = 1000
 _PAGE_SIZE = 1024 * 1024
 _MAX_SIZE = 1024 * 1024 * 1024  # Of all events, so that a few huge tasks cannot take the machine.
+_MAX_CLAIMS = 50_000
 
 
 @attrs.define
@@ -36,6 +46,10 @@ class MemoryStore(Store):
         self._running: set[str] = set()
         self._ended: OrderedDict[str, _Task] = OrderedDict()  # Oldest first, as is the next.
         self._waiting: OrderedDict[str, _Task] = OrderedDict()
+        self._exchanges: OrderedDict[str, _Task] = OrderedDict()
+        self._contexts: dict[str, dict[str, _Task]] = {}  # Each one's records, oldest first.
+        self._claims: OrderedDict[str, str] = OrderedDict()
+        self._on_change: OnChange | None = None
         self._messages: dict[str, str] = {}
         self._due: dict[tuple[str, str], str] = {}  # Webhooks, and who holds each.
         self._leases: dict[str, float] = {}
@@ -58,6 +72,7 @@ class MemoryStore(Store):
             return None
         if task is None:
             task = self._tasks[id] = _Task(record)
+            self._contexts.setdefault(record.context_id, {})[id] = task
         if write.message_key:
             self._messages[write.message_key] = id
             task.message_keys += (write.message_key,)
@@ -76,8 +91,21 @@ class MemoryStore(Store):
             self._running.add(id)
         else:
             self._running.discard(id)
-            (self._ended if record.state.terminal else self._waiting)[id] = task
+            self._queue_of(record)[id] = task
         return record
+
+    def _queue_of(self, record: TaskRecord) -> OrderedDict[str, _Task]:
+        if record.owner.startswith(EXCHANGE):
+            return self._exchanges
+        return self._ended if record.state.terminal else self._waiting
+
+    def claim_context(self, context_id: str, owner: str, now: int) -> str:
+        with self._lock:
+            if tasks := self._contexts.get(context_id):
+                return next(iter(tasks.values())).record.owner
+            if len(self._claims) > _MAX_CLAIMS:
+                self._claims.popitem(last=False)
+            return self._claims.setdefault(context_id, owner)
 
     def get(self, task_ids: Collection[str]) -> dict[str, TaskRecord]:
         with self._lock:
@@ -102,12 +130,12 @@ class MemoryStore(Store):
 
     def list_tasks(self, query: TaskQuery) -> tuple[list[TaskRecord], int]:
         with self._lock:
-            records = [task.record for task in self._tasks.values()]
+            tasks = self._contexts.get(query.context_id, {}) if query.context_id else self._tasks
+            records = [task.record for task in tasks.values()]
         found = [
             (record.updated, record.id, record)
             for record in records
             if record.owner == query.owner
-            and query.context_id in ("", record.context_id)
             and query.state in (None, record.state)
             and (query.since is None or record.updated >= query.since)
         ]
@@ -117,14 +145,16 @@ class MemoryStore(Store):
     def set_webhook(self, webhook: Webhook) -> bool:
         with self._lock:
             if task := self._tasks.get(webhook.task_id):
-                self._set_webhook(task, webhook)
+                self._set_webhook(task, webhook, again=task.record.state.terminal)
                 task.record = task.record._replace(has_webhooks=True)
             return task is not None
 
-    def _set_webhook(self, task: _Task, webhook: Webhook) -> None:
+    def _set_webhook(self, task: _Task, webhook: Webhook, *, again: bool = False) -> None:
         old, last = task.webhooks.get(webhook.id), len(task.entries)
-        delivered = old.delivered if old else last
+        delivered = old.delivered if old else last - again
         task.webhooks[webhook.id] = attrs.evolve(webhook, delivered=delivered, target=last)
+        if delivered < last:
+            self._due.setdefault((webhook.task_id, webhook.id), "")
 
     def webhooks(self, task_id: str) -> list[Webhook]:
         with self._lock:
@@ -172,28 +202,45 @@ class MemoryStore(Store):
     def prune(self, keep: Collection[str]) -> None:
         cutoff = (time.time() - self._max_age) * 1e6
         with self._lock:
-            for queue in (self._ended, self._waiting):  # Room is made among ended tasks first.
-                deleted = []
+            for queue in (self._exchanges, self._ended, self._waiting):  # The least wanted first.
+                count = len(self._exchanges)
+                count = count if queue is self._exchanges else len(self._tasks) - count
+                deleted: list[str] = []
                 for id, task in queue.items():
-                    full = len(self._tasks) > self._max_tasks or self._size > _MAX_SIZE
+                    full = count - len(deleted) > self._max_tasks or self._size > _MAX_SIZE
                     if not full and task.record.updated >= cutoff:
                         break
                     if id not in keep:
-                        self._delete(id)
+                        self._forget(id)
                         deleted.append(id)
                 for id in deleted:
                     del queue[id]
 
-    def _delete(self, task_id: str) -> None:
+    def delete(self, task_id: str) -> bool:
+        with self._lock:
+            if (task := self._tasks.get(task_id)) is None:
+                return False
+            self._forget(task_id)
+            self._running.discard(task_id)
+            self._queue_of(task.record).pop(task_id, None)
+        if on_change := self._on_change:
+            on_change([task_id])
+        return True
+
+    def _forget(self, task_id: str) -> None:
         task = self._tasks.pop(task_id)
         self._size -= task.size
+        del self._contexts[task.record.context_id][task_id]
+        if not self._contexts[task.record.context_id]:
+            del self._contexts[task.record.context_id]
         for key in task.message_keys:
             del self._messages[key]
         for id in task.webhooks:
             self._due.pop((task_id, id), None)
 
     def watch(self, callback: OnChange | None) -> None:
-        """Nobody else can write here."""
+        """Only a deletion can come from anyone but the one server."""
+        self._on_change = callback
 
     def close(self) -> None:
         """There is nothing to let go of."""

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+import re
 import threading
 import uuid
 from collections.abc import Collection, Sequence
 from typing import Any, ClassVar
+from urllib.parse import unquote
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
@@ -17,6 +20,7 @@ from ._sql import Connection, SQLStore
 _CHANNEL = "sansio_a2a"  # A payload is the sender's mark and then task ids, with spaces between.
 _IDS_IN_NOTICE = 150  # A payload has fewer than 8000 bytes.
 _SCHEMA_LOCK = 0x73616E73696F
+_TABLE = re.compile(r"\ba2a_(schema|workers|tasks|events|messages|webhooks|claims)\b")
 _COLUMNS = {
     "a2a_events": ("text", "bigint", "text", "bytea", "bytea"),
     "a2a_tasks": ("text", "text", "text", "text", "bigint", "bigint", "text", "boolean"),
@@ -34,12 +38,19 @@ _DEFAULTS = {
 
 
 class _Connection:
-    def __init__(self, settings: dict[str, Any]) -> None:
+    def __init__(self, settings: dict[str, Any], schema: str | None) -> None:
         self.raw = psycopg.connect(autocommit=True, **settings)
-        self.close = self.raw.close
+        self.close, self._schema = self.raw.close, schema
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Any:
-        return self.raw.execute(sql.replace("?", "%s"), parameters or None, binary=bool(parameters))
+        sql = _translated(sql, self._schema)
+        return self.raw.execute(sql, parameters or None, binary=bool(parameters))
+
+
+@functools.lru_cache(maxsize=256)
+def _translated(sql: str, schema: str | None) -> str:
+    """Tables are named in full, since poolers refuse a `search_path`, or share it out."""
+    return (_TABLE.sub(rf'"{schema}".\g<0>', sql) if schema else sql).replace("?", "%s")
 
 
 class PostgresStore(SQLStore):
@@ -53,7 +64,15 @@ class PostgresStore(SQLStore):
     LOCK_FREE = "FOR UPDATE SKIP LOCKED"
     ERROR = psycopg.Error
 
-    def __init__(self, url: str, max_age: float | None, max_tasks: int | None) -> None:
+    def __init__(
+        self, url: str, max_age: float | None, max_tasks: int | None, schema: str | None
+    ) -> None:
+        if found := re.search(r"(?<=[?&])schema=([^&]*)&?", url):  # It is not one of libpq's.
+            url = (url[: found.start()] + url[found.end() :]).rstrip("?&")
+            schema = unquote(found[1]) if schema is None else schema
+        if schema is not None and not re.fullmatch(r"[\w-]{1,63}", schema, re.ASCII):
+            raise ValueError("a schema's name has 1 to 63 letters, digits, dashes and underscores")
+        self._schema = schema
         try:
             self._settings: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
         except psycopg.Error:
@@ -62,13 +81,19 @@ class PostgresStore(SQLStore):
         super().__init__(max_age, max_tasks)
 
     def _connect(self) -> Connection:
-        return _Connection(self._settings)
+        return _Connection(self._settings, self._schema)
 
     def _has_schema(self, db: Connection) -> bool:
+        db.execute("SET LOCAL lock_timeout = 0")  # Another replica may be migrating a large store.
         db.execute(f"SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})")
+        # IF NOT EXISTS would need the right to create one, even where it exists.
+        sql = "SELECT 1 FROM pg_namespace WHERE nspname = ?"
+        if self._schema and not db.execute(sql, [self._schema]).fetchall():
+            db.execute(f'CREATE SCHEMA "{self._schema}"')
         # Unlike to_regclass, this sees a table that was made while the lock was waited for.
-        sql = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = ?"
-        return bool(db.execute(sql, ["a2a_schema"]).fetchall())
+        sql = """SELECT 1 FROM pg_tables
+            WHERE schemaname = coalesce(?::text, current_schema()) AND tablename = ?"""
+        return bool(db.execute(sql, [self._schema, "a2a_schema"]).fetchall())
 
     def _array(self, items: Collection[str]) -> Any:
         return list(items)

@@ -1,6 +1,6 @@
 """What SQLite and PostgreSQL share: the schema, and nearly every statement.
 
-The format is a promise. A change to it takes a new `VERSION`, and a migration from the old one.
+The format is a promise. A change to it is one more step in `_VERSIONS`. A new store takes all.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Protocol, TypeVar
 
 from sansio.a2a import TaskState
 from sansio.a2a.server.storage import (
+    EXCHANGE,
     Entry,
     OnChange,
     Store,
@@ -20,13 +21,12 @@ from sansio.a2a.server.storage import (
     TaskRecord,
     Webhook,
     Write,
+    is_storable,
 )
-
-VERSION = 1
 
 # Times are microseconds since 1970. States are spelled as in A2A 1.0, and bytes are UTF-8 JSON.
 # A `worker` of '' is nobody. Entry and Webhook describe the other columns.
-_SCHEMA = """
+_VERSION_1 = """
 CREATE TABLE a2a_schema (version INTEGER NOT NULL);
 CREATE TABLE a2a_workers (id {text} PRIMARY KEY, expires BIGINT NOT NULL);
 CREATE TABLE a2a_tasks (
@@ -63,15 +63,30 @@ CREATE TABLE a2a_webhooks (
     worker {text} NOT NULL,
     PRIMARY KEY (task_id, id)
 );
-CREATE INDEX a2a_webhooks_due ON a2a_webhooks (worker) WHERE delivered < target
+CREATE INDEX a2a_webhooks_due ON a2a_webhooks (worker) WHERE delivered < target;
+INSERT INTO a2a_schema VALUES (1)
 """
+# It adds the agent's name, and claims to contexts that have no task yet. No row is rewritten.
+_VERSION_2 = """
+ALTER TABLE a2a_schema ADD COLUMN agent {bytes};
+CREATE TABLE a2a_claims (
+    context_id {text} PRIMARY KEY,
+    owner {text} NOT NULL,
+    made BIGINT NOT NULL
+);
+CREATE INDEX a2a_claims_by_age ON a2a_claims (made);
+CREATE INDEX a2a_tasks_in_context ON a2a_tasks (context_id, updated);
+UPDATE a2a_schema SET version = 2
+"""
+_VERSIONS = (_VERSION_1, _VERSION_2)
+_CLAIM_AGE = 86_400_000_000
 _TASK = "id, owner, context_id, state, updated, last_event, worker, has_webhooks"
 _WEBHOOK = "task_id, id, version, config, delivered, target"
 _STATES = {state.value: state for state in TaskState}
 _PAGE_ENTRIES = 1000
 _PAGE_SIZE = 1024 * 1024
 _PRUNED = 500  # Tasks in one transaction.
-_PRUNINGS = 20  # Transactions in one call, which must leave time to renew the lease.
+_PRUNINGS = 20  # Transactions in a row, which must leave time to renew the lease.
 _MAX_CONNECTIONS = 8
 
 _T = TypeVar("_T")
@@ -191,16 +206,34 @@ class SQLStore(Store):
         self._write(lambda db: db.execute(sql, parameters))
 
     def _prepare(self, db: Connection) -> None:
-        if not self._has_schema(db):
-            for statement in _SCHEMA.format_map(self.TYPES).split(";"):
-                db.execute(statement)
-            db.execute("INSERT INTO a2a_schema VALUES (?)", [VERSION])
-        (version,) = db.execute("SELECT max(version) FROM a2a_schema").fetchall()[0]
-        if version != VERSION:
+        version = 0
+        if self._has_schema(db):
+            (version,) = db.execute("SELECT max(version) FROM a2a_schema").fetchall()[0]
+        if version > len(_VERSIONS):
             raise StoreError(
                 f"the task store's schema has version {version}, and this release of sansio knows "
-                f"version {VERSION}; upgrade sansio if the store is newer"
+                f"version {len(_VERSIONS)}; upgrade sansio"
             )
+        for step in _VERSIONS[version:]:
+            for statement in step.format_map(self.TYPES).split(";"):
+                db.execute(statement)
+
+    def record_agent(self, name: str, renamed_from: str | None) -> str:
+        names = [each.encode("utf-8", "surrogatepass") for each in (name, renamed_from or name)]
+        self._change("UPDATE a2a_schema SET agent = ? WHERE agent IS NULL OR agent = ?", *names)
+        recorded: bytes = self._select("SELECT agent FROM a2a_schema")[0][0]
+        return recorded.decode("utf-8", "surrogatepass")
+
+    def claim_context(self, context_id: str, owner: str, now: int) -> str:
+        def claim(db: Connection) -> list[Any]:
+            db.execute("DELETE FROM a2a_claims WHERE made < ?", [now - _CLAIM_AGE])
+            sql = "INSERT INTO a2a_claims VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+            db.execute(sql, [context_id, owner, now])
+            sql = "SELECT owner FROM a2a_claims WHERE context_id = ?"
+            return list(db.execute(sql, [context_id]).fetchall())
+
+        sql = "SELECT owner FROM a2a_tasks WHERE context_id = ? ORDER BY updated LIMIT 1"
+        return str((self._select(sql, context_id) or self._write(claim))[0][0])
 
     def _records(self, db: Connection, ids: Collection[str], lock: str) -> dict[str, TaskRecord]:
         sql = f"SELECT {_TASK} FROM a2a_tasks WHERE id {self.AMONG} ORDER BY id {lock}"
@@ -227,7 +260,7 @@ class SQLStore(Store):
                     continue
             before = old.last if old else 0
             if write.webhook:
-                self._set_webhook(db, write.webhook, before)
+                self._set_webhook(db, write.webhook, before, before)
             for number, (data, state, message) in enumerate(write.entries, before + 1):
                 events.append((id, number, state and state.value, data, message))
             records[id] = changed[id] = record
@@ -304,16 +337,16 @@ class SQLStore(Store):
             id = webhook.task_id
             if record := self._records(db, [id], self.LOCK).get(id):
                 db.execute("UPDATE a2a_tasks SET has_webhooks = TRUE WHERE id = ?", [id])
-                self._set_webhook(db, webhook, record.last)
+                self._set_webhook(db, webhook, record.last - record.state.terminal, record.last)
             return record is not None
 
         return self._write(work)
 
-    def _set_webhook(self, db: Connection, webhook: Webhook, last: int) -> None:
+    def _set_webhook(self, db: Connection, webhook: Webhook, delivered: int, last: int) -> None:
         db.execute(
             "INSERT INTO a2a_webhooks VALUES (?, ?, ?, ?, ?, ?, '') ON CONFLICT (task_id, id) "
             "DO UPDATE SET version = excluded.version, config = excluded.config",
-            [webhook.task_id, webhook.id, webhook.version, webhook.config, last, last],
+            [webhook.task_id, webhook.id, webhook.version, webhook.config, delivered, last],
         )
 
     def webhooks(self, task_id: str) -> list[Webhook]:
@@ -381,30 +414,39 @@ class SQLStore(Store):
         self._change(f"DELETE FROM a2a_workers WHERE id = ? OR expires < {self.NOW}", worker)
 
     def prune(self, keep: Collection[str]) -> None:
-        cutoff = 0
+        oldest = 0
         if self._max_age is not None:
             now = self._select(f"SELECT {self.NOW}")[0][0]
-            cutoff = round(max(0, now - self._max_age * 1e6))
-        if self._max_tasks is not None:
-            sql = "SELECT updated FROM a2a_tasks ORDER BY updated DESC LIMIT 1 OFFSET ?"
-            for (updated,) in self._select(sql, min(self._max_tasks, 2**62) - 1):
-                cutoff = max(cutoff, updated)
-
-        def delete(db: Connection) -> int:
+            oldest = round(max(0, now - self._max_age * 1e6))
+        for comparison in ("<>", "="):  # Bare messages are counted apart, and push no task out.
+            kind = f"FROM a2a_tasks WHERE substr(owner, 1, 1) {comparison} '{EXCHANGE}'"
+            cutoff = oldest
+            if self._max_tasks is not None:
+                sql = f"SELECT updated {kind} ORDER BY updated DESC LIMIT 1 OFFSET ?"
+                for (updated,) in self._select(sql, min(self._max_tasks, 2**62) - 1):
+                    cutoff = max(cutoff, updated)
             sql = f"""
-                SELECT id FROM a2a_tasks WHERE updated < ? AND worker = '' AND NOT id {self.AMONG}
+                SELECT id {kind} AND updated < ? AND worker = '' AND NOT id {self.AMONG}
                 ORDER BY updated LIMIT {_PRUNED} {self.LOCK_FREE}"""
-            if ids := [row[0] for row in db.execute(sql, [cutoff, self._array(keep)]).fetchall()]:
+            for _ in range(_PRUNINGS if cutoff else 0):
+                if self._delete_selected(sql, cutoff, self._array(keep)) < _PRUNED:
+                    break
+
+    def delete(self, task_id: str) -> bool:
+        sql = f"SELECT id FROM a2a_tasks WHERE id = ? {self.LOCK}"
+        return is_storable(task_id) and bool(self._delete_selected(sql, task_id))
+
+    def _delete_selected(self, sql: str, *parameters: Any) -> int:
+        def delete(db: Connection) -> int:
+            if ids := [row[0] for row in db.execute(sql, parameters).fetchall()]:
+                among = [self._array(ids)]
                 for table in ("a2a_events", "a2a_messages", "a2a_webhooks"):
-                    db.execute(
-                        f"DELETE FROM {table} WHERE task_id {self.AMONG}", [self._array(ids)]
-                    )
-                db.execute(f"DELETE FROM a2a_tasks WHERE id {self.AMONG}", [self._array(ids)])
+                    db.execute(f"DELETE FROM {table} WHERE task_id {self.AMONG}", among)
+                db.execute(f"DELETE FROM a2a_tasks WHERE id {self.AMONG}", among)
+                self._announce(db, ids)
             return len(ids)
 
-        for _ in range(_PRUNINGS if cutoff else 0):
-            if self._write(delete) < _PRUNED:
-                break
+        return self._write(delete)
 
     def watch(self, callback: OnChange | None) -> None:
         if callback is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sqlite3
 import threading
 import time
@@ -20,6 +21,16 @@ _POLL = 0.025
 _T = TypeVar("_T")
 
 
+def _without_options(path: str) -> tuple[str, float]:
+    """Return the file of a URL, and the seconds to wait for its lock."""
+    found = re.fullmatch(r"(.+?)\?(\w+=.*)", path)
+    if found is None or os.path.exists(path):  # A store that goes by the whole name stays in use.
+        return path, _BUSY_TIMEOUT
+    if not re.fullmatch(r"timeout=[0-9]{1,6}(\.[0-9]+)?", found[2]):
+        raise ValueError("the one option that a SQLite URL takes is ?timeout=SECONDS")
+    return found[1], float(found[2].removeprefix("timeout="))
+
+
 class SQLiteStore(SQLStore):
     TYPES: ClassVar = {"text": "TEXT", "bytes": "BLOB"}
     BEGIN = "BEGIN IMMEDIATE"
@@ -28,9 +39,10 @@ class SQLiteStore(SQLStore):
     ERROR = sqlite3.Error
 
     def __init__(self, path: str, max_age: float | None, max_tasks: int | None) -> None:
+        path, self._timeout = _without_options(os.path.expanduser(path))
         if path == ":memory:":
             raise ValueError('SQLite needs a file; for memory, the URL is "memory:"')
-        self._path = os.path.abspath(os.path.expanduser(path))
+        self._path = os.path.abspath(path)
         self._writing = threading.Lock()  # SQLite's own wait for its lock is a series of sleeps.
         try:
             # It holds what callers said, and their webhooks' credentials. A file that exists is
@@ -44,9 +56,9 @@ class SQLiteStore(SQLStore):
 
     def _connect(self) -> Connection:
         db = sqlite3.connect(
-            self._path, timeout=_BUSY_TIMEOUT, isolation_level=None, check_same_thread=False
+            self._path, timeout=self._timeout, isolation_level=None, check_same_thread=False
         )
-        deadline = time.monotonic() + _BUSY_TIMEOUT
+        deadline = time.monotonic() + self._timeout
         while True:
             try:
                 db.execute("PRAGMA journal_mode = WAL").fetchall()

@@ -28,11 +28,14 @@ async def converse(client, text):
         message = Message(message_id=str(uuid.uuid4()), role=Role.ROLE_USER, task_id=task_id)
         message.parts.append(Part(text=text))
         message.context_id = "the only one"
-        said = ""
+        said, texts = "", {}
         async for event in client.send_message(SendMessageRequest(message=message)):
             task_id = task_id or event.task.id
-            parts = [part for artifact in event.task.artifacts for part in artifact.parts]
-            said += "".join(p.text for p in [*parts, *event.artifact_update.artifact.parts])
+            update = event.artifact_update
+            for each in (*event.task.artifacts, update.artifact):
+                before = texts.get(each.artifact_id, "") if update.append else ""
+                texts[each.artifact_id] = before + "".join(part.text for part in each.parts)
+            said = "".join(texts.values())
             if cancel and said:
                 cancel = False
                 await client.cancel_task(CancelTaskRequest(id=task_id))

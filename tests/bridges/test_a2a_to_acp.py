@@ -213,6 +213,7 @@ async def test_an_agent_that_dies_fails_the_turn_and_leaves_the_session_usable(r
                 assert (await anext(turn)).text == "last words"
             with pytest.raises(RPCError, match="may still be running"):
                 await rt.collect(turn)
+            await app.aclose(graceful=False)
         async with remote.serve(agent, port=port):
             assert (await session.prompt_text("ask")).text == "What?"
         async with remote.serve(agent, port=port):  # It has forgotten its question.

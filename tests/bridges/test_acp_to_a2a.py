@@ -135,14 +135,14 @@ async def test_the_guard(rt, tmp_path, with_token):
 
     def check():
         good = {"Authorization": f"Bearer {token.read_text()}"} if token else {}
-        for path in ("/tasks", "/.well-known/agent-card.json"):
+        for path in ("/tasks?contextId=c", "/.well-known/agent-card.json"):
             assert status(path, **good) == 200
             assert status(path, Origin="http://localhost", **good) == 403
             assert status(path, Host="other.test", **good) == 403
         assert status("/.well-known/agent-card.json") == 200
         for headers in ({}, {"Authorization": "Bearer wrong"}):
-            assert status("/tasks", **headers) == (401 if token else 200)
-        assert status("/tasks", Host="agent.test", **good) == (200 if token else 403)
+            assert status("/tasks?contextId=c", **headers) == (401 if token else 200)
+        assert status("/tasks?contextId=c", Host="agent.test", **good) == (200 if token else 403)
 
     token = tmp_path / "token" if with_token else None
     async with serve(AGENT, token_file=token, public_url=token and "http://agent.test") as server:

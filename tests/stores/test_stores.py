@@ -213,19 +213,19 @@ def test_many_threads_share_a_few_connections(shared_url):
 
 def test_a_newer_schema_is_refused(shared_url):
     with open_store(shared_url) as store:
-        store._change("UPDATE a2a_schema SET version = 2")
-    with pytest.raises(StoreError, match=r"has version 2.*knows version 1; upgrade"):
+        store._change("UPDATE a2a_schema SET version = 3")
+    with pytest.raises(StoreError, match=r"has version 3.*knows version 2; upgrade"):
         open_store(shared_url)
 
 
-def test_version_1_of_the_file_format(tmp_path):
+def test_the_file_format(tmp_path):
     with open_store(f"sqlite:///{tmp_path}/a b?.db") as store:
         create(store, "t", ASKING, 5, message_key="k", webhook=Webhook("t", "h", "1.0", b"{}"))
     assert os.name != "posix" or (tmp_path / "a b?.db").stat().st_mode & 0o777 == 0o600
     with closing(sqlite3.connect(tmp_path / "a b?.db")) as db:
         tables = ("schema", "tasks", "events", "messages", "webhooks")
         assert [db.execute(f"SELECT * FROM a2a_{name}").fetchall() for name in tables] == [
-            [(1,)],
+            [(2, None)],
             [("t", "ann", "c", "TASK_STATE_INPUT_REQUIRED", 5, 1, "", 1)],
             [("t", 1, "TASK_STATE_INPUT_REQUIRED", b"first", None)],
             [("k", "t")],
@@ -238,6 +238,42 @@ def test_a_bad_url(url):
     with pytest.raises(ValueError, match="sqlite:///PATH") as caught:
         open_store(url)
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_query_is_no_part_of_a_files_name(tmp_path):
+    url = f"sqlite:///{tmp_path}/t.db"
+    open_store(f"{url}?timeout=30").close()
+    with pytest.raises(ValueError, match="timeout=SECONDS"):
+        open_store(f"{url}?mode=ro")
+    assert [path.name for path in tmp_path.iterdir()] == ["t.db"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows has no such file names")
+def test_a_store_whose_name_has_a_query_stays_in_use(tmp_path):
+    with open_store(f"sqlite:///{tmp_path}/t.db") as store:
+        create(store, "t")
+    (tmp_path / "t.db").rename(tmp_path / "t.db?timeout=30")
+    with open_store(f"sqlite:///{tmp_path}/t.db?timeout=30") as store:
+        assert store.get(["t"])
+
+
+def test_schemas_keep_stores_apart_without_a_search_path(postgres):
+    url = postgres.new_url().partition("?")[0]
+    with (
+        open_store(url, schema="One") as one,
+        open_store(f"{url}?schema=two&sslmode=prefer") as two,
+    ):
+        create(one, "t", webhook=Webhook("t", "h", "1.0", b"{}"))
+        assert (one.record_agent("a", None), two.record_agent("b", None)) == ("a", "b")
+        assert one.claim_webhooks("w", 9) and not two.get(["t"])
+        assert (one.claim_context("c", "bob", NOW), two.claim_context("c", "bob", NOW)) == (
+            "ann",
+            "bob",
+        )
+    postgres.execute('SELECT * FROM "One".a2a_tasks, two.a2a_tasks')
+    for bad in ({"url": url, "schema": 'a"; --'}, {"url": "memory:", "schema": "a"}):
+        with pytest.raises(ValueError, match="schema"):
+            open_store(**bad)
 
 
 def test_a_file_that_cannot_be_used(tmp_path):

@@ -6,18 +6,26 @@ from ..._lazy import lazy_exports
 
 if TYPE_CHECKING:
     from ..._os.card_cache import DiskCardCache
+    from ...common.a2a import TaskContext
     from ._client import Client, TaskStream
-    from ._context import TaskContext
-    from ._server import AgentApp, serve
+    from ._server import AgentApp, StoredTasks, serve
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
             "._client": ["Client", "TaskStream"],
-            "._context": ["TaskContext"],
-            "._server": ["AgentApp", "serve"],
+            "...common.a2a": ["TaskContext"],
+            "._server": ["AgentApp", "StoredTasks", "serve"],
             "..._os.card_cache": ["DiskCardCache"],
         },
     )
 
-__all__ = ["AgentApp", "Client", "DiskCardCache", "TaskContext", "TaskStream", "serve"]
+__all__ = [
+    "AgentApp",
+    "Client",
+    "DiskCardCache",
+    "StoredTasks",
+    "TaskContext",
+    "TaskStream",
+    "serve",
+]

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import os
-import threading
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Self
+from collections.abc import Iterable
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from sansio.a2a.server import Agent
-from sansio.a2a.server._endpoint import Endpoint
-from sansio.a2a.server._engine import CLOSING_TIME
+from sansio.a2a.server import Agent, TaskLimits
 from sansio.http.server import Limits, ServerRequest, ServerResponse, StreamResponse
 
-from ..._a2a_server import BaseApp, is_async, logger
-from .. import http
-from ._host import Host
+from ...common import a2a as common
+from ...common._binding import options_of
+from ...stores import Store
+from .._face import Closes, Shown, blocks, show
+from .._runtime import Threads
+from ..http import Producer, Server, WSGIApp
+from ._context import TaskContext
 
 if TYPE_CHECKING:
     import ssl
@@ -23,97 +23,73 @@ if TYPE_CHECKING:
     from ..._os.traffic import TrafficLog
 
 
-class AgentApp(BaseApp):
-    """An agent as an HTTP application. It answers only inside its `with` block, or once `open`.
+class _Block(AbstractContextManager[Any]):
+    """A `with` block for a common function's `async with` block."""
 
-    The block owns the handlers, the lease and the pushes. `store` is a URL, or an open store that
-    stays yours to close. `public_url` is what the card advertises, in place of the request's own
-    address. `push=None` turns push notifications off, and `push_tls` verifies webhooks. With
-    `deduplicate`, a caller's repeated message id gives its task, and the handler is not called.
-    `versions` are those of the protocol that are served.
-    """
+    def __init__(self, rt: Threads, block: AbstractAsyncContextManager[Any]) -> None:
+        self._run, self._block = rt.run, block
 
-    _BLOCK = "with"
-    _running: tuple[Host, Endpoint] | None = None
-    _closing: tuple[threading.Lock, ExitStack] | None = None
+    def __enter__(self) -> Any:
+        return show(self._run(self._block.__aenter__()))
+
+    def __exit__(self, *exc_info: Any) -> bool | None:
+        return self._run(self._block.__aexit__(*exc_info))
+
+
+class StoredTasks(Closes, of=common.StoredTasks):
+    def __init__(self, store: Store | str, *, limits: TaskLimits | None = None) -> None:
+        self._become(common.StoredTasks(Threads(), store, limits=limits))
+
+    def _become(self, inner: common.StoredTasks) -> None:
+        inner._context = TaskContext
+        self._wrap(inner, owned=False)
 
     def open(self) -> Self:
         """Enter the block by hand. Call `close` to leave it."""
-        if is_async(self.agent.handler):
-            raise TypeError("the handler is async, so serve it with sansio.runtimes.aio.a2a")
-        self._claim()
-        with ExitStack() as stack:
-            stack.callback(self._closed)
-            store = self._open_store()
-            if store is not self._store:
-                stack.callback(store.close)
-            host = Host(self.agent, store, self._push_tls, self._push.timeout if self._push else 1)
-            engine, endpoint = self._assemble(host, store)
+        return self.__enter__()
 
-            def changed(task_ids: Collection[str] | None) -> None:
-                with host.lock:
-                    engine.changed(task_ids)
+    def take(
+        self, task_id: str, *, timeout: float | None = None, wait: float | None = None
+    ) -> AbstractContextManager[TaskContext]:
+        return _Block(self._rt, self._inner.take(task_id, timeout=timeout, wait=wait))
 
-            def close() -> None:
-                host.drive(engine.close())
-                if count := host.close(CLOSING_TIME):
-                    logger.warning("%d handlers still run after they were cancelled", count)
+    take.__doc__ = common.StoredTasks.take.__doc__
+    delete_task = blocks(common.StoredTasks.delete_task)
+    close = blocks(common.StoredTasks.aclose)
 
-            store.watch(changed)
-            stack.callback(store.watch, None)
-            host.drive(engine.open())
-            stack.callback(close)
-            self._running, self._closing = (host, endpoint), (threading.Lock(), stack.pop_all())
-        return self
 
-    def close(self) -> None:
-        """Refuse new messages, fail the tasks that outlast the `grace_period`, and end streams."""
-        if (closing := self._closing) and self._process == os.getpid():
-            with closing[0]:
-                closing[1].close()
+class AgentApp(StoredTasks, of=common.AgentApp):
+    agent = Shown[Agent[TaskContext]]()
 
-    def _closed(self) -> None:
-        self._running, self._closing, self._entered = None, None, False
+    @options_of(common.AgentApp)
+    def __init__(self, agent: Agent[TaskContext], **options: Unpack[common.AppOptions]) -> None:
+        self._become(common.AgentApp(Threads(), agent, **options))  # type: ignore[arg-type]
 
-    def __enter__(self) -> Self:
-        return self.open()
+    def __call__(self, request: ServerRequest) -> ServerResponse | StreamResponse[Producer]:
+        """Answer a request. Outside the `with` block, raise `RequestRejected` with a 503."""
+        return self._run(self._inner(request))  # type: ignore[no-any-return]
 
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
-
-    def __call__(self, request: ServerRequest) -> ServerResponse | StreamResponse:
-        if (running := self._running) is None or self._process != os.getpid():
-            raise self._not_running()
-        host, endpoint = running
-        reply = host.drive(endpoint.handle(request))
-        if isinstance(reply, ServerResponse):
-            return reply
-
-        def produce(stream: http.ResponseStream) -> None:
-            if not host.drive(reply.work(), stream):
-                stream.abort()
-
-        return StreamResponse.sse(produce, headers=reply.headers)
-
-    def wsgi(self, *, limits: Limits | None = None, log: TrafficLog | None = None) -> http.WSGIApp:
+    def wsgi(self, *, limits: Limits | None = None, log: TrafficLog | None = None) -> WSGIApp:
         """Return a WSGI application. Each process that serves it has to enter the block."""
-        return http.WSGIApp(self, limits=limits, log=log)
+        return WSGIApp(self, limits=limits, log=log)
 
 
-@contextmanager
 def serve(
-    agent: Agent | AgentApp,
+    agent: Agent[TaskContext] | AgentApp,
     *,
     host: str = "127.0.0.1",
     port: int = 0,
     tls: ssl.SSLContext | None = None,
+    cors: Iterable[str] = (),
     limits: Limits | None = None,
     log: TrafficLog | None = None,
-) -> Iterator[http.Server]:
-    """Serve an agent in background threads while the block runs. Port 0 picks a free one."""
+) -> AbstractContextManager[Server]:
     app = agent if isinstance(agent, AgentApp) else AgentApp(agent)
-    with app, http.serve(app, host=host, port=port, tls=tls, limits=limits, log=log) as server:
-        try:
-            yield server
-        finally:
-            app.close()  # First, so that clients hear what became of their tasks.
+    rt, inner = app._rt, app._inner
+    block = common.serve(
+        rt, inner, host=host, port=port, tls=tls, cors=cors, limits=limits, log=log
+    )
+    return _Block(rt, block)
+
+
+serve.__doc__ = common.serve.__doc__

@@ -6,14 +6,20 @@ from ..._lazy import lazy_exports
 
 if TYPE_CHECKING:
     from ..._os.new_file import SaveProgress
+    from ._app import AgentApp, AppOptions, serve
     from ._client import Client
     from ._client_options import AgentOptions
+    from ._context import TaskContext
     from ._receiver import PushReceiver
     from ._task_stream import TaskStream
+    from ._tasks import StoredTasks
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
+            "._app": ["AgentApp", "AppOptions", "serve"],
+            "._context": ["TaskContext"],
+            "._tasks": ["StoredTasks"],
             "._client": ["Client"],
             "._client_options": ["AgentOptions"],
             "._receiver": ["PushReceiver"],
@@ -22,4 +28,15 @@ else:
         },
     )
 
-__all__ = ["AgentOptions", "Client", "PushReceiver", "SaveProgress", "TaskStream"]
+__all__ = [
+    "AgentApp",
+    "AgentOptions",
+    "AppOptions",
+    "Client",
+    "PushReceiver",
+    "SaveProgress",
+    "StoredTasks",
+    "TaskContext",
+    "TaskStream",
+    "serve",
+]

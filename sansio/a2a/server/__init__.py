@@ -3,18 +3,23 @@
 `AgentApp` and `serve`, in `sansio.runtimes.aio.a2a` and `sansio.runtimes.blocking.a2a`, run it.
 """
 
-from ._agent import Agent, TaskLimits
-from ._auth import Authenticator, Identity, api_key_auth, basic_auth, bearer_auth
+from ._agent import Agent, Outcome, TaskLimits
+from ._auth import Authenticator, Identity, Verdict, api_key_auth, basic_auth, bearer_auth
+from ._errors import TaskGoneError, TaskStopped
+from ._events import Content
 from ._push_policy import PushPolicy
-from ._run import TaskStopped
 
 __all__ = [
     "Agent",
     "Authenticator",
+    "Content",
     "Identity",
+    "Outcome",
     "PushPolicy",
+    "TaskGoneError",
     "TaskLimits",
     "TaskStopped",
+    "Verdict",
     "api_key_auth",
     "basic_auth",
     "bearer_auth",

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TYPE_CHECKING, Generic, TypeAlias
 
 import attrs
 from attrs.validators import ge, gt, instance_of, is_callable, optional
@@ -12,6 +12,21 @@ from attrs.validators import ge, gt, instance_of, is_callable, optional
 from .._card import AgentCard
 from .._models import Task
 from ._auth import Authenticator
+from ._events import Content
+
+if TYPE_CHECKING:
+    from typing import Any
+
+    from typing_extensions import TypeVar
+
+    ContextT = TypeVar("ContextT", contravariant=True, default=Any)
+else:
+    from typing import TypeVar
+
+    ContextT = TypeVar("ContextT", contravariant=True)
+
+Outcome: TypeAlias = Content | Awaitable[Content | None] | None
+"""What a handler returns: its answer, or None if it has written that."""
 
 
 def _authenticators(
@@ -27,23 +42,23 @@ def _authenticators(
 
 
 @attrs.frozen
-class Agent:
+class Agent(Generic[ContextT]):
     """A card, and the handler that is called with a `TaskContext` for each message.
 
     The server fills in the card's interfaces, capabilities and security. With several
     authenticators, any one admits a caller. `on_cancel` is called with a task that was canceled
-    while it waited for input, since no handler runs then that could notice.
+    while it waited for input or had been handed off, since no handler runs then that could notice.
     """
 
     card: AgentCard = attrs.field(validator=instance_of(AgentCard))
-    handler: Callable[[Any], Any] = attrs.field(validator=is_callable())
+    handler: Callable[[ContextT], Outcome] = attrs.field(validator=is_callable())
     authenticate: tuple[Authenticator, ...] = attrs.field(
         default=None, converter=_authenticators, kw_only=True
     )
     extended_card: AgentCard | None = attrs.field(
         default=None, validator=optional(instance_of(AgentCard)), kw_only=True
     )
-    on_cancel: Callable[[Task], Any] | None = attrs.field(default=None, kw_only=True)
+    on_cancel: Callable[[Task], object] | None = attrs.field(default=None, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         if self.extended_card is not None and not self.authenticate:
@@ -54,15 +69,25 @@ class Agent:
 
 @attrs.frozen(kw_only=True)
 class TaskLimits:
-    """Sizes are in bytes, and times in seconds.
+    """What a server allows its tasks. Sizes are in bytes, and times in seconds.
 
-    `max_running` counts one process's handlers, `max_task_size` the JSON of one task's events,
-    and `max_webhooks` one task's push configs. A process that has not been heard from for `lease`
-    is taken for dead, and its tasks fail. `grace_period` is what handlers get at shutdown.
+    Args:
+        max_running: The handlers of one process. Past it, a new message gets a 429.
+        max_task_size: The JSON of one task's events. Past it, the task fails.
+        max_parts: The parts of a caller's message. One with more is refused unread.
+        max_values: The JSON values in a request, which is what reading it costs.
+        max_repeat_size: The largest artifact that is sent again whole after its chunks.
+        max_webhooks: The push configs of one task.
+        lease: A process that has not been heard from for this long is taken for dead, and its
+            tasks fail. A store that has not answered for this long is taken to be away.
+        grace_period: What running tasks and their streams get to finish at an orderly shutdown.
     """
 
     max_running: int = attrs.field(default=10_000, validator=gt(0))
     max_task_size: int = attrs.field(default=256 * 1024 * 1024, validator=gt(0))
+    max_parts: int = attrs.field(default=10_000, validator=gt(0))
+    max_values: int = attrs.field(default=500_000, validator=gt(0))
+    max_repeat_size: int = attrs.field(default=4 * 1024 * 1024, validator=ge(0))
     max_webhooks: int = attrs.field(default=20, validator=gt(0))
     lease: float = attrs.field(default=10.0, validator=[gt(0), attrs.validators.le(86_400)])
-    grace_period: float = attrs.field(default=0.0, validator=[ge(0), attrs.validators.le(86_400)])
+    grace_period: float = attrs.field(default=25.0, validator=[ge(0), attrs.validators.le(86_400)])

@@ -5,16 +5,17 @@ from __future__ import annotations
 import binascii
 import hashlib
 import hmac
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
+from typing import Any, Literal, TypeAlias
 
 import attrs
 
 from ...http import Headers
+from ...http.flows import Flow
 from ...http.server import ServerRequest
 from .._card import SecurityScheme
-from ._effects import Call, Work
-from .storage import MAX_NAME_SIZE, is_storable
+from ._effects import Call, Fetch, Work
+from .storage import MAX_NAME_SIZE, is_name
 
 
 @attrs.frozen
@@ -30,6 +31,10 @@ class Identity:
 
 ANONYMOUS = Identity("")
 
+_Known: TypeAlias = Identity | str | Literal[False] | None
+Verdict: TypeAlias = _Known | Awaitable[_Known] | Flow[_Known]
+"""What a check of credentials returns: the caller or just its name, or None for a stranger."""
+
 
 @attrs.frozen
 class Authenticator:
@@ -37,12 +42,15 @@ class Authenticator:
 
     `hook` is given each request. It returns an `Identity` or just a name, or None if it does not
     know the caller, which leads to a 401 with `challenge` as its WWW-Authenticate. To answer
-    otherwise it raises `RequestRejected` or an `A2AError`. The card lists `scheme` under `name`.
+    otherwise it raises `RequestRejected`, or an `A2AError`, whose `www_authenticate` is sent. On
+    asyncio and trio the hook may be async. On any runtime it may be a flow of `sansio.http.flows`,
+    which the server runs. The card lists `scheme` under `name`, and asks for `scopes`.
     """
 
-    hook: Callable[[ServerRequest], Any] = attrs.field(repr=False)
+    hook: Callable[[ServerRequest], Verdict] = attrs.field(repr=False)
     name: str = attrs.field(default="custom", kw_only=True)
     scheme: SecurityScheme | None = attrs.field(default=None, kw_only=True)
+    scopes: tuple[str, ...] = attrs.field(default=(), kw_only=True)
     challenge: str = attrs.field(default="Bearer", kw_only=True)
 
     def __attrs_post_init__(self) -> None:
@@ -50,13 +58,13 @@ class Authenticator:
 
 
 def basic_auth(
-    check: Callable[[str, str], Any] | Mapping[str, str], *, realm: str = "a2a"
+    check: Callable[[str, str], Verdict] | Mapping[str, str], *, realm: str = "a2a"
 ) -> Authenticator:
     """HTTP Basic. `check(user, password)` answers as a hook does; a mapping gives passwords."""
     if isinstance(check, Mapping):
         known = _lookup({f"{user}:{password}": user for user, password in check.items()})
 
-    def hook(request: ServerRequest) -> Any:
+    def hook(request: ServerRequest) -> Verdict:
         try:
             login = binascii.a2b_base64(_credentials(request, "basic"), strict_mode=True).decode()
         except ValueError:
@@ -72,12 +80,12 @@ def basic_auth(
 
 
 def bearer_auth(
-    check: Callable[[str], Any] | Mapping[str, str | Identity], *, realm: str = "a2a"
+    check: Callable[[str], Verdict] | Mapping[str, str | Identity], *, realm: str = "a2a"
 ) -> Authenticator:
     """A bearer token. `check(token)` answers as a hook does; a mapping gives each one's caller."""
     verify = _lookup(check) if isinstance(check, Mapping) else check
 
-    def hook(request: ServerRequest) -> Any:
+    def hook(request: ServerRequest) -> Verdict:
         token = _credentials(request, "bearer")
         return verify(token) if token else None
 
@@ -87,7 +95,7 @@ def bearer_auth(
 
 
 def api_key_auth(
-    check: Callable[[str], Any] | Mapping[str, str | Identity],
+    check: Callable[[str], Verdict] | Mapping[str, str | Identity],
     *,
     name: str = "X-API-Key",
     location: Literal["header", "query", "cookie"] = "header",
@@ -97,7 +105,7 @@ def api_key_auth(
         raise ValueError(f'location is "header", "query" or "cookie", not {location!r}')
     verify = _lookup(check) if isinstance(check, Mapping) else check
 
-    def hook(request: ServerRequest) -> Any:
+    def hook(request: ServerRequest) -> Verdict:
         if location == "cookie":
             cookies = ";".join(request.headers.get_all("cookie")).split(";")
             pairs = (cookie.strip().partition("=") for cookie in cookies)
@@ -139,13 +147,15 @@ def _lookup(callers: Mapping[str, str | Identity]) -> Callable[[str], str | Iden
 def identify(ways: Sequence[Authenticator], request: ServerRequest) -> Work[Identity | None]:
     for way in ways:
         answer = yield Call(way.hook, (request,))
+        if isinstance(answer, Generator):
+            answer = yield Fetch(answer)
         if answer is None or answer is False:
             continue
         caller = Identity(answer) if isinstance(answer, str) else answer
         if not isinstance(caller, Identity):
             kind = type(answer).__name__
             raise TypeError(f"an authentication hook gives an Identity, a name or None, not {kind}")
-        if not caller.name or not is_storable(caller.name):
-            raise ValueError(f"a caller's name is text of 1 to {MAX_NAME_SIZE} bytes, with no NUL")
+        if not caller.name or not is_name(caller.name):
+            raise ValueError(f"a caller's name is printable text of 1 to {MAX_NAME_SIZE} bytes")
         return caller
     return None

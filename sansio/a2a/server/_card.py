@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from datetime import UTC, datetime
 from email.utils import format_datetime
+from typing import Any
+from urllib.parse import quote
 
 import attrs
 
@@ -13,30 +16,57 @@ from ...http.server import ServerRequest, ServerResponse
 from .._card import JSONRPC, REST, AgentCard, AgentInterface, SecurityRequirement
 from .._dialect import encode_card
 from ._agent import Agent
+from ._settings import Settings
 
 _MAX_AGE = 300
+_HOST = re.compile(r"([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?")
+
+
+def requires_credentials(card: AgentCard) -> bool:
+    """An empty requirement among the alternatives makes the others optional."""
+    lists = [card.security_requirements, *(skill.security_requirements for skill in card.skills)]
+    return any(ways and all(way.schemes for way in ways) for ways in lists)
+
+
+def _base_url(request: ServerRequest) -> str:
+    """Return the URL that the client used, which a proxy that ends TLS tells in these headers.
+
+    They are only a claim, as `Host` is, and shape no reply but that of the client that made it.
+    """
+    headers, base = request.headers, request.base_url
+    first = headers.get("forwarded", "").partition(",")[0].lower()
+    said = {key: value.strip('"') for key, value in re.findall(r"(\w+)=([^;\s]+)", first)}
+    proto = said.get("proto") or headers.get("x-forwarded-proto", "").partition(",")[0]
+    host = said.get("host") or headers.get("x-forwarded-host", "").partition(",")[0].strip()
+    scheme = "https" if proto.strip().lower() == "https" else request.scheme
+    if _HOST.fullmatch(host):
+        return f"{scheme}://{host}{quote(request.prefix)}"
+    return scheme + base.removeprefix(request.scheme)
 
 
 class Cards:
-    def __init__(
-        self, agent: Agent, public_url: str | None, versions: list[str], *, push: bool, now: float
-    ) -> None:
-        self._versions = versions
-        self._agent, self._public_url, self._push = agent, public_url, push
+    def __init__(self, agent: Agent, settings: Settings, *, push: bool, now: float) -> None:
+        self._agent, self._push = agent, push
+        self._versions, self._public_url = settings.versions, settings.public_url
+        self._sign = settings.sign_card
         self._modified = format_datetime(datetime.fromtimestamp(now, UTC), usegmt=True)
         self._latest: tuple[tuple[str, str], ServerResponse] | None = None
 
+    def signed(self, data: dict[str, Any]) -> dict[str, Any]:
+        return self._sign(data) if self._sign else data
+
     def completed(self, card: AgentCard, request: ServerRequest) -> AgentCard:
-        url = self._public_url or request.base_url
+        url = self._public_url or _base_url(request)
         # A framework would redirect a POST to its mount point that has no slash.
         urls = {JSONRPC: url + "/" if request.prefix else url, REST: url}
-        ways = [(way.name, way.scheme) for way in self._agent.authenticate if way.scheme]
+        ways = [(way.name, way) for way in self._agent.authenticate if way.scheme]
         schemes = dict(card.security_schemes)
         requirements = []
-        for index, (name, scheme) in enumerate(ways):
+        for index, (name, way) in enumerate(ways):
+            assert way.scheme is not None
             unique = f"{name}{index + 1}" if name in dict(ways[:index]) else name
-            schemes.setdefault(unique, scheme)
-            requirements.append(SecurityRequirement(schemes={unique: ()}))
+            schemes.setdefault(unique, way.scheme)
+            requirements.append(SecurityRequirement(schemes={unique: tuple(way.scopes)}))
         served = attrs.evolve(
             card,
             version=card.version or "0",
@@ -60,14 +90,16 @@ class Cards:
         return card if served == card else attrs.evolve(served, signatures=())
 
     def respond(self, request: ServerRequest) -> ServerResponse:
-        key = (request.base_url, request.prefix)
+        key = (self._public_url or _base_url(request), request.prefix)
         if self._latest is None or self._latest[0] != key:
-            body = _json.dumps(encode_card(self.completed(self._agent.card, request)))
+            card = self.completed(self._agent.card, request)
+            body = _json.dumps(self.signed(encode_card(card)))
             headers = {
                 "Content-Type": "application/json",
                 "Cache-Control": f"max-age={_MAX_AGE}",
                 "ETag": f'"{hashlib.sha256(body).hexdigest()[:32]}"',
                 "Last-Modified": self._modified,
+                "Vary": "Origin, Forwarded, X-Forwarded-Proto, X-Forwarded-Host",
             }
             self._latest = key, ServerResponse(body, headers=headers)
         response = self._latest[1]

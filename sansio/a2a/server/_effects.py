@@ -7,12 +7,9 @@ thrown in. Only one of them runs at a time, so between two yields nothing else c
 from __future__ import annotations
 
 from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from ...http.flows import Flow
-
-if TYPE_CHECKING:
-    from ._run import Run
 
 
 class Signal(Protocol):
@@ -28,10 +25,11 @@ class Wait(NamedTuple):
 
 
 class Query(NamedTuple):
-    """Call a method of the store."""
+    """Call a method of the store. Unless `patient`, one that hangs ends in a `StoreError`."""
 
     method: Callable[..., Any]
     args: tuple[Any, ...]
+    patient: bool = False
 
 
 class Call(NamedTuple):
@@ -51,10 +49,15 @@ class Fetch(NamedTuple):
     """Run a flow of the HTTP client."""
 
     flow: Flow[Any]
+    to_webhook: bool = False
+
+
+class Attend(NamedTuple):
+    """Drop the rest of this request's work if its client leaves."""
 
 
 _T = TypeVar("_T")
-Effect: TypeAlias = Wait | Query | Call | Send | Fetch
+Effect: TypeAlias = Wait | Query | Call | Send | Fetch | Attend
 Work: TypeAlias = Generator[Effect, Any, _T]
 
 
@@ -79,9 +82,6 @@ class Host(Protocol):
 
     def spawn(self, work: Work[None]) -> None:
         """Do the work in the background, starting later."""
-
-    def start_handler(self, run: Run) -> None:
-        """Call the handler in the background, and tell `run.returned` or `run.raised`."""
 
     def report(self, message: str, error: BaseException | None = None) -> None:
         """Tell the operator."""

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 import attrs
 
 from ... import _json
-from ..._errors import LocalProtocolError
 from ...http import Headers
 from ...http._headers import media_type
-from ...http._url import parse_url
 from ...http.server import RequestRejected, ServerRequest, ServerResponse
 from .. import _errors as errors
 from .. import _operations as ops
@@ -23,12 +21,16 @@ from .._errors import A2AError
 from . import _stream
 from ._agent import Agent
 from ._auth import ANONYMOUS, Identity, identify
+from ._caller import Caller
 from ._card import Cards
 from ._effects import Work
-from ._engine import Engine, UnavailableError, shutting_down, store_failed
+from ._engine import Engine
+from ._errors import UnavailableError, shutting_down, store_failed
 from ._run import Run
-from ._service import Caller, Position, Service
-from .storage import StoreError
+from ._service import Position, Service
+from ._settings import Settings
+from ._width import check_parts, check_values
+from .storage import MAX_NAME_SIZE, StoreError, is_name
 
 _CARDS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 _A2A_JSON = "application/a2a+json"
@@ -37,6 +39,7 @@ _A2A_HEADERS = Headers({"Content-Type": _A2A_JSON})
 _NO_STORE = {"Cache-Control": "no-store"}
 _HEALTHY = ServerResponse.json({"status": "ok"}, headers=_NO_STORE)
 _UNHEALTHY = ServerResponse.json({"status": "unavailable"}, status=503, headers=_NO_STORE)
+_NO_MORE = ServerResponse(status=204)  # The one reply after which an EventSource stops.
 _VERSION = re.compile(r"(1\.0|0\.3)(\.[0-9]+)?")
 _DIALECTS = {(dialect.version, dialect.binding): dialect for dialect in DIALECTS}
 
@@ -46,25 +49,6 @@ class Streaming(NamedTuple):
 
     work: Callable[[], Work[bool]]
     headers: dict[str, str]
-
-
-def checked_public_url(url: str | None) -> str | None:
-    if url is None:
-        return None
-    try:
-        parsed = parse_url(url)
-    except LocalProtocolError as error:
-        raise ValueError(f"the public URL is not valid: {error}") from None
-    if parsed.basic or "?" in url or "#" in url:
-        raise ValueError("the public URL cannot have a password, a query or a fragment")
-    return (parsed.origin + parsed.target).rstrip("/")
-
-
-def checked_versions(versions: Iterable[str]) -> list[str]:
-    given = set(versions)
-    if not given or not given <= {"1.0", "0.3"}:
-        raise ValueError('versions is a list of "1.0", "0.3" or both')
-    return sorted(given, reverse=True)
 
 
 class _BodyTypeError(errors.ContentTypeNotSupportedError):
@@ -99,8 +83,8 @@ class _Exchange:
 
     def refuse(self, error: A2AError, status: int | None = None) -> ServerResponse:
         usual, body = self.dialect.encode_error(error, self.id)
-        if isinstance(error, UnavailableError):
-            status = error.http[0]  # In JSON-RPC too, so that a balancer sees it.
+        if error.http[0] == 503:
+            status = 503  # In JSON-RPC too, so that a balancer sees it.
         if error.retry_after is not None:
             self.headers["Retry-After"] = str(max(0, round(error.retry_after)))
         return self.reply(body, status or usual)
@@ -108,19 +92,14 @@ class _Exchange:
 
 class Endpoint:
     def __init__(
-        self,
-        engine: Engine,
-        agent: Agent,
-        *,
-        public_url: str | None,
-        versions: list[str],
-        deduplicate: bool,
+        self, engine: Engine, agent: Agent, settings: Settings, start: Callable[[Run], None]
     ) -> None:
-        self._engine, self._agent, self._versions = engine, agent, versions
-        self._service = Service(engine, agent, deduplicate=deduplicate)
+        self._engine, self._agent, self._versions = engine, agent, settings.versions
+        self._service = Service(engine, agent, settings, start)
         push = engine.pusher is not None
-        self._cards = Cards(agent, public_url, versions, push=push, now=engine.host.wall_time())
-        self._prefix = unquote(urlsplit(public_url or "").path)
+        self._cards = Cards(agent, settings, push=push, now=engine.host.wall_time())
+        self._prefix = unquote(urlsplit(settings.public_url or "").path)
+        self._double_base64 = settings.double_base64
         self._extensions = [extension.uri for extension in agent.card.capabilities.extensions]
 
     def handle(self, request: ServerRequest) -> Work[ServerResponse | Streaming]:
@@ -173,44 +152,66 @@ class Endpoint:
             raise
         except Exception as error:
             refusal = self._public(error)
-        if refusal.http[0] == 401:
+        if refusal.www_authenticate:
+            exchange.headers["WWW-Authenticate"] = refusal.www_authenticate
+        elif refusal.http[0] == 401:
             challenges = dict.fromkeys(way.challenge for way in ways)
             exchange.headers["WWW-Authenticate"] = ", ".join(challenges)
         return exchange.refuse(refusal, refusal.http[0])
 
     def _answer(self, exchange: _Exchange, identity: Identity) -> Work[ServerResponse | Streaming]:
-        request = exchange.request
-        kind, params = _read_rpc(exchange) if request.path == "/" else _read_rest(exchange)
+        request, limits = exchange.request, self._engine.limits
+        read = _read_rpc if request.path == "/" else _read_rest
+        kind, params = read(exchange, limits.max_values)
         dialect, id = exchange.dialect, exchange.id
         if dialect.version not in self._versions:
             reason = f"A2A version {dialect.version} is not served; use {self._versions[0]}"
             raise errors.VersionNotSupportedError(reason)
+        is_0_3_rest = dialect.version == "0.3" and dialect.binding == REST
+        if is_0_3_rest and self._encodes_twice(request):
+            dialect = exchange.dialect = attrs.evolve(dialect, double_base64=True)
+        check_parts(params, limits.max_parts)
         operation = dialect.decode_request(kind, params)
+        if operation.tenant and not is_name(operation.tenant):
+            rule = f"it must be printable text of at most {MAX_NAME_SIZE} bytes"
+            raise errors.InvalidParamsError(f"tenant: {rule}")
         extensions = self._activate(exchange) if self._extensions else ()
         if isinstance(operation, ops.GetExtendedCard):
-            if (card := self._agent.extended_card) is None:
-                if dialect.version == "0.3":
-                    raise errors.ExtendedCardNotConfiguredError
-                raise errors.UnsupportedOperationError("The agent has no extended card")
-            exchange.headers |= _NO_STORE
-            result = self._cards.completed(card, request)
-        elif operation.STREAMS:
-            seen = request.headers.get("last-event-id", "")
-            caller = Caller(identity, dialect.version, extensions, seen)
-            start = [(yield from self._service.stream(operation, caller))]
+            return self._extended_card(exchange, operation)
+        if self._engine.outage:
+            raise store_failed()
+        caller = Caller(identity, operation.tenant, dialect.version, extensions, request.headers)
+        if operation.STREAMS:
+            if (position := (yield from self._service.stream(operation, caller))) is None:
+                return _NO_MORE
+            start = [position]
             return Streaming(lambda: self._events(start, dialect, id), exchange.headers)
-        else:
-            caller = Caller(identity, dialect.version, extensions)
-            result = yield from self._service.unary[kind](operation, caller)
+        result = yield from self._service.unary[kind](operation, caller)
         body: Any = dialect.encode_result(operation, result, id)
-        if isinstance(operation, ops.ListTasks) and (dialect.version, dialect.binding) == (
-            "0.3",
-            REST,
-        ):
+        if is_0_3_rest and isinstance(operation, ops.ListTasks):
             # Its spec has a bare array and no pages. An array is given only if it has them all.
             paged = operation.page_size or operation.page_token or body["nextPageToken"]
             body = body if paged else body["tasks"]
         return exchange.reply(body)
+
+    def _encodes_twice(self, request: ServerRequest) -> bool:
+        """Over 0.3 HTTP+JSON, Python's SDKs encode a file twice, and everyone else once."""
+        if self._double_base64 is not None:
+            return self._double_base64
+        return request.headers.get("user-agent", "").startswith("python-httpx")
+
+    def _extended_card(self, exchange: _Exchange, operation: ops.Operation) -> ServerResponse:
+        dialect = exchange.dialect
+        if (card := self._agent.extended_card) is None:
+            if dialect.version == "0.3":
+                raise errors.ExtendedCardNotConfiguredError
+            raise errors.UnsupportedOperationError("The agent has no extended card")
+        exchange.headers |= _NO_STORE
+        card = self._cards.completed(card, exchange.request)
+        body = dialect.encode_result(operation, card, exchange.id)
+        if dialect.binding == REST:
+            return exchange.reply(self._cards.signed(body))
+        return exchange.reply(body | {"result": self._cards.signed(body["result"])})
 
     def _activate(self, exchange: _Exchange) -> tuple[str, ...]:
         active: dict[str, None] = {}
@@ -228,7 +229,7 @@ class Endpoint:
             position = start.pop()
             if isinstance(position, Run):
                 position = yield from self._service.opening(position)
-            work = _stream.events(self._service, position, dialect, id)
+            work = _stream.events(self._engine, position, dialect, id)
             del position
             yield from work
         except (A2AError, StoreError) as error:
@@ -239,15 +240,6 @@ class Endpoint:
         finally:
             self._engine.count_request(-1)
         return True
-
-
-def _with_habits(dialect: Dialect, request: ServerRequest) -> Dialect:
-    """Over 0.3 HTTP+JSON, Python's SDKs encode a file twice, and everyone else once."""
-    if dialect.version == "0.3" and request.headers.get("user-agent", "").startswith(
-        "python-httpx"
-    ):
-        return attrs.evolve(dialect, double_base64=True)
-    return dialect
 
 
 def _is_0_3_route(request: ServerRequest) -> bool:
@@ -268,22 +260,23 @@ def _check_version(exchange: _Exchange) -> None:
         raise errors.VersionNotSupportedError(reason)
 
 
-def _body(request: ServerRequest) -> Any:
+def _body(request: ServerRequest, max_values: int) -> Any:
     # This also keeps web pages out, whose plain forms cannot claim to be JSON.
     kind = media_type(request.headers)
     if kind not in ("application/json", _A2A_JSON) and (kind or "origin" in request.headers):
         reason = f"The request's Content-Type must be application/json, not {kind[:60]!r}"
         raise _BodyTypeError(reason)
+    check_values(request.body, max_values)
     try:
         return _json.loads(request.body.removeprefix(b"\xef\xbb\xbf"))
     except ValueError as error:
         raise errors.ParseError(f"The request is not valid JSON: {error}") from error
 
 
-def _read_rpc(exchange: _Exchange) -> tuple[type[ops.Operation], Any]:
+def _read_rpc(exchange: _Exchange, max_values: int) -> tuple[type[ops.Operation], Any]:
     if exchange.request.method != "POST":
         raise _not_allowed("POST")
-    call = _body(exchange.request)
+    call = _body(exchange.request, max_values)
     if not isinstance(call, dict):
         raise errors.InvalidRequestError("A request is one JSON object; A2A has no batches")
     if type(call.get("id")) not in (str, int, float, type(None)):
@@ -298,7 +291,7 @@ def _read_rpc(exchange: _Exchange) -> tuple[type[ops.Operation], Any]:
     return found[1], call.get("params")
 
 
-def _read_rest(exchange: _Exchange) -> tuple[type[ops.Operation], Any]:
+def _read_rest(exchange: _Exchange, max_values: int) -> tuple[type[ops.Operation], Any]:
     request = exchange.request
     _check_version(exchange)
     if (found := match_route(request.method, request.path)) is None:
@@ -307,12 +300,11 @@ def _read_rest(exchange: _Exchange) -> tuple[type[ops.Operation], Any]:
         ]:
             raise _not_allowed(", ".join(others))
         raise errors.MethodNotFoundError(f"There is nothing at {request.path[:100]!r}")
-    dialect, kind, in_path = found
-    exchange.dialect = _with_habits(dialect, request)
+    exchange.dialect, kind, in_path = found
     if request.method != "POST":
         given = {k: v for k, v in request.params.items() if v and k.lower() != "a2a-version"}
         return kind, given | in_path
-    body = _body(request) if request.body.strip() else {}
+    body = _body(request, max_values) if request.body.strip() else {}
     if not isinstance(body, dict):
         raise errors.InvalidRequestError("The request's body must be a JSON object")
     return kind, body | in_path

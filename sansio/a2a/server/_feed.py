@@ -3,44 +3,73 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from ... import _json
-from .._card import REST
 from .._dialect import Dialect
-from .._errors import TaskNotFoundError
-from .._models import Event, Message, Task
-from .._reading import read_event
+from .._errors import A2AError, TaskNotFoundError
+from .._models import ArtifactUpdate, Message, Task
 from .._reducer import TaskReducer
 from ._effects import Signal, Wait, Work, query
+from ._events import decode, encode, note_of, size_of
 from .storage import Entry, Store, TaskRecord
 
 if TYPE_CHECKING:
     from ._run import Run
 
-STORED = Dialect("1.0", REST)  # Its events are bare StreamResponses.
 _TAIL_SIZE = 128 * 1024
+_KEPT_FOLDS, _KEPT_SIZE = 1000, 32 * 1024 * 1024
 
 
-def encode(event: Event, dialect: Dialect = STORED) -> bytes:
-    """Return an event's JSON, without JSON-RPC's envelope."""
-    data = dialect.encode_event(event)
-    return _json.dumps(data if dialect.binding == REST else data["result"])
+class Fold:
+    """What the first `count` entries of a log add up to."""
+
+    def __init__(self) -> None:
+        self.reducer = TaskReducer()
+        self.count = self.size = 0
+        self.newest: Entry | None = None
+        self.answer: Message | None = None
+        """The caller's latest answer to a question."""
+        self.keys: dict[str, str] = {}
+        """The keys of writes, each with the id of the artifact that it wrote to, if any."""
+        self.unfinished: dict[str, None] = {}
+        """The artifacts that this turn has written to, and not yet ended."""
+
+    def add(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            event, note, artifact_id = decode(entry), note_of(entry), ""
+            if type(event) is ArtifactUpdate:
+                self.unfinished[artifact_id := event.artifact.artifact_id] = None
+                if event.last_chunk:
+                    del self.unfinished[artifact_id]
+            if isinstance(note, str):
+                self.keys[note] = artifact_id
+            elif note is not None:
+                self.answer, self.unfinished = note, {}
+                self.reducer.apply(note)
+            self.reducer.apply(event)
+            self.count, self.newest = self.count + 1, entry
+            self.size += len(entry.data) + len(entry.message or b"")
 
 
-def decode(entry: Entry) -> Any:
-    return read_event(_json.loads(entry.data))
+class Folds:
+    """The folds of the latest tasks that may go on, so that a turn reads only what is new."""
 
+    def __init__(self) -> None:
+        self._folds: dict[str, tuple[Fold, int]] = {}
+        self._size = 0
 
-def fold(reducer: TaskReducer, entries: Iterable[Entry]) -> None:
-    for entry in entries:
-        if entry.message is not None:
-            reducer.apply(Message.from_json(_json.loads(entry.message)))
-        reducer.apply(decode(entry))
+    def take(self, task_id: str) -> Fold | None:
+        fold, size = self._folds.pop(task_id, (None, 0))
+        self._size -= size
+        return fold
 
-
-def size_of(entries: Iterable[Entry]) -> int:
-    return sum([len(entry.data) + len(entry.message or b"") for entry in entries])
+    def keep(self, task_id: str, fold: Fold) -> None:
+        self.take(task_id)
+        if not fold.reducer.status.state.terminal and fold.size <= _KEPT_SIZE:
+            self._folds[task_id] = fold, fold.size
+            self._size += fold.size
+            while len(self._folds) > _KEPT_FOLDS or self._size > _KEPT_SIZE:
+                self.take(next(iter(self._folds)))
 
 
 class Feed:
@@ -50,20 +79,19 @@ class Feed:
     from memory, and the others read the store, so a slow one costs nothing and misses nothing.
     """
 
-    def __init__(self, task_id: str, store: Store, signal: Signal) -> None:
+    def __init__(self, task_id: str, store: Store, signal: Signal, folds: Folds) -> None:
         self.id = task_id
         self.signal = signal
         self.record: TaskRecord | None = None
         self.last = 0
-        self.gone = False
+        self.error: A2AError | None = None
+        """Why no more news will come."""
         self.runs: list[Run] = []
-        self._store = store
+        self._store, self._folds = store, folds
         self._tail: list[Entry] = []
         self._tail_start = self._tail_size = 0
-        self._legacy: dict[tuple[str, int], bytes] = {}
-        self._reducer = TaskReducer()
-        self._folded = 0
-        self.folded_size = 0
+        self._legacy: dict[tuple[Dialect, int], bytes] = {}
+        self._fold: Fold | None = None
 
     def update(self, record: TaskRecord) -> None:
         if record.last > self.last:
@@ -86,7 +114,7 @@ class Feed:
             return self._tail[after - start : until - start]
         entries = yield from query(self._store.read, self.id, after, until)
         if not entries:
-            raise TaskNotFoundError("The task has been deleted")
+            raise self.error or TaskNotFoundError("The task has been deleted")
         self.remember(after, entries)
         return entries
 
@@ -94,24 +122,31 @@ class Feed:
         """Return an entry's JSON, which is made once for all who keep up."""
         if dialect.version == "1.0":
             return entry.data
-        key = (dialect.binding, number)
-        if (data := self._legacy.get(key)) is None:
+        if (data := self._legacy.get((dialect, number))) is None:
             data = encode(decode(entry), dialect)
             if number > self._tail_start:
-                self._legacy[key] = data
+                self._legacy[dialect, number] = data
         return data
 
-    def snapshot(self) -> Work[tuple[Task, int]]:
-        """Return the task, and the number of the last entry in it."""
-        until = self.last
-        while (after := self._folded) < until:
+    def snapshot(self) -> Work[tuple[Task, Fold]]:
+        """Return the task, and the fold that it comes from, which may move on at the next yield."""
+        if self._fold is None:
+            kept = yield from self._kept_fold()
+            self._fold = self._fold or kept or Fold()  # Another reader may have been quicker.
+        fold, until = self._fold, self.last
+        while (after := fold.count) < until:
             entries = yield from self.read(after, until)
-            entries = entries[self._folded - after :]  # Another reader may have been quicker.
-            fold(self._reducer, entries)
-            self._folded += len(entries)
-            self.folded_size += size_of(entries)
-            if self._folded < until:
+            fold.add(entries[fold.count - after :])
+            if fold.count < until:
                 yield Wait(self.signal, 0)  # A long log must not hold the other tasks up.
-        task = self._reducer.task
+        self._folds.keep(self.id, fold)
+        task = fold.reducer.task
         assert task is not None
-        return task, self._folded
+        return task, fold
+
+    def _kept_fold(self) -> Work[Fold | None]:
+        """Return an earlier feed's fold, unless the store has been rolled back since."""
+        if (fold := self._folds.take(self.id)) is None or fold.count > self.last:
+            return None
+        newest = (yield from self.read(fold.count - 1, self.last))[0]
+        return fold if newest == fold.newest else None

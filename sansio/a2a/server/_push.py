@@ -6,26 +6,36 @@ goes on from the stored position when that worker dies.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import heapq
+import itertools
+from collections import Counter, deque
+from typing import TYPE_CHECKING, Any
 
 from ... import _json
 from ..._errors import ProtocolError
 from ...http import ConnectError, Headers, HTTPError, Request, flows
+from ...http._url import parse_url
 from .._card import JSONRPC
 from .._dialect import Dialect
-from .._errors import TaskNotFoundError
+from .._errors import A2AError
 from .._models import PushConfig
 from .._reducer import TaskReducer
 from ._effects import Fetch, Wait, Work, query
-from ._feed import Feed, encode, fold
+from ._events import encode, fold
+from ._feed import Feed
 from ._push_policy import PushPolicy
-from .storage import StoreError, Webhook
+from .storage import Entry, StoreError, Webhook
 
 if TYPE_CHECKING:
     from ._engine import Engine
 
-_MAX_DELIVERIES = 256
-_MAX_RETRY_AFTER = 300.0
+_CLAIMED = 256  # New webhooks in one claim.
+# Calls under way: to one receiver, in all, and in all when each further receiver gets just one.
+_PER_RECEIVER, _CROWDED, _MAX_CALLS = 32, 256, 1024
+_SOON = 0.1
+_CLAIM_COST = 50e-6  # Seconds of rest for each row of a claim, which lists all that are held.
+_MAX_DELAY = 600.0
+_MERGED_SIZE = 64 * 1024  # Many receivers refuse a body of 100 kB.
 _LEGACY = Dialect("0.3", JSONRPC)
 
 
@@ -47,11 +57,12 @@ def headers_for(config: PushConfig) -> Headers:
     return Headers(fields)
 
 
-def post(policy: PushPolicy, config: PushConfig, body: bytes) -> flows.Flow[None]:
+def post(policy: PushPolicy, config: PushConfig, body: bytes, events: str = "") -> flows.Flow[None]:
     """Try once. Only the addresses that were judged are dialled, and no redirect is followed."""
     if not policy.allows(config.url):
         raise _Refused
-    request = Request(config.url, headers=headers_for(config), body=body)
+    headers = headers_for(config) | ({"X-A2A-Event-Range": events} if events else {})
+    request = Request(config.url, headers=headers, body=body)
     addresses = yield flows.Resolve(request.host)
     if not addresses:
         raise ConnectError(f"{request.host} has no address")
@@ -66,97 +77,165 @@ def post(policy: PushPolicy, config: PushConfig, body: bytes) -> flows.Flow[None
 
 
 class Pusher:
+    """Each receiver has a line of its own, and a webhook that waits for its next try is in none."""
+
     def __init__(self, engine: Engine, policy: PushPolicy) -> None:
         self._engine, self.policy = engine, policy
         self._signal = engine.host.new_signal()
-        self._due = True
-        self._claiming = False
-        self._active: set[tuple[str, str]] = set()
+        self._due, self._soon, self._claiming = True, False, False
+        self._claimed_at = self._rested_at = engine.host.monotonic()
+        self._held: set[tuple[str, str]] = set()
+        self._lines: dict[str, deque[_Delivery]] = {}
+        self._calls: Counter[str] = Counter()
+        self._resting: list[tuple[float, int, _Delivery]] = []  # A heap, by the next try's time.
+        self._order = itertools.count()
 
     @property
     def idle(self) -> bool:
-        return not (self._due or self._claiming or self._active)
+        return not (self._due or self._claiming or self._calls)
 
     def wake(self) -> None:
         self._due = True
         self._signal.notify_all()
 
+    def wake_soon(self) -> None:
+        """Like `wake`, for news that comes often and seldom concerns a webhook."""
+        if not self._soon:
+            self._soon = True
+            self._signal.notify_all()
+
     def dispatch(self) -> Work[None]:
         engine = self._engine
         while not engine.closed:
-            if not self._due:
-                engine.progress()
-                yield Wait(self._signal)
-                continue
-            self._due, self._claiming = False, True
-            claim = engine.store.claim_webhooks
-            for webhook in (yield from engine.attempt(claim, engine.worker, _MAX_DELIVERIES)) or ():
-                if (webhook.task_id, webhook.id) not in self._active and not engine.closed:
-                    self._active.add((webhook.task_id, webhook.id))
-                    engine.host.spawn(self._deliver(engine.feed(webhook.task_id), webhook))
-            self._claiming = False
+            now = engine.host.monotonic()
+            while self._resting and self._resting[0][0] <= now:
+                self._line_up(heapq.heappop(self._resting)[2])
+            self._start_calls()
+            times = [self._resting[0][0]] if self._resting else []
+            if self._due or self._soon:
+                times.append(max(self._rested_at, self._claimed_at + _SOON * (not self._due)))
+                if times[-1] <= now:
+                    yield from self._claim()
+                    continue
+            engine.progress()
+            yield Wait(self._signal, min(times) - now if times else None)
 
-    def _deliver(self, feed: Feed, webhook: Webhook) -> Work[None]:
+    def _claim(self) -> Work[None]:
+        engine, limit = self._engine, len(self._held) + _CLAIMED
+        self._due, self._soon, self._claiming = False, False, True
+        found = (yield from engine.attempt(engine.store.claim_webhooks, engine.worker, limit)) or ()
+        for webhook in found:
+            if (webhook.task_id, webhook.id) not in self._held:
+                self._held.add((webhook.task_id, webhook.id))
+                self._line_up(_Delivery(engine, self.policy, webhook))
+        self._due, self._claiming = self._due or len(found) == limit, False
+        self._claimed_at = engine.host.monotonic()
+        self._rested_at = self._claimed_at + len(found) * _CLAIM_COST
+
+    def _line_up(self, delivery: _Delivery) -> None:
+        self._lines.setdefault(delivery.receiver, deque()).append(delivery)
+
+    def _start_calls(self) -> None:
+        total = self._calls.total()
+        for receiver, line in list(self._lines.items()):
+            most = _PER_RECEIVER if total < _CROWDED else 1
+            while line and self._calls[receiver] < most and total < _MAX_CALLS:
+                self._calls[receiver] += 1
+                total += 1
+                self._engine.host.spawn(self._deliver(line.popleft()))
+            if not line:
+                del self._lines[receiver]
+
+    def _deliver(self, delivery: _Delivery) -> Work[None]:
+        delay = None
         try:
-            yield from _Delivery(self._engine, self.policy, feed).run(webhook)
-        except (StoreError, TaskNotFoundError):
-            return  # The next beat brings it back, if it still exists.
+            delay = yield from delivery.run()
+            self._due |= delay is None  # More may have come since it let the webhook go.
+        except (StoreError, A2AError):
+            pass  # The next beat brings it back, if it still exists.
         finally:
-            self._active.discard((webhook.task_id, webhook.id))
-        self.wake()
+            self._calls -= {delivery.receiver: 1}
+            if delay is None:
+                self._held.discard(delivery.key)
+            else:
+                next_try = self._engine.host.monotonic() + delay
+                heapq.heappush(self._resting, (next_try, next(self._order), delivery))
+            self._signal.notify_all()
 
 
 class _Delivery:
-    def __init__(self, engine: Engine, policy: PushPolicy, feed: Feed) -> None:
-        self._engine, self._policy, self._feed = engine, policy, feed
+    def __init__(self, engine: Engine, policy: PushPolicy, webhook: Webhook) -> None:
+        self._engine, self._policy, self._webhook = engine, policy, webhook
+        self.key = webhook.task_id, webhook.id
+        self.receiver = parse_url(config_of(webhook).url).origin
+        self._name = f"webhook {webhook.id!r} of task {webhook.task_id}"
+        self._done = self._failures = 0
+        self._failing_since = 0.0
+        self._tried = 0  # The last entry of the push that failed, so that its retry is the same.
+
+    def run(self) -> Work[float | None]:
+        """Send what is due. After a failure, return how long to wait before running again."""
+        engine, bodies = self._engine, _Bodies(self._engine.feed(self._webhook.task_id))
+        while not engine.closed:
+            # This also notices a config that was changed or deleted between two tries.
+            advance = engine.store.advance_webhook
+            if not (
+                webhook := (yield from query(advance, engine.worker, self._webhook, self._done))
+            ):
+                break
+            number, body = yield from bodies.next(webhook, self._tried)
+            events = f"{webhook.delivered + 1}-{number}"
+            try:
+                yield Fetch(post(self._policy, config_of(webhook), body, events), to_webhook=True)
+            except _Refused:
+                engine.host.report(f"{self._name} was not called: the PushPolicy does not allow it")
+                self._done = webhook.target
+            except (OSError, ProtocolError, HTTPError) as error:
+                if engine.closed or (delay := self._failed(webhook, number, error)) is not None:
+                    return None if engine.closed else delay
+            else:
+                self._done = number
+            self._failures = self._tried = 0
+        return None
+
+    def _failed(self, webhook: Webhook, number: int, error: Exception) -> float | None:
+        """Return the time until the next try, or None after skipping this push."""
+        host, backoff = self._engine.host, self._policy.backoff
+        if not self._failures:
+            self._failing_since = host.monotonic()
+        self._failures, self._tried = self._failures + 1, number
+        asked = (error.retry_after or 0) if isinstance(error, HTTPError) else 0
+        delay = max(backoff.delay(self._failures, host.random()), min(asked, _MAX_DELAY))
+        if backoff.max_tries is None or self._failures <= backoff.max_tries:
+            return delay
+        elapsed = host.monotonic() - self._failing_since
+        if number == webhook.target and elapsed < self._policy.give_up_after:
+            return max(delay, min(elapsed / 10, _MAX_DELAY))
+        # A dead webhook would take for ever over each event. The newest matters most.
+        self._done = max(number, webhook.target - 1)
+        lost = f"events {webhook.delivered + 1} to {self._done}"
+        why = error.status if isinstance(error, HTTPError) else type(error).__name__
+        host.report(f"{self._name} missed {lost} after {self._failures} tries: {why}")
+        return None
+
+
+class _Bodies:
+    """The pushes of one webhook. Chunks that are waiting go out as one."""
+
+    def __init__(self, feed: Feed) -> None:
+        self._feed = feed
         self._reducer, self._folded = TaskReducer(), 0
         self._at_status = False
 
-    def run(self, claimed: Webhook) -> Work[None]:
-        engine, policy = self._engine, self._policy
-        done, failures = 0, 0
-        while not engine.closed:
-            # This also notices a config that was changed or deleted between two tries.
-            webhook = yield from query(engine.store.advance_webhook, engine.worker, claimed, done)
-            if webhook is None:
-                return
-            number, body = yield from self._next(webhook)
-            name = f"webhook {webhook.id!r} of task {webhook.task_id}"
-            try:
-                yield Fetch(post(policy, config_of(webhook), body))
-            except _Refused:
-                engine.host.report(f"{name} was not called: the PushPolicy does not allow it")
-                done = webhook.target
-            except (OSError, ProtocolError, HTTPError) as error:
-                failures += 1
-                if engine.closed:
-                    return
-                if policy.backoff.max_tries is None or failures <= policy.backoff.max_tries:
-                    yield from engine.pause(self._delay(failures, error))
-                    continue
-                # A dead webhook would take for ever over each event. The newest matters most.
-                done = max(number, webhook.target - 1)
-                lost = f"events {webhook.delivered + 1} to {done}"
-                why = error.status if isinstance(error, HTTPError) else type(error).__name__
-                engine.host.report(f"{name} missed {lost} after {failures} tries: {why}")
-            else:
-                done = number
-            failures = 0
-
-    def _delay(self, failures: int, error: Exception) -> float:
-        asked = (error.retry_after or 0) if isinstance(error, HTTPError) else 0
-        delay = self._policy.backoff.delay(failures, self._engine.host.random())
-        return max(delay, min(asked, _MAX_RETRY_AFTER))
-
-    def _next(self, webhook: Webhook) -> Work[tuple[int, bytes]]:
-        """Return the next body, and the number of the last entry that it tells of."""
-        number = webhook.delivered + 1
+    def next(self, webhook: Webhook, tried: int) -> Work[tuple[int, bytes]]:
+        """Return the number of the last entry that the next body tells of, and that body."""
+        until = tried if tried > webhook.delivered else webhook.target
         if webhook.version == "1.0":
-            return number, (yield from self._feed.read(webhook.delivered, webhook.target))[0].data
-        # 0.3 posts the whole task. So that this is not quadratic, waiting chunks go as one.
-        while self._folded < webhook.target:
-            for entry in (yield from self._feed.read(self._folded, webhook.target)):
-                if self._folded >= number and (entry.state or self._at_status):
+            count, body = _merged((yield from self._feed.read(webhook.delivered, until)))
+            return webhook.delivered + count, body
+        while self._folded < until:  # 0.3 posts the whole task.
+            for entry in (yield from self._feed.read(self._folded, until)):
+                if self._folded > webhook.delivered and (entry.state or self._at_status):
                     return self._task()
                 fold(self._reducer, [entry])
                 self._folded += 1
@@ -166,3 +245,28 @@ class _Delivery:
     def _task(self) -> tuple[int, bytes]:
         assert self._reducer.task is not None
         return self._folded, encode(self._reducer.task, _LEGACY)
+
+
+def _merged(entries: list[Entry]) -> tuple[int, bytes]:
+    """Join the first entries while each adds one part to the same artifact. Count them too."""
+    if len(entries) == 1 or entries[0].state:
+        return 1, entries[0].data
+    body, size = _json.loads(entries[0].data), len(entries[0].data)
+    first = body["artifactUpdate"]
+    parts, count = first["artifact"]["parts"], 1
+    for entry in entries[1:] if len(parts) == 1 and not first.get("lastChunk") else ():
+        size += len(entry.data)
+        if entry.state or size > _MERGED_SIZE:
+            break
+        update = _json.loads(entry.data)["artifactUpdate"]
+        if not _continues(first, update):
+            break
+        parts += update["artifact"]["parts"]
+        count += 1
+    return count, _json.dumps(body)
+
+
+def _continues(first: Any, update: Any) -> bool:
+    artifact = update["artifact"]
+    plain = {"artifactId": first["artifact"]["artifactId"], "parts": artifact["parts"][:1]}
+    return bool(update.get("append")) and not update.get("lastChunk") and artifact == plain

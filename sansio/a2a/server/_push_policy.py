@@ -59,6 +59,9 @@ class PushPolicy:
     Public addresses are allowed, unless `public` is False, and so are the host names, addresses
     and networks in `allow`. A webhook that is plainly not allowed is refused when it is
     registered; with `accept_refused` it is stored, and never called. `timeout` is for one try.
+
+    A failed push is tried again as `backoff` says, and then skipped for the newest. That one, a
+    task's last word so far, is tried for `give_up_after` seconds, at most ten minutes apart.
     """
 
     allow: tuple[str, ...] = attrs.field(default=(), converter=_entries)
@@ -66,6 +69,7 @@ class PushPolicy:
     accept_refused: bool = False
     backoff: Backoff = attrs.field(factory=Backoff)
     timeout: float = attrs.field(default=15.0, validator=attrs.validators.gt(0))
+    give_up_after: float = attrs.field(default=86_400.0, validator=attrs.validators.ge(0))
 
     def allows(self, url: str, addresses: Iterable[str] | None = None) -> bool:
         """Judge a URL by itself or, given what its host resolved to, by all of those too.

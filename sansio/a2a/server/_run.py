@@ -1,4 +1,4 @@
-"""One call of a handler: the life cycle of a task, from a message to the next settled state.
+"""One holder's time with a task: a call of the handler, or a `take` from elsewhere.
 
     (no task) --reply--> a Message
         |
@@ -8,212 +8,173 @@
             answer |   v ask
               input-required | auth-required --> canceled
 
-A run turns the handler's calls into entries, which wait in `pending` until the engine stores them.
+A run turns its holder's calls into entries, which wait in `pending` until the writer stores them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import attrs
 
 from ... import _json
-from ..._errors import LocalProtocolError
-from ...jsonrpc import ABSENT, ValidationError
 from .._errors import A2AError, is_refusal
 from .._models import (
     Artifact,
     ArtifactUpdate,
     Message,
     Metadata,
-    Part,
     Role,
     StatusUpdate,
     Task,
     TaskState,
     TaskStatus,
-    as_parts,
 )
 from .._operations import SendMessage
 from .._reducer import TaskReducer
-from ._auth import Identity
-from ._effects import Host, Wait, Work
-from ._feed import Feed, encode
+from ._caller import Caller, away_worker
+from ._drafts import ArtifactId, Draft
+from ._effects import Wait, Work
+from ._errors import TaskStopped
+from ._events import Content, checked, encode, microseconds, parts_of, status_event, text_chunk
+from ._feed import Feed, Fold
 from .storage import Entry, Webhook, Write
 
 if TYPE_CHECKING:
     from ._engine import Engine
 
-Content: TypeAlias = str | Part | Iterable[str | Part]
-
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _BACKLOG = 128 * 1024  # Bytes that may wait for the store before the handler does.
-_MAX_DEPTH = _json.MAX_DEPTH - 16  # What is stored must still fit in a task, a page and a reply.
 _CRASHED = "The agent failed with an internal error."
 
 
-class TaskStopped(BaseException):
-    """Unwinds a handler whose work is over: it has given its last word, or the task was canceled.
-
-    Like a cancellation it is no `Exception`, and a handler should let it through.
-    """
-
-
-def microseconds(time: datetime) -> int:
-    return (time - EPOCH) // timedelta(microseconds=1)
-
-
-def check_depth(value: Any) -> None:
-    """Raise JSONError for a value that could be stored, but not shown inside a task."""
-    _json._check(value, _MAX_DEPTH, _MAX_DEPTH)
-
-
-def _parts(content: Content) -> tuple[Part, ...]:
-    if type(content) is str:
-        return (Part(text=content),)
-    parts = as_parts(content)
-    if not parts:
-        raise LocalProtocolError("content needs at least one part")
-    for part in parts:
-        if (part.text, part.raw, part.url).count(None) + (part.data is ABSENT) != 3:
-            raise LocalProtocolError("a Part has exactly one of text, raw, url and data")
-    return parts
-
-
-def _checked(event: Any) -> bytes:
-    """Encode an event that holds a handler's own values, which must be readable again."""
-    data = event.to_json()
-    try:
-        check_depth(data)
-        type(event).from_json(data)
-        return encode(event)
-    except (ValueError, ValidationError) as error:
-        raise LocalProtocolError(f"this cannot be sent: {error}") from error
-
-
-def text_chunk(
-    task_id: str, context_id: str, artifact_id: str, text: str, append: bool, last: bool
-) -> bytes:
-    """Encode the commonest event as `encode` would, in a third of the time."""
-    artifact = {"artifactId": artifact_id, "parts": [{"text": text}]}
-    update: dict[str, Any] = {"taskId": task_id, "contextId": context_id, "artifact": artifact}
-    if append:
-        update["append"] = True
-    if last:
-        update["lastChunk"] = True
-    return _json.dumps({"artifactUpdate": update})
-
-
-def status_event(
-    host: Host,
-    task_id: str,
-    context_id: str,
-    state: TaskState,
-    content: Content | None = None,
-    metadata: Metadata = None,
-) -> tuple[Entry, int]:
-    """Return the entry for a new status, and its time."""
-    message = None
-    if content is not None:
-        message = Message(
-            message_id=host.new_id(),
-            context_id=context_id,
-            task_id=task_id,
-            role=Role.AGENT,
-            parts=_parts(content),
-        )
-    time = datetime.fromtimestamp(host.wall_time(), UTC)
-    status = TaskStatus(state=state, message=message, timestamp=time)
-    event = StatusUpdate(task_id=task_id, context_id=context_id, status=status, metadata=metadata)
-    plain = metadata is None and (content is None or type(content) is str)
-    return Entry(encode(event) if plain else _checked(event), state), microseconds(time)
+def deadline_in(engine: Engine, seconds: float) -> int:
+    if not 0 < seconds <= 1e9:
+        raise ValueError(f"timeout is a number of seconds above 0, and finite, not {seconds!r}")
+    return round((engine.host.wall_time() + seconds) * 1e6)
 
 
 class Run:
-    def __init__(
-        self,
-        engine: Engine,
-        feed: Feed,
-        request: SendMessage,
-        caller: Identity,
-        extensions: tuple[str, ...],
-        earlier: tuple[Task, int] | None = None,
-    ) -> None:
-        """`earlier` is a snapshot of the task that the message answers."""
-        host = engine.host
-        self._engine, self.feed = engine, feed
-        self.request, self.caller, self.extensions = request, caller, extensions
-        self.resumed = earlier is not None
-        context_id = earlier[0].context_id if earlier else request.message.context_id
-        self.context_id = context_id or host.new_id()
+    def __init__(self, engine: Engine, feed: Feed, request: SendMessage, caller: Caller) -> None:
+        """Make the run of a new task. For a task that exists, call `resume` or `adopt` next."""
+        self.engine, self.feed = engine, feed
+        self.request, self.caller = request, caller
+        self.context_id = request.message.context_id or engine.host.new_id()
         self.message = attrs.evolve(request.message, task_id=feed.id, context_id=self.context_id)
-        time = datetime.fromtimestamp(host.wall_time(), UTC)
-        self._state = TaskState.WORKING if earlier else TaskState.SUBMITTED
-        self._updated = microseconds(time)
+        time = datetime.fromtimestamp(engine.host.wall_time(), UTC)
+        self._state, self._updated = TaskState.SUBMITTED, microseconds(time)
         status = TaskStatus(state=self._state, timestamp=time)
-        if earlier:
-            update = StatusUpdate(task_id=feed.id, context_id=self.context_id, status=status)
-            reducer = TaskReducer(earlier[0])
-            reducer.apply(self.message)
-            reducer.apply(update)
-            assert reducer.task is not None
-            self.task = reducer.task
-            self._first = Entry(encode(update), self._state, _json.dumps(self.message.to_json()))
-        else:
-            self.task = Task(
-                id=feed.id, context_id=self.context_id, status=status, history=(self.message,)
-            )
-            self._first = Entry(encode(self.task), self._state)
-        self.stored = earlier[1] if earlier else 0
+        self.task = Task(
+            id=feed.id, context_id=self.context_id, status=status, history=(self.message,)
+        )
+        self.resumed = False
+        self.stored = 0
         """The number of the last entry that this run knows to be in the store."""
-        self.opening = self.stored + 1
+        self.opening = 1
         """The number of the entry that `task` shows."""
         self.message_key = ""
         self.webhook: Webhook | None = None
+        self.workers = [engine.worker]
+        """The names under which it has held the task. The last is the present one."""
 
         self.begun = False
         """There is a task, so the outcome can no longer be a bare Message."""
         self.started = False
-        """The handler has been called."""
+        """The handler has been called, or is about to be."""
+        self.away = False
+        """The task has been handed off, so it does not end with this run."""
         self.over = False
-        """The handler has no more to say."""
+        """The holder has no more to say."""
         self.cancelled = False
-        """It was not the handler that ended the run."""
+        """It was not the holder that ended the run."""
         self.done = False
         """Nothing more will be stored."""
+        self.finished = engine.host.new_signal()
+        self.dropped = False
+        """It is done because the task is no longer its own."""
         self.reply: Message | None = None
         self.error: A2AError | None = None
         """Why there is neither a task nor a reply."""
         self._on_cancel: list[Callable[[], object]] = []
         self.pending: list[Entry] = []
         self.congested = False
-        self._backlog = 0
-        self._size = feed.folded_size
-        self._artifacts = {artifact.artifact_id for artifact in self.task.artifacts}
-        self._current_artifact = ""
+        """The holder has to `drain` before it goes on."""
+        self._added = self._backlog = self._size = 0
+        self._keys: dict[str, str] = {}
+        self._artifacts: dict[str, Artifact | Draft | None] = {}  # All the task's, as known.
+        self._drafts: dict[str, Draft] = {}  # Those that have not been ended.
+        self._current: Draft | None = None
+
+    def resume(self, task: Task, fold: Fold) -> None:
+        """Go on with a task that has waited for this run's message."""
+        self._inherit(task, fold)
+        self.resumed, self.opening = True, self.stored + 1
+        status = attrs.evolve(self.task.status, state=self._state)
+        reducer = TaskReducer(task)
+        reducer.apply(self.message)
+        reducer.apply(StatusUpdate(status=status))
+        assert reducer.task is not None
+        self.task = reducer.task
+
+    def adopt(self, task: Task, fold: Fold, worker: str, stored: int) -> None:
+        """Go on where an earlier holder left off. The entry `stored` gave the task to `worker`."""
+        self._inherit(task, fold)
+        self.task, self.resumed, self.workers = task, fold.answer is not None, [worker]
+        self.stored = self.opening = self._added = stored
+        self.begun = self.started = self.away = True
+        for id in fold.unfinished:
+            draft = self._draft(id, fresh=False)
+            self._current = draft if id.startswith(f"{task.id}-") else self._current
+
+    def _inherit(self, task: Task, fold: Fold) -> None:
+        self.context_id = task.context_id
+        self.message = attrs.evolve(self.message, context_id=task.context_id)
+        self.stored = self._added = fold.count
+        self._state, self._size, self._keys = TaskState.WORKING, fold.size, dict(fold.keys)
+        self._artifacts = {artifact.artifact_id: artifact for artifact in task.artifacts}
 
     @property
     def accepted(self) -> bool:
-        """The message is in the store."""
-        return self.stored >= self.opening
+        """The message is in the store, as part of a task."""
+        return self.stored >= self.opening and self.reply is None
 
     def begin(self) -> None:
-        if not self.begun:
-            self.begun = True
-            self._add(self._first)
+        if self.begun:
+            return
+        self.begun = True
+        if self.resumed:
+            status = self.task.status
+            update = StatusUpdate(task_id=self.feed.id, context_id=self.context_id, status=status)
+            self._add(Entry(encode(update), self._state, _json.dumps(self.message.to_json())))
+        else:
+            self._add(Entry(encode(self.task), self._state))
 
     def check(self) -> None:
         if self.over:
             raise TaskStopped
 
-    def status(self, state: TaskState, content: Content | None, metadata: Metadata = None) -> None:
+    def status(
+        self,
+        state: TaskState,
+        content: Content | None,
+        metadata: Metadata = None,
+        key: str | None = None,
+    ) -> None:
         self.check()
-        host = self._engine.host
+        if key in self._keys:
+            return
+        host = self.engine.host
         entry, time = status_event(host, self.feed.id, self.context_id, state, content, metadata)
+        if key is not None:
+            entry = entry._replace(message=_key_note(key))
         self._admit(entry)
+        if state is TaskState.COMPLETED or state.interrupted:  # Other ends leave halves as halves.
+            for draft in list(self._drafts.values()):
+                self._end_draft(draft, draft.whole(final=state.terminal))
         self._set(entry, time)
+        if key is not None:
+            self._keys[key] = ""
 
     def end(self, state: TaskState, content: Content | None, metadata: Metadata) -> NoReturn:
         self.status(state, content, metadata)
@@ -222,45 +183,86 @@ class Run:
     def chunk(
         self,
         content: Content,
-        artifact_id: str | None,
-        name: str,
-        description: str,
-        metadata: Metadata,
-        whole: bool,
-        last: bool,
+        artifact_id: str | None = None,
+        name: str = "",
+        description: str = "",
+        metadata: Metadata = None,
+        last: bool = False,
+        replace: bool = False,
+        key: str | None = None,
     ) -> str:
-        """Add to an artifact or, if `whole`, give it all. Return its id."""
-        self.check()
-        current = artifact_id is None and not whole
-        id = artifact_id or (current and self._current_artifact) or self._engine.host.new_id()
-        append = not whole and id in self._artifacts
-        if type(content) is str and type(id) is str and not (name or description or metadata):
-            data = text_chunk(self.feed.id, self.context_id, id, content, append, last)
+        """Add to an artifact or, with `replace`, start it again. Return its id."""
+        if self.over:
+            raise TaskStopped
+        draft = self._current if artifact_id is None else self._drafts.get(artifact_id)
+        plain = type(content) is str and not (name or description or metadata)
+        if plain and draft and not (last or replace) and key is None:  # Nearly all of a stream.
+            assert isinstance(content, str)
+            data = text_chunk(self.feed.id, self.context_id, draft.plain_id, content, True, False)
+            self._check_size(entry := Entry(data))
+            self._add(entry)
+            draft.add_text(content)
+            return draft.id
+        if key is not None and key in self._keys:
+            return ArtifactId(self._keys[key])
+        # An id that the handler did not choose starts with the task's, by which `adopt` knows it.
+        id = draft.plain_id if draft else artifact_id or f"{self.feed.id}-{len(self._artifacts)}"
+        if plain and isinstance(id, str) and isinstance(content, str):
+            draft = self._write(str(id), content, bool(last), replace, key)
         else:
-            artifact = Artifact(
-                artifact_id=id,
-                name=name,
-                description=description,
-                parts=_parts(content),
-                metadata=metadata,
+            parts = parts_of(content)
+            chunk = Artifact(
+                artifact_id=id, name=name, description=description, parts=parts, metadata=metadata
             )
-            event = ArtifactUpdate(
-                task_id=self.feed.id,
-                context_id=self.context_id,
-                artifact=artifact,
-                append=append,
-                last_chunk=bool(last),
-            )
-            data = _checked(event)
-        entry = Entry(data)
+            draft = self._write(id, chunk, bool(last), replace, key)
+        if artifact_id is None or (self._current and self._current.id == id):
+            self._current = None if last else draft
+        return draft.id
+
+    def _write(
+        self, id: str, chunk: str | Artifact, last: bool, replace: bool, key: str | None
+    ) -> Draft:
+        append = not replace and id in self._artifacts
+        note = None if key is None else _key_note(key)
+        entry = Entry(self._encode(id, chunk, append, last and not append), None, note)
         if self._state is TaskState.SUBMITTED:
             self.status(TaskState.WORKING, None)
         self._admit(entry)
+        draft = self._draft(id, fresh=not append)
+        draft.add_text(chunk) if isinstance(chunk, str) else draft.add(chunk)
+        whole = draft.whole(final=False) if last and append else None
+        if last and append and whole is None:
+            entry = entry._replace(data=self._encode(id, chunk, True, True))
         self._add(entry)
-        self._artifacts.add(id)
-        if current:
-            self._current_artifact = "" if last else id
-        return id
+        if whole:
+            self._end_draft(draft, whole)
+        elif last:
+            del self._drafts[id]
+        if key is not None:
+            self._keys[key] = id
+        return draft
+
+    def _draft(self, id: str, *, fresh: bool) -> Draft:
+        known = None if fresh else self._artifacts[id]
+        if not isinstance(known, Draft):
+            known = Draft(id, self.engine.limits.max_repeat_size, known)
+        self._artifacts[id] = self._drafts[id] = known
+        return known
+
+    def _encode(self, id: str, chunk: str | Artifact, append: bool, last: bool) -> bytes:
+        if isinstance(chunk, str):
+            return text_chunk(self.feed.id, self.context_id, id, chunk, append, last)
+        ids = {"task_id": self.feed.id, "context_id": self.context_id}
+        return checked(ArtifactUpdate(**ids, artifact=chunk, append=append, last_chunk=last))  # type: ignore[arg-type]
+
+    def _end_draft(self, draft: Draft, whole: Artifact | None) -> None:
+        """Send the update with `lastChunk`: the whole if it fits, and else no more text."""
+        del self._drafts[draft.id]
+        data = self._encode(draft.plain_id, whole, False, True) if whole else b""
+        if data and self._size + len(data) <= self.engine.limits.max_task_size:
+            self._add(Entry(data))
+        elif draft.is_text:
+            self._add(Entry(self._encode(draft.plain_id, "", True, True)))
 
     def answer(self, content: Content, metadata: Metadata = None) -> None:
         """End with a bare Message or, if there is a task, complete it with that message."""
@@ -269,36 +271,69 @@ class Run:
             return
         self.check()
         reply = Message(
-            message_id=self._engine.host.new_id(),
+            message_id=self.engine.host.new_id(),
             context_id=self.context_id,
             role=Role.AGENT,
-            parts=_parts(content),
+            parts=parts_of(content),
             metadata=metadata,
         )
-        _checked(reply)
-        self.reply = reply
-        self._engine.retire(self)
+        asked = attrs.evolve(self.message, task_id="")
+        entry = Entry(checked(reply), TaskState.COMPLETED, _json.dumps(asked.to_json()))
+        self._check_size(entry)
+        self.reply, self.over = reply, True
+        self._add(entry)  # It is no task, but it is part of the conversation.
 
-    def drain(self) -> Work[None]:
-        """Hold the handler back while the store is behind."""
-        while self.congested and not self.over:
+    def hand_off(self, timeout: float) -> None:
+        """Cut the task loose from this worker's lease, and give it a deadline instead."""
+        worker = away_worker(deadline_in(self.engine, timeout), self.engine.host.new_id())
+        self.status(TaskState.WORKING, None)
+        self.workers.append(worker)
+        self.away = self.congested = True
+
+    def wait_to_start(self) -> Work[None]:
+        while not (self.started or self.over):
             yield Wait(self.feed.signal)
 
+    def drain(self) -> Work[None]:
+        """Hold the handler back while the store is behind.
+
+        Work that has been handed off waits for each write: an engine that has recorded a step as
+        done will not do it again.
+        """
+        while self.away and self.stored < self._added and not self.done:
+            yield self.engine.wait(self.feed)
+        while self.congested and not self.over and not self.away:
+            yield Wait(self.feed.signal)
+        if self.dropped and self.stored < self._added:
+            raise TaskStopped
+
     def sleep(self, seconds: float) -> Work[None]:
-        host = self._engine.host
+        host = self.engine.host
         deadline = host.monotonic() + seconds
-        while not self.over and (left := deadline - host.monotonic()) > 0:
-            yield Wait(self.feed.signal, min(left, 86_400))
+        while not self.over:
+            yield Wait(self.feed.signal, min(max(0, deadline - host.monotonic()), 86_400))
+            if host.monotonic() >= deadline:
+                break
+        self.check()
+
+    def let_go(self) -> None:
+        """End the run of a task that has been handed off, and leave the task as it is."""
+        self._on_cancel.clear()
+        self.over = True
+        if self.stored >= self._added:
+            self.engine.retire(self)
 
     def returned(self, value: Any) -> None:
         self._on_cancel.clear()
         if self.over:
             return
         try:
-            if value is None:
-                self.status(TaskState.COMPLETED, None)
-            else:
+            if value is not None and not isinstance(value, ArtifactId):
                 self.answer(value)
+            elif self.away:
+                self.let_go()
+            else:
+                self.status(TaskState.COMPLETED, None)
         except TaskStopped:
             pass
         except Exception as error:
@@ -313,12 +348,12 @@ class Run:
             return
         refusal = error if is_refusal(error) else None
         if refusal is None or self.over:
-            self._engine.host.report(f"the handler of task {self.feed.id} failed", error)
+            self.engine.host.report(f"the handler of task {self.feed.id} failed", error)
         if self.over:
             return
         if refusal is not None and not self.begun:
             self.error = refusal
-            self._engine.retire(self)
+            self.engine.retire(self)
         else:
             self._fail(str(refusal.message) if refusal else _CRASHED)
 
@@ -340,24 +375,28 @@ class Run:
         else:
             self._on_cancel.append(callback)
 
-    def take(self, worker: str) -> Write:
+    def take(self) -> Write:
         """Return the pending entries as the next write. Call it when the one before is stored."""
         entries, self.pending, self._backlog = self.pending, [], 0
         if self.congested:
             self.congested = False
             self.feed.signal.notify_all()
         if self.accepted:
-            return Write(self.feed.id, self.stored, entries, self._updated, worker)
-        extras = (self.caller.name, self.context_id, self.message_key, self.webhook)
-        return Write(self.feed.id, self.stored, entries, self._updated, worker, *extras)
+            return Write(self.feed.id, self.stored, entries, self._updated, self.workers[-1])
+        owner = self.caller.exchanges if self.reply else self.caller.owner
+        extras = (owner, self.context_id, self.message_key, self.webhook)
+        return Write(self.feed.id, self.stored, entries, self._updated, self.workers[-1], *extras)
 
     def _fail(self, reason: str) -> None:
-        host = self._engine.host
+        host = self.engine.host
         self._set(*status_event(host, self.feed.id, self.context_id, TaskState.FAILED, reason))
 
     def _admit(self, entry: Entry) -> None:
         self.begin()
-        if self._size + len(entry.data) > (limit := self._engine.limits.max_task_size):
+        self._check_size(entry)
+
+    def _check_size(self, entry: Entry) -> None:
+        if self._size + len(entry.data) > (limit := self.engine.limits.max_task_size):
             self.abort(f"The task is over the limit of {limit} bytes (max_task_size).")
             raise TaskStopped
 
@@ -369,9 +408,16 @@ class Run:
 
     def _add(self, entry: Entry) -> None:
         if not self.pending:
-            self._engine.schedule(self)
+            self.engine.writer.schedule(self)
         self.pending.append(entry)
         size = len(entry.data) + len(entry.message or b"")
+        self._added += 1
         self._size += size
         self._backlog += size
-        self.congested = self._backlog > _BACKLOG
+        self.congested = self._backlog > _BACKLOG or self.away
+
+
+def _key_note(key: str) -> bytes:
+    if not isinstance(key, str):
+        raise TypeError(f"a key is a string, not {type(key).__name__}")
+    return _json.dumps(key)

@@ -16,28 +16,38 @@ from ...http._url import parse_url
 from ...jsonrpc import ValidationError
 from .. import _errors as errors
 from .. import _operations as ops
-from .._models import Message, PushConfig, PushConfigPage, Task, TaskPage, TaskState
+from .._models import Message, PushConfig, PushConfigPage, Role, Task, TaskPage, TaskState
 from .._reducer import TaskReducer
 from ._agent import Agent
-from ._auth import Identity
-from ._effects import Call, Wait, Work, query, wait_until
-from ._engine import Engine, shutting_down
-from ._feed import Feed, fold
+from ._caller import Caller, deadline_of
+from ._effects import Attend, Call, Wait, Work, query, wait_until
+from ._engine import Engine
+from ._errors import UnavailableError, shutting_down, store_failed
+from ._events import check_depth, fold, microseconds, size_of
+from ._feed import Feed
 from ._push import config_of, headers_for
-from ._run import Run, check_depth, microseconds
-from .storage import MAX_NAME_SIZE, TaskQuery, TaskRecord, Webhook, is_storable
+from ._run import Run
+from ._settings import Settings
+from .storage import (
+    EXCHANGE,
+    MAX_NAME_SIZE,
+    Store,
+    StoreError,
+    TaskQuery,
+    TaskRecord,
+    Webhook,
+    is_storable,
+)
 
 _HEAD_START = 1.0  # Seconds that a stream's HTTP head waits, in case the handler refuses.
+_QUICK = 0.25
 _MAX_CONFIG_SIZE = 64 * 1024
-
-
-class Caller(NamedTuple):
-    """What a request says outside its parameters."""
-
-    identity: Identity
-    version: str
-    extensions: tuple[str, ...] = ()
-    last_event_id: str = ""
+_PAGE_SIZE = 16 * 1024 * 1024  # Of the events in a list's page, unless its one task has more.
+_EARLIER_MESSAGES = 20
+_CLOSED_LIST = (
+    "contextId: this agent has no authentication, so it lists only the tasks of a context; "
+    "its operator can open the list with open_list=True (--open-list)"
+)
 
 
 class Position(NamedTuple):
@@ -56,6 +66,31 @@ def trimmed(task: Task, history_length: int | None) -> Task:
     if history_length is None or history_length >= len(task.history):
         return task
     return attrs.evolve(task, history=task.history[len(task.history) - history_length :])
+
+
+def _as_reply(task: Task, history_length: int | None) -> Task:
+    """Unless more is asked for, a long task's every turn does not repeat all the others."""
+    if history_length is None and len(task.history) > _EARLIER_MESSAGES:
+        roles = (message.role for message in reversed(task.history))
+        turn = next((count for count, role in enumerate(roles, 1) if role is Role.USER), None)
+        history_length = turn and turn + _EARLIER_MESSAGES
+    return trimmed(task, history_length)
+
+
+def load(engine: Engine, task_id: str, caller: Caller) -> Work[tuple[Feed, TaskRecord]]:
+    """Find one of the caller's tasks. Another's looks like a missing one."""
+    if not task_id:
+        raise errors.InvalidParamsError("The task's id is missing or empty")
+    if is_storable(task_id):
+        feed, record = yield from engine.load(task_id)
+        if record is not None and record.owner in caller.owners:
+            return feed, record
+    raise errors.TaskNotFoundError
+
+
+def get_task(engine: Engine, task_id: str, caller: Caller) -> Work[Task]:
+    feed, _ = yield from load(engine, task_id, caller)
+    return (yield from feed.snapshot())[0]
 
 
 def _check_name(field: str, value: str) -> None:
@@ -79,9 +114,14 @@ def _from_token(token: str, pattern: str) -> re.Match[str]:
 
 
 class Service:
-    def __init__(self, engine: Engine, agent: Agent, *, deduplicate: bool) -> None:
+    def __init__(
+        self, engine: Engine, agent: Agent, settings: Settings, start: Callable[[Run], None]
+    ) -> None:
+        """`start` calls the handler in the background, once the run has `started`."""
         self._engine, self._store = engine, engine.store
-        self._agent, self._deduplicate = agent, deduplicate
+        self._agent, self._settings, self._start_handler = agent, settings, start
+        # A store that cannot look a context up by its tasks has to be told of new ones too.
+        self._claims_all = type(self._store).claim_context is Store.claim_context
         self.unary: dict[type, Callable[[Any, Caller], Work[Any]]] = {
             ops.SendMessage: self._send,
             ops.GetTask: self._get,
@@ -94,61 +134,71 @@ class Service:
         }
 
     def _load(self, task_id: str, caller: Caller) -> Work[tuple[Feed, TaskRecord]]:
-        if not task_id:
-            raise errors.InvalidParamsError("The task's id is missing or empty")
-        if is_storable(task_id):
-            feed = self._engine.feed(task_id)  # First, so that no change falls in between.
-            record = (yield from query(self._store.get, [task_id])).get(task_id)
-            if record is not None and record.owner == caller.identity.name:
-                self._engine.learn(feed, record)
-                return feed, record
-        raise errors.TaskNotFoundError
-
-    def news(self, feed: Feed) -> Wait:
-        if feed.gone:
-            raise errors.TaskNotFoundError("The task has been deleted")
-        return self._engine.wait(feed)
+        return load(self._engine, task_id, caller)
 
     def _start(self, request: ops.SendMessage, caller: Caller) -> Work[Run | Feed]:
         """Return the run for a message or, if it is a repeated one, its task's feed."""
         engine, message = self._engine, request.message
         self._check(request, caller)
-        key = ""
-        if self._deduplicate:
-            key = hashlib.sha256(
-                _json.dumps([caller.identity.name, message.message_id])
-            ).hexdigest()
-            if known := (yield from self._repeated(key, caller)):
-                return known
-        earlier = None
+        if engine.failing and not (yield from engine.probe()):
+            raise store_failed()
+        keys = self._keys(message, caller)
+        if keys and (known := (yield from self._repeated(keys, caller))):
+            return known
+        webhook = None
         if message.task_id:
             feed, _ = yield from self._load(message.task_id, caller)
-            earlier = yield from feed.snapshot()
-            # The twin of this message may have been stored since the look above.
-            if known := (yield from self._repeated(key, caller)):
-                return known
-            _check_answer(message, earlier[0])
         else:
             feed = engine.feed(engine.host.new_id())
-        webhook = None
         if config := request.configuration.task_push_notification_config:
-            webhook = yield from self._webhook(config, feed.id, caller, new=earlier is None)
+            webhook = yield from self._webhook(config, feed.id, caller, new=not message.task_id)
+        run = Run(engine, feed, request, caller)
+        if message.task_id:
+            task, fold = yield from feed.snapshot()
+            run.resume(task, fold)
+            # The twin of this message may have been stored since the look above.
+            if known := (yield from self._repeated(keys, caller)):
+                return known
+            _check_answer(message, task)
+        elif self._agent.authenticate and (message.context_id or self._claims_all):
+            yield from self._claim(run.context_id, caller)
         if engine.closing:
             raise shutting_down()
         if len(engine.runs) >= (limit := engine.limits.max_running):
             raise errors.RateLimitError(f"The agent is at its limit of {limit} tasks (max_running)")
-        run = Run(engine, feed, request, caller.identity, caller.extensions, earlier)
-        run.message_key, run.webhook = key, webhook
+        run.message_key, run.webhook = keys[0] if keys else "", webhook
         hurried = request.configuration.return_immediately and not request.STREAMS
-        engine.admit(run, store_first=bool(earlier or key or webhook or hurried))
-        if not run.started:
-            while not run.accepted and not run.done:
-                yield self.news(feed)
-            if not run.accepted and run.error is None:  # Another request was quicker.
-                if known := (yield from self._repeated(key, caller)):
-                    return known
-                raise errors.UnsupportedOperationError("The task no longer waits for a message")
+        engine.admit(run)
+        if run.resumed or keys or webhook or hurried:
+            run.begin()  # The handler is called only if the store takes the message.
+        else:
+            run.started = True
+        self._start_handler(run)
+        if not run.started and (known := (yield from self._admission(run, keys))):
+            return known
         return run
+
+    def _admission(self, run: Run, keys: list[str]) -> Work[Feed | None]:
+        """Wait until the store has the message. Return the task that has its twin, if one does."""
+        try:
+            while not run.accepted and not run.done:
+                yield self._engine.wait(run.feed)
+        except errors.A2AError as error:
+            if not run.started:  # It is refused, so it must not run when the store is back.
+                self._engine.drop(run, error)
+        if run.accepted:
+            return None
+        if run.error is None and (known := (yield from self._repeated(keys, run.caller))):
+            return known
+        raise run.error or errors.UnsupportedOperationError(
+            "The task no longer waits for a message"
+        )
+
+    def _claim(self, context_id: str, caller: Caller) -> Work[None]:
+        now = round(self._engine.host.wall_time() * 1e6)
+        owner = yield from query(self._store.claim_context, context_id, caller.owner, now)
+        if owner.removeprefix(EXCHANGE) not in caller.owners:
+            raise errors.InvalidParamsError("message.contextId: it belongs to another caller")
 
     def _check(self, request: ops.SendMessage, caller: Caller) -> None:
         _check_name("message.contextId", request.message.context_id)
@@ -163,17 +213,23 @@ class Service:
         except (ValueError, ValidationError) as error:
             raise errors.InvalidParamsError(f"message: {error}") from error
 
-    def _repeated(self, key: str, caller: Caller) -> Work[Feed | None]:
-        if key and (task_id := (yield from query(self._store.find_message, key))):
-            return (yield from self._load(task_id, caller))[0]
+    def _keys(self, message: Message, caller: Caller) -> list[str]:
+        """Return the key that finds a repeated message, and the one it had before tenants."""
+        owners = caller.owners if self._settings.deduplicate else ()
+        return [hashlib.sha256(_json.dumps([o, message.message_id])).hexdigest() for o in owners]
+
+    def _repeated(self, keys: list[str], caller: Caller) -> Work[Feed | None]:
+        for key in keys:
+            if task_id := (yield from query(self._store.find_message, key)):
+                return (yield from self._load(task_id, caller))[0]
         return None
 
     def opening(self, run: Run) -> Work[Position]:
         """Wait for the first thing that a run's client is told."""
-        while not run.accepted and not run.done:
-            yield self.news(run.feed)
+        while not (run.accepted or run.done or (run.reply and self._engine.outage)):
+            yield self._engine.wait(run.feed)
         if run.accepted:
-            task = trimmed(run.task, run.request.configuration.history_length)
+            task = _as_reply(run.task, run.request.configuration.history_length)
             return Position(run.feed, run.opening, task)
         if run.reply is None:
             raise run.error or errors.InternalError
@@ -181,57 +237,72 @@ class Service:
 
     def _send(self, request: ops.SendMessage, caller: Caller) -> Work[Task | Message | None]:
         started = yield from self._start(request, caller)
+        feed = started.feed if isinstance(started, Run) else started
         hurried = request.configuration.return_immediately
-        if isinstance(started, Run):
-            feed, first = started.feed, (yield from self.opening(started)).first
-            if hurried or isinstance(first, Message):
-                return first
-        else:
-            feed = started
-        while not hurried and not (feed.record and feed.record.state.settled):
-            yield self.news(feed)
-        task, _ = yield from feed.snapshot()
-        return trimmed(task, request.configuration.history_length)
+        if not hurried and not (yield from self._ends_quickly(started)):
+            yield Attend()
+        with _ActedOn(feed):
+            if isinstance(started, Run):
+                first = (yield from self.opening(started)).first
+                if hurried or isinstance(first, Message):
+                    return first
+            while not hurried and not (feed.record and feed.record.state.settled):
+                yield self._engine.wait(feed)
+            task, _ = yield from feed.snapshot()
+        return _as_reply(task, request.configuration.history_length)
 
-    def stream(self, request: ops.Operation, caller: Caller) -> Work[Position | Run]:
-        """Return where the stream starts or, if its handler is slow to say, the run."""
+    def _ends_quickly(self, run: Run | Feed) -> Work[bool]:
+        """Most do, and so are spared the cost of watching for their client's leaving."""
+        if isinstance(run, Feed):
+            return False
+        done = yield from wait_until(self._engine.host, run.finished, lambda: run.done, _QUICK)
+        return done and not run.away
+
+    def stream(self, request: ops.Operation, caller: Caller) -> Work[Position | Run | None]:
+        """Return where the stream starts or, if its handler is slow to say, the run.
+
+        None means that the caller has had every event of a task that has ended.
+        """
+        seen = caller.headers.get("last-event-id", "")
         if isinstance(request, ops.SubscribeToTask):
             feed, record = yield from self._load(request.id, caller)
-            if record.state.terminal and not caller.last_event_id:
+            if record.state.terminal and not seen:
                 raise errors.UnsupportedOperationError(_ended(record.state))
-            return (yield from self._resume(feed, caller, None))
+            position = yield from self._resume(feed, seen, None)
+            return None if record.state.terminal and position.after == record.last else position
         assert isinstance(request, ops.SendMessage)
         run = yield from self._start(request, caller)
         if isinstance(run, Feed):
-            position = yield from self._resume(run, caller, request.configuration.history_length)
+            position = yield from self._resume(run, seen, request.configuration.history_length)
             return position._replace(complete=_waits(position))
         host, signal = self._engine.host, run.feed.signal
         if (yield from wait_until(host, signal, lambda: run.accepted or run.done, _HEAD_START)):
-            return (yield from self.opening(run))
+            with _ActedOn(run.feed):
+                return (yield from self.opening(run))
         return run
 
-    def _resume(self, feed: Feed, caller: Caller, history_length: int | None) -> Work[Position]:
-        if not (seen := caller.last_event_id):
-            task, after = yield from feed.snapshot()
-            return Position(feed, after, trimmed(task, history_length))
+    def _resume(self, feed: Feed, seen: str, history_length: int | None) -> Work[Position]:
+        if not seen:
+            task, fold = yield from feed.snapshot()
+            return Position(feed, fold.count, trimmed(task, history_length))
         if not re.fullmatch("[0-9]{1,18}", seen) or int(seen) > feed.last:
             reason = f"{seen[:40]!r} is not the id of an event of this task, whose last is"
             raise errors.InvalidParamsError(f"Last-Event-ID: {reason} {feed.last}")
         return Position(feed, int(seen), None, feed.last)
 
     def _get(self, request: ops.GetTask, caller: Caller) -> Work[Task]:
-        feed, _ = yield from self._load(request.id, caller)
-        return trimmed((yield from feed.snapshot())[0], request.history_length)
+        task = yield from get_task(self._engine, request.id, caller)
+        return trimmed(task, request.history_length)
 
     def _cancel(self, request: ops.CancelTask, caller: Caller) -> Work[Task]:
         while True:
             feed, record = yield from self._load(request.id, caller)
             if record.state.terminal:
                 raise errors.TaskNotCancelableError(f"The task is {record.state.label} already")
-            if (yield from self._engine.cancel(record)):
+            if (yield from self._engine.end(record, TaskState.CANCELED)):
                 break
         task, _ = yield from feed.snapshot()
-        if record.state.interrupted and self._agent.on_cancel:
+        if (record.state.interrupted or deadline_of(record.worker)) and self._agent.on_cancel:
             try:
                 yield Call(self._agent.on_cancel, (task,))
             except Exception as error:
@@ -240,41 +311,54 @@ class Service:
 
     def _list(self, request: ops.ListTasks, caller: Caller) -> Work[TaskPage]:
         _check_name("contextId", request.context_id)
+        if not (request.context_id or self._agent.authenticate or self._settings.open_list):
+            raise errors.InvalidParamsError(_CLOSED_LIST)
         size, since, before = request.page_size or 50, request.status_timestamp_after, None
         if request.page_token:
             found = _from_token(request.page_token, "t([0-9]{1,18}):(.+)")
             before = int(found[1]), found[2]
         wanted = TaskQuery(
-            owner=caller.identity.name,
+            owner="",
             limit=size + 1,
             context_id=request.context_id,
             state=None if request.status is TaskState.UNSPECIFIED else request.status,
             since=None if since is None else microseconds(since),
             before=before,
         )
-        records, total = yield from query(self._store.list_tasks, wanted)
-        tasks = []
-        for record in records[:size]:
-            if task := (yield from self._listed(record, request.include_artifacts)):
-                tasks.append(trimmed(task, request.history_length))
-        last = records[size - 1] if len(records) > size else None
-        token = _token(f"t{last.updated}:{last.id}") if last else ""
+        records: list[TaskRecord] = []
+        total = 0
+        for owner in caller.owners:
+            page, count = yield from query(self._store.list_tasks, wanted._replace(owner=owner))
+            records, total = records + page, total + count
+        records.sort(key=lambda record: (record.updated, record.id), reverse=True)
+        tasks: list[Task] = []
+        room, token = _PAGE_SIZE, ""
+        for index, record in enumerate(records):
+            task, used = None, 0
+            if index < size:
+                task, used = yield from self._listed(record, request.include_artifacts)
+            if index == size or (tasks and used > room):
+                token = _token(f"t{records[index - 1].updated}:{records[index - 1].id}")
+                break
+            room -= used
+            tasks += [trimmed(task, request.history_length)] if task else []
         return TaskPage(tasks=tuple(tasks), next_page_token=token, page_size=size, total_size=total)
 
-    def _listed(self, record: TaskRecord, with_artifacts: bool) -> Work[Task | None]:
-        """Return the task as it was when it matched the query, unless it has been deleted since."""
+    def _listed(self, record: TaskRecord, with_artifacts: bool) -> Work[tuple[Task | None, int]]:
+        """Return the task as it was when it matched, unless it has been deleted, and its size."""
         reducer = TaskReducer()
         if not with_artifacts:
-            fold(reducer, (yield from query(self._store.read_statuses, record.id, record.last)))
-            return reducer.task
-        after = 0
+            entries = yield from query(self._store.read_statuses, record.id, record.last)
+            fold(reducer, entries)
+            return reducer.task, size_of(entries)
+        after = size = 0
         while after < record.last:
             if not (entries := (yield from query(self._store.read, record.id, after, record.last))):
-                return None
+                return None, 0
             fold(reducer, entries)
-            after += len(entries)
+            after, size = after + len(entries), size + size_of(entries)
             yield Wait(self._engine.host.new_signal(), 0)  # The other tasks' turn.
-        return reducer.task
+        return reducer.task, size
 
     def _webhook(
         self, config: PushConfig, task_id: str, caller: Caller, *, new: bool = False
@@ -315,6 +399,7 @@ class Service:
         webhook = yield from self._webhook(request.config, request.config.task_id, caller)
         if not (yield from query(self._store.set_webhook, webhook)):
             raise errors.TaskNotFoundError
+        self._engine.changed([])  # On a task that has ended, the webhook is due at once.
         return config_of(webhook)
 
     def _get_push(self, request: ops.GetPushConfig, caller: Caller) -> Work[PushConfig]:
@@ -342,6 +427,24 @@ class Service:
         yield from self._load_for_push(request.task_id, caller)
         if is_storable(request.id):
             yield from query(self._store.delete_webhook, request.task_id, request.id)
+
+
+class _ActedOn:
+    """Once the handler has been called, no error may invite the caller to repeat the message."""
+
+    def __init__(self, feed: Feed) -> None:
+        self._feed = feed
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, UnavailableError | StoreError):
+            cause = error.message if isinstance(error, UnavailableError) else store_failed().message
+            reason = (
+                f"{cause}. The message was taken, as task {self._feed.id}: do not send it again"
+            )
+            raise errors.InternalError(reason) from error
 
 
 def _waits(position: Position) -> bool:

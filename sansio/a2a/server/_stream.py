@@ -10,8 +10,9 @@ from .._dialect import Dialect
 from .._errors import A2AError
 from .._models import Message
 from ._effects import Send, Work
-from ._feed import encode
-from ._service import Position, Service
+from ._engine import Engine
+from ._events import encode
+from ._service import Position
 
 # They are not line breaks in SSE, but clients that use str.splitlines cut an event there.
 _SEPARATORS = [(char.encode(), b"\\u%04x" % ord(char)) for char in "\x85\u2028\u2029"]
@@ -24,7 +25,7 @@ def _send(data: bytes) -> Send:
     return Send(data)
 
 
-def events(service: Service, start: Position, dialect: Dialect, id: Any) -> Work[None]:
+def events(engine: Engine, start: Position, dialect: Dialect, id: Any) -> Work[None]:
     """Send the events, each with its number as its id, and all that are ready in one write."""
     if dialect.binding == REST:
         head, tail = b"data: ", b"\n\n"
@@ -49,7 +50,7 @@ def events(service: Service, start: Position, dialect: Dialect, id: Any) -> Work
         elif feed.record and feed.record.state.terminal:
             break
         elif not frames:
-            yield service.news(feed)
+            yield engine.wait(feed)
         if frames:
             data, frames = b"".join(frames), []
             yield _send(data)

@@ -12,9 +12,11 @@ from typing import NamedTuple, Self, TypeAlias
 
 import attrs
 
+from ..._errors import SansioError
 from .._models import TaskState
 
 __all__ = [
+    "EXCHANGE",
     "Entry",
     "OnChange",
     "Store",
@@ -27,8 +29,12 @@ __all__ = [
 
 OnChange: TypeAlias = Callable[[Collection[str] | None], None]
 
+EXCHANGE = "\x1e"
+"""Starts the owner of a record that is no task, but an exchange that ended in a bare message."""
+TENANT = "\x1f"
 
-class StoreError(OSError):
+
+class StoreError(SansioError, OSError):
     """The store could not be reached or used. A write may have happened all the same."""
 
 
@@ -40,12 +46,15 @@ class Entry(NamedTuple):
     state: TaskState | None = None
     """The task's state from here on. An artifact's chunk has none."""
     message: bytes | None = None
-    """The JSON of the caller's answer that led to this event. It joins the task's history."""
+    """JSON that is kept beside the event: the caller's message that led to it, or its key."""
 
 
 class TaskRecord(NamedTuple):
+    """What is known of a task without reading its log."""
+
     id: str
     owner: str
+    """Stands for a caller and a tenant. A store only compares it."""
     context_id: str
     state: TaskState
     updated: int
@@ -53,7 +62,7 @@ class TaskRecord(NamedTuple):
     last: int
     """The number of the last entry."""
     worker: str
-    """Who runs the handler, or "" if the task has ended or waits for its caller."""
+    """Who holds the task, with a lease or without, or "" if it has ended or waits."""
     has_webhooks: bool = False
 
 
@@ -111,6 +120,8 @@ class Write(NamedTuple):
 
 
 class TaskQuery(NamedTuple):
+    """Which tasks to list. An empty `context_id` and a None match any."""
+
     owner: str
     limit: int
     context_id: str = ""
@@ -129,6 +140,31 @@ class Store(ABC):
 
     blocks = True
     """Whether calls can take time, so that an event loop has to make them in threads."""
+
+    _agent: str | None = None
+
+    def record_agent(self, name: str, renamed_from: str | None) -> str:
+        """Record the agent's name if there is none, or in place of `renamed_from`.
+
+        Return the name that is then on record. As it is here, only this object remembers it.
+        """
+        if self._agent is None or self._agent == renamed_from:
+            self._agent = name
+        return self._agent
+
+    def claim_context(self, context_id: str, owner: str, now: int) -> str:
+        """Return the owner of the context's oldest record, or else of the first claim to it.
+
+        A claim only has to last until its task has been written. As it is here, each claim is a
+        record of its own, and decides for as long as retention keeps it.
+        """
+        id, claim = f"context:{context_id}", Entry(b"{}", TaskState.COMPLETED)
+        self.commit([Write(id, 0, [claim], now, "", EXCHANGE + owner)])
+        return self.get([id])[id].owner
+
+    def delete(self, task_id: str) -> bool:
+        """Delete a task, with its entries, keys and webhooks. False means that there is none."""
+        raise StoreError(f"{type(self).__name__} has no method to delete a task")
 
     @abstractmethod
     def commit(self, writes: Sequence[Write]) -> list[TaskRecord | None]:
@@ -162,6 +198,7 @@ class Store(ABC):
     def set_webhook(self, webhook: Webhook) -> bool:
         """Add one, which hears of later entries. False means that there is no such task.
 
+        On a task that has ended, it hears of the last entry.
         If the task has one of that id, only its `version` and `config` change.
         """
 
@@ -193,7 +230,10 @@ class Store(ABC):
 
     @abstractmethod
     def prune(self, keep: Collection[str]) -> None:
-        """Delete what is past retention, but no running task, and none of `keep`."""
+        """Delete what is past retention, but no running task, and none of `keep`.
+
+        A limit on the number of tasks should count `EXCHANGE` records apart.
+        """
 
     @abstractmethod
     def watch(self, callback: OnChange | None) -> None:
@@ -213,6 +253,11 @@ class Store(ABC):
 
 
 MAX_NAME_SIZE = 512
+
+
+def is_name(name: str) -> bool:
+    """Whether this can be a caller's name or a tenant, which are parts of an owner."""
+    return is_storable(name) and EXCHANGE not in name and TENANT not in name
 
 
 def is_storable(name: str) -> bool:

@@ -37,9 +37,14 @@ def text(task):
     return "".join(part["text"] for each in task.get("artifacts", ()) for part in each["parts"])
 
 
+def updates(events):
+    return [event["artifactUpdate"] for _, event in events if "artifactUpdate" in event]
+
+
 def chunks(events):
-    updates = [event["artifactUpdate"] for _, event in events if "artifactUpdate" in event]
-    return [update["artifact"]["parts"][0]["text"] for update in updates]
+    """The texts that were written, without the whole that ends an artifact."""
+    written = [each for each in updates(events) if each.get("append") or not each.get("lastChunk")]
+    return [part["text"] for each in written for part in each["artifact"]["parts"] if part["text"]]
 
 
 def _exchange(request):
@@ -66,6 +71,7 @@ class Wire:
     http: object
     url: str
     headers: dict = attrs.Factory(dict)
+    app: object = None
 
     def with_headers(self, headers):
         return attrs.evolve(self, headers=self.headers | headers)
@@ -141,10 +147,13 @@ def make_app(rt, handler, *, agent=(), card=CARD, **options):
 
 
 @contextlib.asynccontextmanager
-async def served(rt, handler, **options):
-    serving = rt.module("a2a").serve(make_app(rt, handler, **options))
+async def served(rt, handler, *, cors=(), **options):
+    """Serve an agent whose list is open, and whose tasks get no time at the end."""
+    app = make_app(rt, handler, **{"open_list": True} | options)
+    serving = rt.module("a2a").serve(app, cors=cors)
     async with rt.enter(serving) as server, connected(rt, server.url) as wire:
-        yield wire
+        yield attrs.evolve(wire, app=app)
+        await rt((app.close if rt.blocking else app.aclose)(graceful=False))
 
 
 def echo(rt):

@@ -9,7 +9,7 @@ import pytest
 
 from sansio.runtimes.cli import main
 from tests.a2a import peers
-from tests.a2a.server.support import chunks, command, connected, process, state, status_text, text
+from tests.a2a.server.support import command, connected, process, state, status_text, text, updates
 from tests.harness import only
 
 AGENTS = """
@@ -45,11 +45,18 @@ def test_the_official_clients(runtime, binding, version, program):
 @pytest.mark.parametrize("runtime", ["asyncio", "blocking"])
 async def test_echo(rt, runtime, tmp_path):
     arguments = ("echo", "--runtime", runtime, "--store", "sqlite:///tasks.db")
+    arguments += ("--grace-period", "0")
     with command(*arguments, cwd=tmp_path) as (child, url):
         async with connected(rt, url) as wire:
-            for sent, expected in [(" a  b\n", [" a  ", "b\n"]), ("", [""]), (" ", [" "])]:
+            for sent, expected in [
+                (" a  b\n", [" a  ", "b\n", " a  b\n"]),
+                ("", [""]),
+                (" ", [" "]),
+            ]:
                 async with wire.stream(sent) as stream:
-                    assert chunks(await stream.rest()) == expected
+                    written = [each["artifact"]["parts"] for each in updates(await stream.rest())]
+                assert written == [[{"text": each}] for each in expected]
+            assert (await wire.call("ListTasks"))["totalSize"] == 3
             asked = await wire.send("ask me")
             assert (state(asked), status_text(asked)) == ("INPUT_REQUIRED", "Echo what?")
             slow = await wire.start("slow " * 100)
@@ -67,10 +74,41 @@ async def test_echo(rt, runtime, tmp_path):
 @pytest.mark.parametrize("name", ["plain", "asynchronous"])
 async def test_serve(rt, name, tmp_path):
     (tmp_path / "my_agents.py").write_text(AGENTS)
-    with command("serve", f"my_agents:{name}", cwd=tmp_path) as (_, url):
+    arguments = ("serve", f"my_agents:{name}", "--cors", "https://a.test")
+    with command(*arguments, cwd=tmp_path) as (child, url):
         async with connected(rt, url) as wire:
-            task = await wire.send()
+            task = await wire.with_headers({"Origin": "https://a.test"}).send()
+            assert (await wire.fetch("/tasks?key=hunter2")).status == 400
+        lines = [child.stderr.readline() for _ in range(2)]
     assert (text(task) or status_text(task)) == "HI"
+    assert '"POST /" 200' in lines[0] and '"GET /tasks" 400' in lines[1]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGTERM to catch")
+@only("blocking")
+@pytest.mark.parametrize("runtime", ["asyncio", "trio", "blocking"])
+async def test_sigterm_drains_and_a_second_signal_does_not_wait(rt, runtime):
+    with command("echo", "--runtime", runtime, "--grace-period", "600") as (child, url):
+        async with connected(rt, url) as wire, wire.stream("slow " * 1000) as long:
+            async with wire.stream("slow a b") as short:
+                child.terminate()
+                assert state((await short.rest())[-1][1]) == "COMPLETED"
+            assert (await wire.fetch("/healthz")).status == 503
+            child.terminate()
+            assert "shut down" in status_text((await long.rest())[-1][1]["statusUpdate"])
+        assert (child.wait(), child.stderr.read()) == (0, "")
+
+
+@only("blocking")
+async def test_delete(rt, tmp_path, capsys):
+    store = f"sqlite:///{tmp_path}/tasks.db"
+    with command("echo", "--store", store) as (_, url):
+        async with connected(rt, url) as wire:
+            id = (await wire.send())["id"]
+            assert main(["a2a", "delete", "--store", store, id]) == 0
+            assert (await wire.fetch(f"/tasks/{id}")).status == 404
+    assert main(["a2a", "delete", "--store", store, id]) == 1
+    assert f"no task {id}" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -86,6 +124,7 @@ async def test_serve(rt, name, tmp_path):
         ("echo --store sqlite:///no/folder", 1, "cannot create"),
         ("echo --public-url nowhere", 2, "public URL"),
         ("echo --allow-webhook a/b", 2, "addresses and networks"),
+        ("echo --cors *", 2, "not an origin"),
         ("echo --max-age 0", 2, "above 0"),
     ],
 )

@@ -74,7 +74,7 @@ async def test_every_operation_in_every_dialect(rt, version, binding):
 @only("asyncio")
 async def test_bad_requests(rt):
     call = {"jsonrpc": "2.0", "id": "x", "method": "GetTask", "params": {"id": "t"}}
-    deep = json.loads("[" * 245 + "]" * 245)
+    deep = json.loads("[" * 500 + "]" * 500)
     sending = call | {"method": "SendMessage"}
     cases = [
         (b"{", JSON, None, -32700),
@@ -94,7 +94,7 @@ async def test_bad_requests(rt):
         (call, JSON | {"A2A-Version": "1.0.1"}, "x", -32001),
         (call | {"method": "GetExtendedAgentCard", "params": {}}, JSON, "x", -32004),
     ]
-    async with served(rt, echo(rt)) as wire:
+    async with served(rt, echo(rt), cors=["http://page.test"]) as wire:
         for body, headers, id, code in cases:
             data = body if isinstance(body, bytes) else json.dumps(body).encode()
             response = await wire.fetch(body=data, headers=headers)
@@ -258,8 +258,8 @@ async def test_a_caller_has_only_its_own_tasks(rt, store_url):
         ]:
             with pytest.raises(Refused, match=r"-32001 Task not found$"):
                 await bob.with_headers({"Last-Event-ID": "0"}).call(method, **params)
-        own = await bob.send(messageId="same", contextId="same")
-        listed = await bob.call("ListTasks", contextId="same")
+        own = await bob.send(messageId="same")
+        listed = await bob.call("ListTasks")
         assert [each["id"] for each in listed["tasks"]] == [own["id"]] != [id]
         assert await ann.get(id) == task
 

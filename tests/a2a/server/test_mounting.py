@@ -2,15 +2,17 @@
 
 import contextlib
 import socket
+import sys
 import threading
 
 import fastapi
 import flask
+import pytest
 import uvicorn
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 from werkzeug.serving import make_server
 
-from tests.a2a.server.support import chunks, connected, make_app, message, state
+from tests.a2a.server.support import chunks, connected, make_app, message, process, state
 from tests.harness import only
 
 
@@ -62,6 +64,40 @@ async def test_asgi_by_itself_uses_lifespan_events(rt):
         await check_a_task_outlives_its_request(rt, url, go)
     async with app:  # It was closed, or this would be refused.
         pass
+
+
+UNDER_UVICORN = """
+import socket, sys, uvicorn
+from sansio.a2a import AgentCard
+from sansio.a2a.server import Agent
+from sansio.runtimes.aio.a2a import AgentApp
+
+async def handler(ctx):
+    if ctx.text == "ask":
+        await ctx.ask("What?")
+    await ctx.write("a")
+    await ctx.sleep(1.5)
+    await ctx.write("b")
+
+listener = socket.create_server(("127.0.0.1", 0))
+print("listening on http://127.0.0.1:%d" % listener.getsockname()[1], file=sys.stderr, flush=True)
+site = AgentApp(Agent(AgentCard(name="a"), handler)).asgi()
+uvicorn.Server(uvicorn.Config(site, log_config=None, ws="none")).run([listener])
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGTERM to catch")
+@only("blocking")
+async def test_under_uvicorn_sigterm_lets_streams_finish(rt):
+    with process("-c", UNDER_UVICORN) as (child, url):
+        async with connected(rt, url) as wire:
+            waiting = (await wire.send("ask"))["id"]
+            async with wire.subscribe(waiting), wire.stream() as stream:
+                events = await stream.take(3)
+                child.terminate()
+                events += await stream.rest()
+                child.wait()  # The subscription, which would never end, does not hold it.
+    assert (chunks(events), state(events[-1][1])) == (["a", "b"], "COMPLETED")
 
 
 @only("asyncio")

@@ -4,6 +4,7 @@ import contextlib
 import queue
 import ssl
 
+import attrs
 import pytest
 import trustme
 
@@ -11,12 +12,14 @@ from sansio.a2a import PushConfig
 from sansio.a2a.server import PushPolicy, TaskLimits
 from sansio.a2a.server._push import _Refused, post
 from sansio.http import Backoff, flows
-from sansio.http.server import ServerResponse
+from sansio.http.server import Limits, ServerResponse
 from sansio.runtimes.blocking.http import serve
 from tests.a2a.server.support import Refused, chunks, each_store, echo, served, state, text
 from tests.harness import PATIENCE, only
 
-LOCAL = PushPolicy(allow=["127.0.0.1"], public=False, backoff=Backoff(initial=0.001, max_tries=3))
+LOCAL = PushPolicy(
+    give_up_after=0, allow=["127.0.0.1"], public=False, backoff=Backoff(initial=0.001, max_tries=3)
+)
 CREATE = "CreateTaskPushNotificationConfig"
 # These are only ever judged, never looked up or dialled.
 NOT_PUBLIC = """
@@ -90,6 +93,13 @@ class Receiver:
     async def take(self, count):
         return [await self._rt.in_thread(self.requests.get, timeout=PATIENCE) for _ in range(count)]
 
+    async def until(self, wanted):
+        """Take requests up to the one that has this state."""
+        requests = await self.take(1)
+        while state(requests[-1].json()) != wanted:
+            requests += await self.take(1)
+        return requests
+
 
 @contextlib.contextmanager
 def receiving(rt):
@@ -105,7 +115,7 @@ async def test_events_are_delivered_in_order_through_failures(rt, store_url):
         config = {"url": receiver.url, "token": "tok"}
         config["authentication"] = {"scheme": "Bearer", "credentials": "cred"}
         async with served(rt, echo(rt), push=LOCAL, store=store_url) as wire:
-            task = await wire.send("a b", {"taskPushNotificationConfig": config})
+            task = await wire.send("a", {"taskPushNotificationConfig": config})
             log = [event for _, event in await wire.replay(task["id"], 0)]
             requests = await receiver.take(8)
         assert [each.json() for each in requests] == [log[n] for n in (0, 1, 1, 1, 2, 2, 3, 4)]
@@ -142,7 +152,7 @@ async def test_a_dead_webhook_is_given_up_on_but_for_the_newest_event(rt, caplog
             await wire.send("a b c", {"taskPushNotificationConfig": config})
             states = [state(each.json()) for each in await receiver.take(5)]
     assert states == ["SUBMITTED"] * 4 + ["COMPLETED"]
-    assert "missed events 1 to 5 after 4 tries: 503" in caplog.text
+    assert "missed events 1 to 6 after 4 tries: 503" in caplog.text
     assert "hunter2" not in caplog.text
 
 
@@ -155,8 +165,57 @@ async def test_delivery_goes_on_after_a_restart(rt, shared_url):
             await wire.send("a b", {"taskPushNotificationConfig": {"url": receiver.url}})
             await receiver.take(3)
         async with served(rt, echo(rt), push=patient, store=shared_url):
-            events = [each.json() for each in await receiver.take(3)]
+            events = [each.json() for each in await receiver.until("COMPLETED")]
     assert (chunks(enumerate(events)), state(events[-1])) == (["a", "b"], "COMPLETED")
+
+
+@only("trio", "blocking")
+async def test_the_last_push_outlasts_the_backoff(rt):
+    with receiving(rt) as receiver:
+        receiver.statuses = [503] * 14
+        async with served(rt, echo(rt), push=attrs.evolve(LOCAL, give_up_after=600)) as wire:
+            await wire.send("", {"taskPushNotificationConfig": {"url": receiver.url}})
+            states = [state(each.json()) for each in await receiver.take(15)]
+    assert states == ["SUBMITTED"] * 4 + ["COMPLETED"] * 11
+
+
+@each_store
+async def test_a_webhook_that_comes_after_the_end_hears_of_it(rt, store_url):
+    with receiving(rt) as receiver:
+        async with served(rt, echo(rt), push=LOCAL, store=store_url) as wire:
+            await wire.call(CREATE, taskId=(await wire.send())["id"], url=receiver.url)
+            assert len(await receiver.until("COMPLETED")) == 1
+        assert receiver.requests.empty()
+
+
+@only("asyncio")
+async def test_waiting_chunks_go_out_together(rt):
+    words = [f"w{n}" for n in range(1000)]
+    with receiving(rt) as receiver:
+        async with served(rt, echo(rt), push=LOCAL) as wire:
+            id = (await wire.send("ask"))["id"]
+            await wire.call(CREATE, taskId=id, url=receiver.url)
+            await wire.send(" ".join(words), taskId=id)
+            requests = await receiver.until("COMPLETED")
+    assert chunks(enumerate(each.json() for each in requests)) == words and len(requests) < 500
+    ranges = [map(int, each.headers["x-a2a-event-range"].split("-")) for each in requests]
+    assert [n for first, last in ranges for n in range(first, last + 1)] == list(range(3, 1006))
+
+
+@only("asyncio")
+@pytest.mark.parametrize("way", ["refuses", "hangs"])
+async def test_a_dead_receiver_holds_up_no_other(rt, way):
+    async def dead(request):
+        await rt.sleep(600 * (way == "hangs"))
+        return ServerResponse(status=503, headers={"Retry-After": "600"})
+
+    policy = attrs.evolve(LOCAL, timeout=600)
+    async with rt.module("http").serve(dead, limits=Limits(close_timeout=0.01)) as broken:
+        with receiving(rt) as receiver:
+            async with served(rt, echo(rt), push=policy) as wire:
+                for url in [broken.url] * 300 + [receiver.url]:
+                    await wire.send("", {"taskPushNotificationConfig": {"url": url}})
+                assert len(await receiver.until("COMPLETED")) == 2
 
 
 async def test_what_is_refused_is_never_called(rt, caplog):

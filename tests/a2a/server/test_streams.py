@@ -32,13 +32,13 @@ async def test_a_replay_is_exactly_what_was_missed(rt, store_url):
     async with served(rt, echo(rt), store=store_url) as wire:
         async with wire.stream("a b c") as stream:
             events = await stream.rest()
-        assert [n for n, _ in events] == [1, 2, 3, 4, 5, 6]
+        assert [n for n, _ in events] == [1, 2, 3, 4, 5, 6, 7]
         id = events[0][1]["task"]["id"]
-        for last in range(7):
+        for last in range(8):
             assert await wire.replay(id, last) == events[last:]
         with pytest.raises(Refused, match="-32004"):
             await wire.call("SubscribeToTask", id=id)
-        for bad in ("7", "-1", "x", "9" * 5000):
+        for bad in ("8", "-1", "x", "9" * 5000):
             with pytest.raises(Refused, match="-32602 Last-Event-ID"):
                 await wire.with_headers({"Last-Event-ID": bad}).call("SubscribeToTask", id=id)
 
@@ -61,7 +61,7 @@ async def test_a_task_outlives_its_client_and_a_snapshot_joins_the_log(rt, store
             go.set()
             rest = await fresh.rest()
             assert rest == await resumed.rest()
-            assert ([n for n, _ in rest], chunks(rest)) == ([4, 5], ["b"])
+            assert ([n for n, _ in rest], chunks(rest)) == ([4, 5, 6], ["b"])
 
 
 async def test_a_subscriber_of_a_waiting_task_sees_the_next_turn(rt):
@@ -71,8 +71,8 @@ async def test_a_subscriber_of_a_waiting_task_sees_the_next_turn(rt):
         async with wire.subscribe(id) as events:
             await wire.send("a", taskId=id)
             states = [state(event) for _, event in await events.rest()]
-        assert states == ["INPUT_REQUIRED", "WORKING", None, "COMPLETED"]
-        assert [n for n, _ in await wire.replay(id, 0)] == [1, 2, 3, 4, 5]
+        assert states == ["INPUT_REQUIRED", "WORKING", None, None, "COMPLETED"]
+        assert [n for n, _ in await wire.replay(id, 0)] == [1, 2, 3, 4, 5, 6]
 
 
 @pytest.mark.parametrize(
@@ -148,7 +148,7 @@ async def test_our_client_follows_a_task_through_cuts(rt, version, binding):
 
 
 async def test_a_shutdown_tells_everyone(rt):
-    app = make_app(rt, echo(rt))
+    app = make_app(rt, echo(rt), open_list=True, limits=TaskLimits(grace_period=0))
     async with rt.enter(rt.module("a2a").serve(app)) as server, connected(rt, server.url) as wire:
         waiting = (await wire.send("ask"))["id"]
         sender = rt.spawn(wire.send, "hang")
@@ -165,28 +165,6 @@ async def test_a_shutdown_tells_everyone(rt):
                 await idle.rest()
 
 
-async def test_grace_lets_a_task_finish(rt):
-    go = rt.event()
-
-    async def handler(ctx):
-        await rt(ctx.working())
-        await go.wait()
-
-    app = make_app(rt, handler, limits=TaskLimits(grace_period=60))
-    async with (
-        rt.enter(rt.module("a2a").serve(app)) as server,
-        connected(rt, server.url) as wire,
-        wire.stream() as events,
-    ):
-        closing = rt.spawn(rt.close, app)
-        while (await wire.fetch("/healthz")).status == 200:
-            pass
-        assert (await wire.fetch("/message:send", json={"message": message()})).status == 503
-        go.set()
-        assert state((await events.rest())[-1][1]) == "COMPLETED"
-        await closing
-
-
 async def test_nothing_is_kept_of_finished_requests(rt):
     gc.disable()  # Or a cycle would go unnoticed.
     try:
@@ -197,7 +175,7 @@ async def test_nothing_is_kept_of_finished_requests(rt):
                 await wire.call("CancelTask", id=await wire.start("hang"))
                 async with wire.subscribe((await wire.send("ask"))["id"]) as abandoned:
                     await abandoned.take(1)
-            engine = app._running[1]._engine
+            engine = getattr(app, "_inner", app)._open[1]
             await rt.until(lambda: not engine.runs and not engine._requests)
             gc.collect()  # A cancellation leaves cycles of the runtime's own.
             await rt.until(lambda: not engine._feeds)

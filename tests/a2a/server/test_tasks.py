@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from sansio import LocalProtocolError
 from sansio.a2a import Artifact, ArtifactUpdate, Bearer, InvalidParamsError, Part, TaskState
 from sansio.a2a.server import Agent, TaskLimits, TaskStopped
-from sansio.a2a.server._feed import encode
-from sansio.a2a.server._run import text_chunk
+from sansio.a2a.server._events import encode, text_chunk
 from sansio.runtimes.stores import open_store
 from tests.a2a.server.support import (
     CARD,
@@ -47,7 +46,7 @@ async def test_statuses_and_artifacts(rt, store_url):
         assert (state(task), status_text(task)) == ("COMPLETED", "v text/html")
         assert (task["contextId"], task["metadata"]) == ("mine", {"step": 1})
         assert [artifact["parts"] for artifact in task["artifacts"]] == [
-            [{"text": "a"}, {"text": "b"}, {"text": "c"}],
+            [{"text": "abc"}],
             [{"text": "second"}],
             [{"data": {"n": 42}}, {"raw": "/w=="}],
         ]
@@ -114,9 +113,10 @@ async def test_an_answer_calls_the_handler_again(rt, store_url):
         async with wire.stream("two", taskId=id) as stream:
             events = await stream.rest()
         assert [(n, *event) for n, event in events] == [
-            (5, "task"),
-            (6, "artifactUpdate"),
-            (7, "statusUpdate"),
+            (6, "task"),
+            (7, "artifactUpdate"),
+            (8, "artifactUpdate"),
+            (9, "statusUpdate"),
         ]
         task = await wire.get(id)
         assert (text(task), status_text(task)) == ("one two ", "one/Which?/two")
@@ -236,7 +236,7 @@ async def test_a_cancel_that_overtakes_the_start_keeps_the_handler_from_running(
 
 async def test_what_cannot_be_sent_is_refused_at_the_call(rt):
     deep = []
-    for _ in range(250):
+    for _ in range(500):
         deep = [deep]
     bad = [[], Part(), Part(text="a", url="b"), Part(data=float("nan")), Part(data=object())]
     bad += [Part(text=5), Part(data=deep)]
@@ -318,7 +318,7 @@ async def test_repeated_message_ids(rt, store_url):
         racers = [rt.spawn(wire.send, "a b", messageId="two", taskId=task["id"]) for _ in range(4)]
         assert [text(await each) for each in racers] == ["ab"] * 4
         async with wire.open("SendStreamingMessage", 4, message=message(messageId="two")) as events:
-            assert [n for n, _ in await events.rest()] == [5, 6]
+            assert [n for n, _ in await events.rest()] == [5, 6, 7]
         assert calls == ["ask", "a b"]
     async with served(rt, handler) as wire:
         assert len({(await wire.send(messageId="same"))["id"] for _ in range(2)}) == 2

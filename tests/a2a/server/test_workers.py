@@ -36,7 +36,7 @@ def count(ctx):
         ctx.write(f"{number} ")
         ctx.sleep(0.002)
 
-agent = Agent(AgentCard(name="counter"), count)
+agent = Agent(AgentCard(name="test"), count)
 app = AgentApp(agent, store=sys.argv[1], limits=TaskLimits(lease=1))
 with serve(app) as server:
     print("listening on", server.url, file=sys.stderr, flush=True)
@@ -70,7 +70,7 @@ async def test_a_stream_that_is_cut_resumes_on_another_worker(rt, shared_url):
             assert (await other.call("ListTasks", includeArtifacts=True))["tasks"] == [
                 await one.get(id)
             ]
-    assert [n for n, _ in events] == list(range(1, 304))
+    assert [n for n, _ in events] == list(range(1, 305))
     assert chunks(events) == [str(n) for n in range(300)]
     assert state(events[-1][1]) == "COMPLETED"
 
@@ -194,6 +194,8 @@ async def test_a_commit_whose_reply_is_lost(rt, monkeypatch):
         task = await wire.settled(await wire.start("a b c"))
         assert (state(task), text(task), lose) == ("COMPLETED", "abc", [])
         lose.append(True)
+        assert text(await wire.settled(await wire.start("again"))) == "again"
+        lose += [True, True]
         with pytest.raises(Refused, match="not available"):
             await wire.start(contextId="orphan")
         (orphan,) = (await wire.call("ListTasks", contextId="orphan"))["tasks"]

@@ -1,0 +1,182 @@
+"""A store's tasks, opened by one process: what a server and a worker elsewhere have in common."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import asynccontextmanager
+from typing import Any, Self
+
+from sansio import LocalProtocolError
+from sansio.a2a.server import TaskLimits, TaskStopped
+from sansio.a2a.server._effects import query
+from sansio.a2a.server._engine import CLOSING_TIME, Engine
+from sansio.a2a.server._run import Run
+from sansio.a2a.server._taking import leave, take
+
+from ...stores import Store, open_store
+from .._runtime import Ending, Runtime, Scope
+from ._context import TaskContext
+from ._host import Host, logger
+
+
+class StoredTasks:
+    """The tasks in an agent's store, for work that runs outside its servers.
+
+    Use it in a `with` block, and `take` the tasks that handlers have handed off. An `AgentApp` has
+    the same methods.
+
+    Args:
+        store: A URL, or an open store that stays yours to close.
+        limits: Those of the servers.
+    """
+
+    def __init__(
+        self, rt: Runtime, store: Store | str, *, limits: TaskLimits | None = None
+    ) -> None:
+        self._rt, self._store, self._limits = rt, store, limits or TaskLimits()
+        self._open: tuple[Host, Engine, Ending] | None = None
+        self._context: Callable[[Run, Host], Any] = TaskContext
+        self._entered = False
+        self._process = 0
+
+    async def __aenter__(self) -> Self:
+        if self._entered:
+            raise LocalProtocolError(f"this {type(self).__name__} is running already")
+        self._entered, self._process = True, os.getpid()
+        rt, store = self._rt, self._store
+        try:
+            if isinstance(store, str):
+                with rt.scope(shield=True):
+                    store = await rt.threaded(open_store, store)
+            await self._start(store)
+        except BaseException:
+            self._entered = False
+            if store is not self._store and isinstance(store, Store):
+                with rt.scope(shield=True):
+                    await rt.threaded(store.close)
+            raise
+        return self
+
+    async def _assemble(self, store: Store) -> tuple[Host, Engine]:
+        host = Host(self._rt, store, self._limits.lease)
+        return host, Engine(host, store, self._limits, None)
+
+    async def _start(self, store: Store) -> None:
+        rt = self._rt
+        host, engine = await self._assemble(store)
+        store.watch(_relay(rt, engine))
+        try:
+            await host.drive(engine.open())
+        except BaseException:
+            await rt.threaded(store.watch, None)
+            raise
+
+        async def shut_down() -> None:
+            try:
+                await host.drive(engine.close())
+                await host.aclose(CLOSING_TIME)
+                await rt.threaded(store.watch, None, timeout=CLOSING_TIME)
+                if store is not self._store:
+                    await rt.threaded(store.close)
+            except Exception:
+                logger.exception("the agent did not close cleanly")
+            finally:
+                self._open, self._entered = None, False
+
+        self._open = host, engine, rt.ending(engine.hurry, shut_down)
+
+    async def __aexit__(self, kind: object, *_: object) -> None:
+        await self.aclose(graceful=kind is None)
+
+    async def aclose(self, *, graceful: bool = True) -> None:
+        """Refuse new messages, give running tasks the `grace_period`, and fail the rest.
+
+        Tasks that wait for input or have been handed off stay as they are. There is no grace period
+        unless `graceful`, and a cancel or Ctrl-C cuts it short. Leaving the `with` block calls
+        this, gracefully unless that is by an exception.
+        """
+        if self._open is None or self._process != os.getpid():
+            return
+        _, engine, ending = self._open
+        try:
+            if graceful:
+                ending.begin()
+                await ending.wait()
+        finally:
+            engine.hurry()
+            ending.begin()
+            await ending.wait(shield=True)
+
+    def _running(self) -> tuple[Host, Engine]:
+        if self._open is None or self._process != os.getpid():
+            raise LocalProtocolError(f"a {type(self).__name__} works inside its `with` block")
+        return self._open[:2]
+
+    def _scope_for(self, run: Run) -> Scope:
+        scope = self._rt.scope(error=TaskStopped)  # type: ignore[arg-type]
+        run.when_cancelled(scope.cancel)
+        return scope
+
+    @asynccontextmanager
+    async def take(
+        self, task_id: str, *, timeout: float | None = None, wait: float | None = None
+    ) -> AsyncIterator[TaskContext]:
+        """Hold a task for the length of a `with` block, which gets a context as a handler does.
+
+        The task must have been handed off, or be in auth-required, which this ends. If it waits for
+        its caller's input, or a handler has it, this waits until it is handed off again. The
+        earlier holder can add nothing more. Each write returns once it is stored. Unless the block
+        ends the task or asks, the task stays handed off, for the next step or a retry.
+
+        Args:
+            task_id: The `ctx.task_id` of the handler.
+            timeout: Seconds until a new deadline. By default it stays, or is a day after a sign-in.
+            wait: Seconds to wait for the task to be handed off, and then raise `TimeoutError`.
+
+        Raises:
+            TaskGoneError: The task has ended or does not exist. The block is stopped, and raises
+                this too, when the task is canceled, passes its deadline, or is taken again.
+        """
+        host, engine = self._running()
+        run = await host.drive(take(engine, task_id, timeout, wait))
+        try:
+            with self._scope_for(run):
+                yield self._context(run, host)
+        except TaskStopped:
+            if not run.over:  # It is another task's.
+                raise
+        finally:
+            run.let_go()
+        await host.drive(leave(run))
+
+    async def delete_task(self, task_id: str) -> bool:
+        """Delete a task with its events and webhooks, whoever's it is. Return whether it existed.
+
+        Its handler is stopped, and its readers get an error, on every server.
+        """
+        host, engine = self._running()
+        found = await host.drive(query(engine.store.delete, task_id))
+        engine.changed([task_id])
+        return found
+
+
+def _relay(rt: Runtime, engine: Engine) -> Callable[[Collection[str] | None], None]:
+    """Return a function by which the store's thread tells the engine of changes."""
+    # At the limit the oldest are dropped, and the engine is told that anything may have changed.
+    changes: deque[Collection[str] | None] = deque(maxlen=1024)
+
+    def deliver() -> None:
+        while changes:
+            full = len(changes) == changes.maxlen
+            task_ids = changes.popleft()
+            engine.changed(None if full else task_ids)
+
+    schedule = rt.from_thread(deliver)
+
+    def relay(task_ids: Collection[str] | None) -> None:
+        changes.append(task_ids)
+        schedule()
+
+    return relay

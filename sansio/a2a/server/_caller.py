@@ -1,0 +1,60 @@
+"""Whose a task is, and who holds it.
+
+A store knows an owner and a worker as plain text, so all that is said in them is said here.
+
+| Owner | Of |
+|---|---|
+| `NAME␟TENANT` | a task |
+| `␞NAME␟TENANT` | an exchange that ended in a bare message, which no caller can get or list |
+| `NAME` | a task from before tenants were kept, which its caller reaches under any tenant |
+
+The worker of a task that has been handed off is `away:DEADLINE:TOKEN`, and has no lease. The
+deadline is in microseconds since 1970, and the token tells one holder from the next.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ...http import Headers
+from ._auth import Identity
+from .storage import EXCHANGE, TENANT
+
+
+class Caller(NamedTuple):
+    """What a request says of itself, apart from its operation."""
+
+    identity: Identity
+    tenant: str = ""
+    version: str = "1.0"
+    extensions: tuple[str, ...] = ()
+    headers: Headers = Headers()
+
+    @classmethod
+    def of(cls, owner: str) -> Caller:
+        name, _, tenant = owner.partition(TENANT)
+        return cls(Identity(name), tenant)
+
+    @property
+    def owner(self) -> str:
+        """The owner of this caller's new tasks."""
+        return self.identity.name + TENANT + self.tenant
+
+    @property
+    def owners(self) -> tuple[str, str]:
+        """The owners whose tasks this caller can reach."""
+        return self.owner, self.identity.name
+
+    @property
+    def exchanges(self) -> str:
+        """The owner of this caller's exchanges."""
+        return EXCHANGE + self.owner
+
+
+def away_worker(deadline: int, token: str) -> str:
+    return f"away:{deadline}:{token}"
+
+
+def deadline_of(worker: str) -> int | None:
+    """Return the deadline of a task that has been handed off, and None for any other."""
+    return int(worker.split(":")[1]) if worker.startswith("away:") else None

@@ -1,0 +1,98 @@
+"""How what a handler writes or returns goes out."""
+
+import pytest
+
+from sansio.a2a import Part
+from sansio.a2a.server import TaskLimits
+from tests.a2a.server.support import echo, served, state, text, updates
+from tests.harness import only
+
+
+def shape(events):
+    """Each update's text or parts, with "+" if it appends and "." if it is the last chunk."""
+    return [
+        "+" * each.get("append", False)
+        + "|".join(part.get("text", "?") for part in each["artifact"]["parts"])
+        + "." * each.get("lastChunk", False)
+        for each in updates(events)
+    ]
+
+
+async def played(rt, steps, **options):
+    async def handler(ctx):
+        for method, content, *more in steps:
+            await rt(getattr(ctx, method)(content, **dict(more)))
+
+    async with served(rt, handler, **options) as wire, wire.stream() as stream:
+        return await stream.rest()
+
+
+A, B, LAST = ("write", "a"), ("write", "b"), ("last", True)
+X, Y = ("artifact_id", "x"), ("artifact_id", "y")
+
+
+@only("asyncio", "blocking")
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [
+        ([A, B], ["a", "+b", "ab."]),
+        ([A], ["a", "a."]),
+        ([(*A, LAST)], ["a."]),
+        ([A, (*B, LAST), A], ["a", "+b", "ab.", "a", "a."]),
+        ([("artifact", "a")], ["a."]),
+        ([(*A, X), (*B, Y), (*B, X)], ["a", "b", "+b", "ab.", "b."]),
+        ([(*A, X), ("artifact", "b", X)], ["a", "b."]),
+        ([A, (*B, ("replace", True)), A], ["a", "b", "+a", "ba."]),
+        ([A, ("write", Part(data=1)), A, B], ["a", "+?", "+a", "+b", "a|?|ab."]),
+        ([A, B, ("ask", "More?")], ["a", "+b", "ab."]),
+        ([A, B, ("fail", "No")], ["a", "+b"]),
+    ],
+)
+async def test_an_artifact_ends_with_its_whole(rt, steps, expected):
+    events = await played(rt, steps)
+    assert shape(events) == expected
+    assert "statusUpdate" in events[-1][1]
+
+
+@only("trio")
+async def test_the_whole_has_the_name_and_metadata_of_the_chunks(rt):
+    steps = [(*A, ("name", "n"), ("metadata", {"a": 1})), (*B, ("metadata", {"b": 2}))]
+    artifact = updates(await played(rt, steps))[-1]["artifact"]
+    assert (artifact["name"], artifact["metadata"]) == ("n", {"a": 1, "b": 2})
+
+
+@only("trio")
+async def test_a_large_artifact_is_ended_without_a_repeat(rt):
+    limits = TaskLimits(max_repeat_size=1)
+    assert shape(await played(rt, [A, B], limits=limits)) == ["a", "+b", "+."]
+    assert shape(await played(rt, [A, (*B, LAST)], limits=limits)) == ["a", "+b."]
+
+
+@only("trio")
+async def test_ending_one_artifact_many_times_does_not_square_its_size(rt):
+    events = await played(rt, [(*A, X, LAST)] * 200)
+    assert sum(each.count("a") for each in shape(events)) < 4 * 200
+
+
+async def test_returning_a_write_says_nothing_more(rt):
+    async def handler(ctx):
+        id = await rt(getattr(ctx, ctx.text)("answer", artifact_id="id"))
+        assert id == "id"
+        return "id" if ctx.context_id == "literal" else id
+
+    async with served(rt, handler) as wire:
+        for method in ("write", "artifact"):
+            task = await wire.send(method)
+            assert (state(task), text(task)) == ("COMPLETED", "answer")
+            assert "message" not in task["status"]
+        assert "message" in (await wire.send("write", contextId="literal"))["status"]
+
+
+@only("blocking")
+async def test_resuming_past_the_end_stops_an_event_source(rt):
+    async with served(rt, echo(rt)) as wire:
+        id = (await wire.send())["id"]
+        last = (await wire.replay(id, 0))[-1][0]
+        for seen, status in ((last - 1, 200), (last, 204)):
+            reply = await wire.fetch(f"/tasks/{id}:subscribe", {"Last-Event-ID": str(seen)})
+            assert reply.status == status

@@ -6,13 +6,15 @@ import base64
 import json
 import re
 from collections.abc import Iterable, Iterator
-from urllib.parse import quote, quote_plus, unquote
+from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 _HIDDEN = "***"
 _SECRET_HEADER = re.compile(
     r"authorization|cookie|secret|passw|credential|signature|(?:token|apikey|[-_]key|auth)$", re.I
 )
-_SECRET_NAME = rb"(?:[\w.-]{0,40}(?:token|secret|passw(?:or)?d|signature|credential|api[-_]?key))"
+_SECRET_NAME = (
+    rb"(?:[\w.-]{0,200}(?:token|secret|passw(?:or)?d|signature|credential|(?:api|private)[-_]?key))"
+)
 # Inside JSON, PHP writes "/" as "\/" and Go writes "&" as "\u0026".
 _URL = re.compile(rb':(?://|\\/\\/)(?:[^\s"<>\\]++|\\/|\\u0026)*+')
 _URL_START = re.compile(rb":(?:/|\\(?:/\\?)?)?\Z")
@@ -20,19 +22,38 @@ _URL_SECRETS = (
     re.compile(rb":(?://|\\/\\/)([^/?#]+)@"),
     re.compile(rb"(?:[?&#]|\\u0026)(?:%b|key|sig|auth)=((?:[^&#\\]|\\/)+)" % _SECRET_NAME, re.I),
 )
-# A JSON string, perhaps unfinished, under a name that says it is a credential, or as the value of
-# such a header or variable. A bare "token" is not one: completion streams are made of them.
-_MEMBER = re.compile(
-    rb'"(?:password|credentials|authorization|client_?secret|(?:x-)?api[-_]?key'
-    rb"|(?:access|refresh|id)_?token"
-    rb'|name": ?"[\w-]{0,40}(?:authorization|key|token|secret|password)", ?"value'
-    rb')" ?: ?"((?:[^"\\\r\n]++|\\[^\r\n]?)*+)',
-    re.I,
+_ENDINGS = (
+    *(b"secret", b"password", b"_token", b"api_key", b"api-key", b"apikey"),
+    *(b"private_key", b"privatekey", b"accesstoken", b"refreshtoken", b"idtoken"),
 )
-# It is one in an exchange about A2A's webhooks.
+
+
+def _after_name(mark: bytes, *endings: bytes) -> bytes:
+    """Match `mark` after a name that says it is a credential. To look back is quicker."""
+    behind = b"|".join(b"(?<=%b%b)" % (ending, mark) for ending in endings)
+    return b"%b(?:%b)" % (mark, behind)
+
+
+def _json_member(*endings: bytes) -> re.Pattern[bytes]:
+    """A string under such a name, or as the value of such a header or variable."""
+    named = _after_name(b'"', *_ENDINGS, b'"credentials', b'"authorization', *endings)
+    listed = rb'"name"\s*:\s*"[\w-]{0,60}(?:authorization|key|token|secret|password)"\s*,\s*"value"'
+    return re.compile(rb'(?:%b|%b)\s*:\s*"((?:[^"\\\r\n]++|\\[^\r\n]?)*+)' % (named, listed), re.I)
+
+
+# A bare "token" is no credential, as completion streams are made of them, but in an exchange
+# about A2A's webhooks.
+_MEMBER, _WEBHOOK_MEMBER = _json_member(), _json_member(b'"token')
 _WEBHOOK = re.compile(rb'ush_?[Nn]otification(?:_?[Cc]onfig|")')
-_WEBHOOK_MEMBER = re.compile(_MEMBER.pattern.replace(b"password|", b"token|password|", 1), re.I)
-_LONGEST_NAME = 96
+_FORM_NAMES = (ending + bracket for ending in _ENDINGS for bracket in (b"", b"%5D", rb"\]"))
+_FORM_FIELD = re.compile(_after_name(b"=", *_FORM_NAMES) + rb'([^&\s"\\]*+)', re.I)
+_FORM_PART = re.compile(
+    _after_name(b'"', *_ENDINGS)
+    + rb"(?:;[^\r\n]*)?\r\n(?:[\w-]+:[^\r\n]*\r\n)*\r\n((?:(?!\r\n--|\r\n?-?\Z).)*+)",
+    re.I | re.S,
+)
+_BLANKS = re.compile(rb"\s{5,}")
+_LONGEST_NAME = 256
 _LONGEST_HELD_URL = 8192
 # A cookie such as "dark" or "1" would otherwise blank out every body that has that text.
 _SHORTEST_LEARNED = 6
@@ -49,6 +70,14 @@ def _url_spans(data: bytes) -> Iterator[tuple[int, int]]:
                 yield match.span(1)
 
 
+def _last_words(text: bytes) -> bytes:
+    """The end of the text, which is long enough for a name however that is spaced."""
+    size = _LONGEST_NAME
+    while len(end := _BLANKS.sub(b" ", text[-size:])) < _LONGEST_NAME and size < len(text):
+        size *= 4
+    return end[-_LONGEST_NAME:]
+
+
 class Masker:
     """A set of secrets. A child hides its parent's too, even those that are added later."""
 
@@ -56,6 +85,7 @@ class Masker:
         self._parent = parent
         self._own: set[bytes] = set()
         self.about_webhooks = False
+        self._names: set[str] = set()  # Of headers that are secret, though they do not say so.
 
     def add(self, secret: str) -> None:
         """Hide `secret` as it stands, and as JSON and URLs spell it."""
@@ -65,6 +95,19 @@ class Masker:
             escaped.append(escaped[0].replace("/", "\\/"))
             quoted = quote(raw), quote(raw, safe=""), quote_plus(raw)
             self._own.update(map(_encode, (secret, *escaped, *quoted)))
+
+    def suspect(self, names: Iterable[str], pairs: Iterable[str]) -> None:
+        """Take these headers, in lower case, and these pairs of a query for credentials."""
+        self._names.update(names)
+        for pair in pairs:
+            value = pair.partition("=")[2]
+            for secret in (
+                (value, unquote_plus(value)) if len(value) >= _SHORTEST_LEARNED else [pair]
+            ):
+                self.add(secret)
+
+    def _is_secret(self, name: str) -> bool:
+        return name.lower() in self._names or bool(_SECRET_HEADER.search(name))
 
     def learn(self, url: str, headers: Iterable[tuple[str, str]]) -> None:
         """Hide the credentials of an HTTP head wherever the peer repeats them."""
@@ -79,7 +122,7 @@ class Masker:
             if "cookie" in name:
                 pairs = value.split(";")[: 1 if name == "set-cookie" else 32]
                 found += [pair.partition("=")[2].strip('" ') for pair in pairs]
-            elif _SECRET_HEADER.search(name):
+            elif self._is_secret(name):
                 scheme, _, token = value.rpartition(" ")
                 found.append(token)
                 if scheme.strip().lower() == "basic":
@@ -116,8 +159,7 @@ class Masker:
 
     def headers(self, headers: Iterable[tuple[str, str]]) -> tuple[tuple[str, str], ...]:
         return tuple(
-            (name, _HIDDEN if _SECRET_HEADER.search(name) else self.url(value))
-            for name, value in headers
+            (name, _HIDDEN if self._is_secret(name) else self.url(value)) for name, value in headers
         )
 
 
@@ -155,14 +197,21 @@ class StreamMasker:
         """A name comes before its value, so this remembers the past and holds nothing back."""
         text = self._before + data
         masked = bytearray(text)
-        self._before = text[-_LONGEST_NAME:]
+        self._before = _last_words(text)
         self._masker.about_webhooks |= bool(_WEBHOOK.search(text))
-        for member in (_WEBHOOK_MEMBER if self._masker.about_webhooks else _MEMBER).finditer(text):
-            start, end = member.span(1)
-            masked[start:end] = b"*" * (end - start)
-            if end == len(text):
-                in_escape = (len(member[1]) - len(member[1].rstrip(b"\\"))) % 2
-                self._before = b'"password":"' + b"\\" * in_escape
+        member = _WEBHOOK_MEMBER if self._masker.about_webhooks else _MEMBER
+        for pattern in _FORM_FIELD, _FORM_PART, member:
+            for match in pattern.finditer(text):
+                start, end = match.span(1)
+                masked[start:end] = b"*" * (end - start)
+                # A value that goes on into the next read gets a name to stand behind there.
+                if end == len(text) and pattern is member:
+                    in_escape = (len(match[1]) - len(match[1].rstrip(b"\\"))) % 2
+                    self._before = b'"password":"' + b"\\" * in_escape
+                elif end == len(text) and pattern is _FORM_FIELD:
+                    self._before = b"password="
+                elif len(text) - end < 4 and pattern is _FORM_PART:
+                    self._before = b'password"\r\n\r\n' + text[end:]
         return bytes(masked[len(text) - len(data) :])
 
     def flush(self) -> bytes:

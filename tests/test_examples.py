@@ -11,25 +11,20 @@ import sys
 import threading
 from pathlib import Path
 
-import httpx
 import pytest
 from websockets.asyncio.client import connect
 from websockets.asyncio.server import serve
 
 from sansio import RemoteProtocolError, content_length
-from sansio.a2a import OutcomeUnknownError
-from sansio.a2a.flows import RemoteAgent
 from sansio.content_length import ContentLengthDecoder
-from sansio.http import Backoff, ConnectError, Request, flows
 from sansio.jsonrpc import CallSucceeded, Connection, Dispatcher, HandlerFailed, RPCError
 from sansio.ndjson import NDJSONDecoder
 from sansio.runtimes import blocking
-from sansio.runtimes.blocking.http import Client
 from sansio.sse import Event, SSEDecoder
 from tests.a2a import peers
 from tests.cutting_proxy import CuttingProxy
 from tests.harness import PATIENCE
-from tests.http.scripted import CLOSE, NO_CONTENT, Scripted, chunk, head, streamed, whole
+from tests.http.scripted import CLOSE, Scripted, chunk, head, streamed
 
 EXAMPLES = Path(__file__).parent.parent / "docs" / "examples"
 
@@ -114,15 +109,6 @@ class TestDecoders:
         assert frames == [b"{}"]
 
 
-def test_starlette_serves_a_stream_that_resumes():
-    port, news = peers.free_port(), load("encode_starlette").NEWS
-    command = [sys.executable, "-m", "uvicorn", "--app-dir", EXAMPLES, "encode_starlette:app"]
-    with peers.listening([*command, "--port", str(port)], port) as url, Client() as client:
-        events = [Event("news", text, str(number)) for number, text in enumerate(news, 1)]
-        assert list(client.events(f"{url}/news")) == events
-        assert list(client.events(f"{url}/news", last_event_id="1")) == events[1:]
-
-
 def test_the_websocket_script():
     assert run("jsonrpc_websockets").stdout == "5\n"
 
@@ -200,32 +186,6 @@ def test_run_jobs_returns_all_but_the_jobs():
     assert theirs.receive_data(ours.data_to_send())[1] == CallSucceeded(2, 5)
 
 
-class TestHTTPXDriver:
-    def drive(self, flow):
-        with httpx.Client() as client:
-            return list(load("httpx_driver").drive(flow, client))
-
-    def test_an_event_stream_is_resumed(self):
-        cut = [head() + chunk(b"id: 1\ndata: a\n\nid: 2\nda"), CLOSE]
-        with Scripted(cut, streamed(b"id: 2\ndata: b\n\n"), NO_CONTENT) as server:
-            flow = flows.events(Request(server.url), reconnect=Backoff(initial=0.001))
-            assert [event.data for event in self.drive(flow)] == ["a", "b"]
-        assert [each.headers.get("last-event-id") for each in server.requests] == [None, "1", "2"]
-
-    def test_a_send_that_never_left_is_told_from_one_that_may_have(self):
-        with Scripted(CLOSE) as server, pytest.raises(OutcomeUnknownError):
-            self.drive(RemoteAgent(server.url, use_card=False).send("hello"))
-        with socket.socket() as unheard, pytest.raises(ConnectError):
-            unheard.bind(("127.0.0.1", 0))
-            url = f"http://127.0.0.1:{unheard.getsockname()[1]}"
-            self.drive(RemoteAgent(url, use_card=False).send("hello"))
-
-    def test_pinned_addresses_are_not_ignored(self):
-        with Scripted(whole()) as server, pytest.raises(NotImplementedError):
-            self.drive(flows.Open(Request(server.url), ["127.0.0.1"]) for _ in "1")
-        assert not server.connections
-
-
 def test_an_a2a_stream_over_httpx_is_cut_and_resumed():
     port, text = peers.free_port(), " ".join(f"word{number}" for number in range(200))
     command = [sys.executable, "-m", "sansio.runtimes.cli", "a2a", "echo", "--port", str(port)]
@@ -234,5 +194,5 @@ def test_an_a2a_stream_over_httpx_is_cut_and_resumed():
         CuttingProxy(port, seed=1, cuts=5, span=(6000, 9000)) as proxy,
     ):
         done = run("a2a_httpx", proxy.url, text)
-    assert done.stdout == f"{text}\n[completed]\n"
+    assert done.stdout == f"{text}\n"
     assert done.stderr.count("resuming") == proxy.cuts_made == 5

@@ -3,25 +3,27 @@
 import sys
 
 import httpx
-from httpx_driver import drive
 
-from sansio.a2a import ArtifactUpdate, TaskReducer
-from sansio.a2a.flows import RemoteAgent
-from sansio.http import Backoff
+from sansio.a2a import ArtifactUpdate
+from sansio.http import Backoff, Reconnect
+from sansio.runtimes.blocking import a2a
+from sansio.runtimes.integrations.httpx import Client
 
 
-def resuming(reconnect):
+def resuming(reconnect: Reconnect) -> None:
     print(f"resuming after: {reconnect.error}", file=sys.stderr)
 
 
-def main(url, text):
-    agent = RemoteAgent(url, reconnect=Backoff(initial=0.1), on_reconnect=resuming)
-    reducer = TaskReducer()
-    with httpx.Client(timeout=60) as client:
-        for event in drive(agent.stream(text, reducer=reducer), client):
+def main(url: str, text: str) -> None:
+    with (
+        httpx.Client() as session,
+        Client(session) as http,
+        a2a.Client(url, http=http, reconnect=Backoff(initial=0.1), on_reconnect=resuming) as agent,
+    ):
+        for event in agent.stream(text):
             if isinstance(event, ArtifactUpdate):
                 print(event.artifact.text, end="", flush=True)
-    print(f"\n[{reducer.status.state.label}]")
+    print()
 
 
 if __name__ == "__main__":

@@ -10,11 +10,14 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, BinaryIO, Literal, Self
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Self
 
 from sansio._masking import Masker
 from sansio._recorder import Recorder
 from sansio.traffic import FILE_HEADER, Record, dump_record
+
+if TYPE_CHECKING:
+    from sansio.http.server import ServerRequest
 
 _HeaderItems = Mapping[str, str] | Iterable[tuple[str, str]]
 _LEVELS = {"info": logging.INFO, "debug": logging.DEBUG}
@@ -104,6 +107,16 @@ class TrafficLog:
         self._record(tap._recorder, Recorder.request, method, url, _pairs(headers), served)
         return tap
 
+    def _served(
+        self, when: float, request: ServerRequest, target: str, secrets: tuple[set[str], list[str]]
+    ) -> Tap:
+        """Record a request that came at `when` by the monotonic clock, and its body."""
+        tap, head = Tap(self), (request.method, target, list(request.headers), True)
+        tap._recorder._masker.suspect(*secrets)
+        self._record(tap._recorder, Recorder.request, *head, when=when)
+        self._record(tap._recorder, Recorder.data, "received", request.body, when=when)
+        return tap
+
     def close(self) -> None:
         """Close the file. If writing to it had failed, raise that `OSError` now."""
         with self._lock:
@@ -118,9 +131,11 @@ class TrafficLog:
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
-    def _record(self, recorder: Recorder, step: Callable[..., None], *args: Any) -> None:
+    def _record(
+        self, recorder: Recorder, step: Callable[..., None], *args: Any, when: float = 0
+    ) -> None:
         with self._lock:
-            step(recorder, round(self._epoch + time.monotonic(), 6), *args)
+            step(recorder, round(self._epoch + (when or time.monotonic()), 6), *args)
             records = [r for r in recorder.take() if _LEVELS[r.level] >= self._level]
             if self._file:
                 self._write(b"".join(map(dump_record, records)))

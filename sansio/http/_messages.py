@@ -27,6 +27,7 @@ class RequestOptions(TypedDict, total=False):
     idle_timeout: float | None
     total_timeout: float | None
     retry: Backoff | None
+    anonymous: bool
 
 
 def checked_timeout(name: str, seconds: float | None) -> float | None:
@@ -47,6 +48,9 @@ class Request:
     With `retry`, a request that is refused with 429 or 503 is sent again, as that `Backoff` and
     the server's Retry-After say. It is never sent again after any other status.
 
+    An `anonymous` request gets none of the credentials that its client adds by itself. Use it
+    for a URL that a server named. A redirect to another origin is always anonymous.
+
     On a response's request, `via` is the address of the proxy that carried it, or "".
     """
 
@@ -57,6 +61,7 @@ class Request:
     idle_timeout: float | None
     total_timeout: float | None
     retry: Backoff | None
+    anonymous: bool
     via: str = attrs.field(default="", eq=False)
 
     def __init__(
@@ -70,6 +75,7 @@ class Request:
         idle_timeout: float | None = None,
         total_timeout: float | None = None,
         retry: Backoff | None = None,
+        anonymous: bool = False,
     ) -> None:
         parsed = parse_url(url)
         implied = {} if parsed.basic is None else {"Authorization": parsed.basic}
@@ -95,6 +101,7 @@ class Request:
             checked_timeout("idle_timeout", idle_timeout),
             checked_timeout("total_timeout", total_timeout),
             retry,
+            anonymous,
         )
 
     @property
@@ -121,6 +128,7 @@ class Request:
             "idle_timeout": self.idle_timeout,
             "total_timeout": self.total_timeout,
             "retry": self.retry,
+            "anonymous": self.anonymous,
         }
         return Request(url or self.url, **(kept | changes))
 

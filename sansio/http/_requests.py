@@ -74,7 +74,7 @@ def _redirect(response: Response) -> Request:
     except (LocalProtocolError, ValueError) as error:
         raise RemoteProtocolError(f"{old} was redirected to a bad place: {error}") from error
     if new.origin != old.origin:
-        new = new.replace(headers=public_fields(old.headers))
+        new = new.replace(headers=public_fields(old.headers), anonymous=True)
     # RFC 9110 §15.4, as the Fetch standard spells it out.
     if (status == 303 and old.method != "HEAD") or (status < 303 and old.method == "POST"):
         new = new.replace(method="GET", body=None, headers=new.headers.without(*_BODY_FIELDS))

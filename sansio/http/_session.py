@@ -71,7 +71,7 @@ class Shared(NamedTuple):
     pool: dict[Any, _Idle]
     max_header_size: int = MAX_HEAD
     headers: Headers = Headers()
-    origin: str | None = None  # The one that `headers` are for, or else each flow's first.
+    origin: str | None = None  # The only one that `headers` are for.
 
 
 class _Deadline(NamedTuple):
@@ -115,8 +115,6 @@ class Session:
         self._shared = shared
         self._calls: list[_Call] = []
         self._deadline = _Deadline(inf, inf)
-        self._home = shared.origin
-        self._led_astray = False  # Whether another origin chose where the next request goes.
 
     def run(self, flow: Flow[_T], total_timeout: float) -> Steps[_T]:
         resume: Callable[[Any], Any] = flow.send
@@ -203,7 +201,9 @@ class Session:
         url = parse_url(request.url)
         proxy = None if addresses else choose_proxy(url, shared.proxies)
         if shared.headers:
-            request = request.replace(headers=self._defaults(url.origin) | request.headers)
+            trusted = not request.anonymous and shared.origin in (None, url.origin)
+            defaults = shared.headers if trusted else public_fields(shared.headers)
+            request = request.replace(headers=defaults | request.headers)
         if proxy:
             request = through(request, proxy.address)
         forwarder = proxy if url.scheme == "http" else None
@@ -242,16 +242,6 @@ class Session:
             yield from self._release(call)
         return response
 
-    def _defaults(self, origin: str) -> Headers:
-        """The client's headers may be credentials, so they keep to the rules of a redirect."""
-        self._home = self._home or origin
-        last = self.response
-        redirected = last is not None and 300 <= last.status < 400
-        strange = last is not None and last.request.origin != self._home
-        self._led_astray = redirected and (strange or self._led_astray)
-        trusted = origin == self._home and not self._led_astray
-        return self._shared.headers if trusted else public_fields(self._shared.headers)
-
     def _take(self, route: _Route, now: float) -> Steps[Any]:
         pool = self._shared.pool
         for transport, idle in pool.copy().items():
@@ -288,7 +278,7 @@ class Session:
         tls_name = hop.host if hop.scheme == "https" else None
         where = url.address + (f" through the proxy {proxy.address}" if proxy else "")
         try:
-            step: Wait = Connect(hop.host, hop.port, tls_name, call.route[1], timeout)
+            step: Wait = Connect(hop.host, hop.port, tls_name, call.route[1], call.request, timeout)
             call.transport = yield from self._wait(step, call.deadline, call.request)
             if proxy and url.scheme == "https":
                 yield from self._tunnel(call, url, proxy)
@@ -405,6 +395,8 @@ def _cause(error: Exception) -> str:
 
 
 def _failure(request: Request, timeout: float, error: OSError) -> OSError:
+    if isinstance(error, ConnectError):  # Another library's client connects as it sends.
+        return error
     if isinstance(error, TimeoutError) and timeout < inf:
         return TimeoutError(f"{request} was silent for {timeout:g} s (idle_timeout)")
     return ConnectionClosed(f"the connection for {request} was lost: {_cause(error)}")

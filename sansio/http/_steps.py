@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from ._effects import Emit, Now, Random
+from ._messages import Request
 
 
 class Lookup(NamedTuple):
@@ -27,6 +28,7 @@ class Connect(NamedTuple):
     port: int
     tls_name: str | None
     addresses: tuple[str, ...]
+    request: Request
     timeout: float
 
 

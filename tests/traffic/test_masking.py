@@ -121,3 +121,22 @@ def test_a_byte_at_a_time(wire, masked):
 def test_masking_keeps_the_framing_true():
     stream = through([b'Content-Length: 9\r\n\r\n"hunter2"'], "hunter2", "content-length")
     assert ContentLengthDecoder().receive_data(stream) == [b'"*******"']
+
+
+NAMES = ["secret", "DB_PASSWORD", "openai_API_key", "ssh_private_key", "x" * 300 + "_Token"]
+BLANKS = st.text(" \t\r\n", max_size=3) | st.just("\n" + " " * 700)
+FORMS = [
+    '{{"a": "b", "{name}"{0}:{1}"{value}", "token": "c"}}',
+    "a=b&{name}={value}&token=c",
+    "a=b&user%5B{name}%5D={value}",
+    '--x\r\nContent-Disposition: form-data; name="{name}"\r\nA: b\r\n\r\n{value}\r\n--x--',
+]
+
+
+@given(st.sampled_from(FORMS), st.sampled_from(NAMES), BLANKS, BLANKS, st.data())
+def test_a_value_under_a_secret_name_is_masked_however_it_is_spaced(form, name, one, two, data):
+    wire, expected = (
+        form.format(one, two, name=name, value=v).encode() for v in ("hush-hush", "*" * 9)
+    )
+    cuts = sorted(data.draw(st.lists(st.integers(0, len(wire)))))
+    assert through(wire[start:end] for start, end in pairwise([0, *cuts, len(wire)])) == expected

@@ -17,6 +17,7 @@ from sansio.http.server._connection import fields_of
 from sansio.http.server._limits import cut_short, too_slow
 from sansio.http.server._upload import Upload
 
+from ...common._runtime import Runtime
 from ...common.http._hosted import Hosted
 from ...common.http._response_stream import ResponseStream
 from ...common.http._server import Application
@@ -180,7 +181,7 @@ class ASGIApp:
 
 
 async def _read(
-    rt: EventLoop, receive: Receive, limits: Limits, upload: Upload, _: int | None
+    rt: Runtime, receive: Receive, limits: Limits, upload: Upload, _: int | None
 ) -> None:
     with anyio.move_on_after(limits.request_timeout) as patience:
         while (message := await receive())["type"] == "http.request":

@@ -23,6 +23,7 @@ from sansio.http.server._limits import cut_short, too_slow
 from sansio.http.server._upload import Upload
 
 from ...common._waits import sleep, until
+from ...common._runtime import Runtime
 from ...common.http._hosted import Hosted
 from ...common.http._response_stream import ResponseStream
 from ...common.http._server import overran
@@ -85,7 +86,7 @@ class WSGIApp:
             return body
 
     async def _read(
-        self, rt: Threads, environ: _Environ, upload: Upload, length: int | None
+        self, rt: Runtime, environ: _Environ, upload: Upload, length: int | None
     ) -> None:
         if length is None and not environ.get("wsgi.input_terminated"):
             if "HTTP_TRANSFER_ENCODING" in environ:

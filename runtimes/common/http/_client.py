@@ -45,8 +45,8 @@ class Client:
         base_url: What a URL with no scheme is put below: with "https://host/v1", the URL
             "/models" means "https://host/v1/models".
         headers: Sent with each request that has none of the same name. They may be credentials,
-            so they go only to the origin of `base_url`, or without one to the origin that each
-            call names, and never where another origin has redirected.
+            so they never follow a redirect to another origin, and with `base_url` they go to
+            its origin only.
         retry: How to try again after a 429 or a 503. By default, those raise `HTTPError`.
         tls: Replaces the default context, which trusts the system's authorities.
         proxies: Replaces the environment's variables. The keys are "http", "https", "all" and

@@ -50,6 +50,7 @@ class ClientStream(Batches[Item]):
         self._deadline = inf
         self._outcome: Any = None
         self._scope: Scope | None = None
+        self._cleaning_up = False  # It was started by a handler that had been cancelled.
         self._error: BaseException | None = None
         self._started = self._entered = self._busy = self._advancing = self._ended = False
 
@@ -91,6 +92,8 @@ class ClientStream(Batches[Item]):
     async def _fill(self) -> bool:
         if self._busy and not self._ended:
             raise LocalProtocolError("another task or thread is reading this stream")
+        if not self._started:
+            self._cleaning_up = await self._rt.check_cancelled()
         self._started = self._busy = True
         spent = self._items
         try:
@@ -105,6 +108,9 @@ class ClientStream(Batches[Item]):
                     else:
                         self._outcome, self._step = await self._wait(step, timeout), None
                 except OSError as error:
+                    # On threads a cancel may look like this, and is no reason to reconnect.
+                    if not self._cleaning_up and await self._rt.check_cancelled():
+                        raise
                     self._outcome, self._step = error, None
         except BaseException as error:
             if isinstance(error, Exception) or not (self._entered and self._step):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
@@ -17,10 +18,11 @@ from sansio.http.server import (
     StreamResponse,
 )
 from sansio.http.server._connection import fields_of
+from sansio.http.server._secrets import Secrets
 from sansio.http.server._upload import Budget
 
-from .._runtime import Runtime, Scope
-from .._waits import check_callback, outlast
+from .._runtime import Runtime, Scope, Signal
+from .._waits import check_callback, outlast, until
 
 if TYPE_CHECKING:
     from ..._os.traffic import Tap, TrafficLog
@@ -31,6 +33,7 @@ access_log = logging.getLogger("sansio.http.access")
 
 SLICE = 256 * 1024  # The send timeout starts afresh for each, so a slow client can finish.
 GRACE = 1.0  # Seconds for what has been cancelled to end.
+_AUTHENTICATION = 1.0  # Seconds for which the traffic log waits to hear what is secret.
 
 DISCONNECTED = "the client disconnected"
 SHUTTING_DOWN = "the server is shutting down"
@@ -96,6 +99,9 @@ class Exchange:
     `request` is None if not even its head could be read.
     """
 
+    _secrets: Secrets | None = None
+    _unrecorded: Callable[[], Tap] | None = None
+
     def __init__(self, rt: Runtime, service: Service, request: ServerRequest | None) -> None:
         self.rt, self.service = rt, service
         self.head_only = request is not None and request.method == "HEAD"
@@ -108,10 +114,24 @@ class Exchange:
         path = quote(head.prefix + head.path, safe="/:@!$&'()*+,;=", errors="replace")
         path = path or "(unreadable request)"
         self._line, self._began = f'{head.peer or "-"} "{head.method} {path}"', rt.now()
-        if service.log:
-            target = path + (head.query and f"?{head.query}")
-            self.tap = service.log.http(head.method, target, head.headers, served=True)
-            self.tap.received(head.body)
+        if log := service.log:
+            self._secrets = secrets = Secrets(self._record)
+            secrets.expected = True  # Unless the application gets to see it.
+            target, when = path + (head.query and f"?{head.query}"), time.monotonic()
+            self._unrecorded = lambda: log._served(
+                when, head, target, secrets.find(head.headers, head.query)
+            )
+
+    def _record(self) -> None:
+        """Record the request, which waits until it is known what in it is a credential."""
+        if log := self.service.log:
+            with log._lock:
+                record, self._unrecorded = self._unrecorded, None
+                self.tap = record() if record else self.tap
+
+    async def _record_late(self, answered: Signal) -> None:
+        await until(self.rt, answered, lambda: self._unrecorded is None, _AUTHENTICATION)
+        self._record()
 
     async def answer(
         self, request: ServerRequest, departure: Callable[[], Awaitable[bool]]
@@ -123,6 +143,10 @@ class Exchange:
         rt, watcher = self.rt, Watcher(self.rt, departure)
         object.__setattr__(request, "_watch", watcher.add)  # Nobody has seen the value yet.
         try:
+            if self._secrets:
+                self._secrets.expected = False
+                object.__setattr__(request, "_secrets", self._secrets)
+                rt.start(self._record_late, answered := rt.signal())
             pending = rt.call(self.service.app, request)
             if isinstance(pending, AnyResponse):
                 raise TypeError("on an event loop, an application is an `async def`")
@@ -140,10 +164,14 @@ class Exchange:
             logger.exception("the application failed on %r", request)
             return _INTERNAL_ERROR
         finally:
+            if self._secrets:
+                self._record()
+                answered.notify_all()
             if watcher.close():
                 await watcher.join()
 
     def replying(self, response: AnyResponse) -> None:
+        self._record()
         self._status = 101 if isinstance(response, Upgrade) else response.status
         if self.tap:
             self.tap.response(

@@ -12,6 +12,7 @@ import attrs
 from ... import _json
 from ..._errors import LocalProtocolError, SansioError
 from .._headers import Headers, HeadersLike
+from ._secrets import Secrets, WatchedHeaders, WatchedParams
 
 _NO_HEADERS = Headers()
 _JSON = Headers({"Content-Type": "application/json"})
@@ -58,11 +59,15 @@ class ServerRequest:
     _watch: Callable[[Callable[[], object]], None] | None = attrs.field(
         default=None, kw_only=True, eq=False, alias="_watch"
     )
+    _secrets: Secrets | None = attrs.field(default=None, kw_only=True, eq=False, alias="_secrets")
 
     @property
     def params(self) -> dict[str, str]:
         """The query, decoded. A repeated name has its last value."""
-        return dict(parse_qsl(self.query, keep_blank_values=True))
+        params = dict(parse_qsl(self.query, keep_blank_values=True))
+        if self._secrets and isinstance(self.headers, WatchedHeaders):
+            return WatchedParams(params, self._secrets.params)
+        return params
 
     @property
     def base_url(self) -> str:
@@ -84,6 +89,17 @@ class ServerRequest:
         """
         if self._watch is not None:
             self._watch(callback)
+
+    def confidential(self) -> ServerRequest:
+        """Return the request for an authenticator: a traffic log masks what is read from it.
+
+        That goes for `headers` and `params`. If nothing is, the log masks every value of the
+        query, and every header but a few that are never credentials.
+        """
+        if self._secrets is None:
+            return self
+        self._secrets.expected = True
+        return attrs.evolve(self, headers=WatchedHeaders(self.headers, self._secrets.headers))
 
     def under(self, prefix: str) -> ServerRequest | None:
         """Return the request as an application mounted at `prefix` sees it, or None if outside."""

@@ -1,0 +1,160 @@
+"""Server-sent events from an ordinary route of FastAPI or Starlette."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import AsyncIterable, AsyncIterator, Collection, Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import anyio
+import anyio.lowlevel
+from starlette.background import BackgroundTask
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from sansio.http import Headers
+from sansio.http.server import StreamResponse
+from sansio.sse import Event
+
+from ..aio._runtime import EventLoop
+from ..aio.http._asgi import ASGIApp
+from ..common.http._response_stream import ResponseStream
+from ..common.http._service import Exchange
+
+__all__ = ["EventSourceResponse"]
+
+_CLEAN_UP = 0.5  # Seconds for which a response waits on a thread that is still in its iterator.
+_END = object()
+
+# It knows every open stream of an event loop, and ends them when uvicorn is told to stop.
+_HOST: anyio.lowlevel.RunVar[ASGIApp | None] = anyio.lowlevel.RunVar("sansio.starlette")
+
+
+class EventSourceResponse(Response):
+    """A response that sends each item of `iterable` as a server-sent event.
+
+    An item is a `sansio.sse.Event`, a string, which becomes the data, or any other JSON value or
+    pydantic model, which is sent as JSON. Bytes are taken to be framed already, as by
+    `sansio.sse.encode` or a `Broadcast`. A plain iterator is read in a worker thread.
+
+    When the client leaves or uvicorn is told to stop, an async iterator is cancelled and closed.
+    A plain one is closed when it next yields. If the iterator raises, the connection is cut, so
+    that the client does not take a part for the whole, and the framework gets the exception.
+
+    Args:
+        keep_alive: After this many seconds of silence a comment is sent. None turns that off.
+    """
+
+    media_type = "text/event-stream"
+
+    def __init__(
+        self,
+        iterable: AsyncIterable[object] | Iterable[object],
+        status_code: int = 200,
+        headers: Mapping[str, str] | None = None,
+        *,
+        keep_alive: float | None = 15,
+        background: BackgroundTask | None = None,
+    ) -> None:
+        single = isinstance(iterable, str | bytes | Mapping | Event)
+        if single or not isinstance(iterable, AsyncIterable | Iterable):
+            kind = type(iterable).__name__
+            raise TypeError(f"expected an iterable of events, such as a generator, not {kind}")
+        self.status_code, self.background = status_code, background
+        self._iterable, self._keep_alive = iterable, keep_alive
+        self._failure: Exception | None = None
+        self.init_headers(headers)
+        self._response()  # A bad option raises in the route.
+
+    def _response(self) -> StreamResponse:
+        return StreamResponse.sse(
+            self._produce,
+            status=self.status_code,
+            headers=Headers.from_bytes(self.raw_headers),
+            keep_alive=self._keep_alive,
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if (host := _HOST.get(None)) is None:
+            _HOST.set(host := ASGIApp(self))  # type: ignore[arg-type]  # It is never called.
+
+        async def reply(rt: EventLoop) -> None:
+            exchange = Exchange(rt, host._service, None)
+            exchange.head_only = scope["method"] == "HEAD"
+            with suppress(OSError):  # The client has left.
+                await host._reply(exchange, self._response(), receive, send)
+
+        try:
+            await host._count(reply)
+        finally:
+            with anyio.CancelScope(shield=True):
+                await self._close()
+        if self._failure:
+            raise self._failure
+        if self.background is not None:
+            await self.background()
+
+    async def _produce(self, stream: ResponseStream) -> None:
+        source = self._iterable
+        items = self._iterable = (
+            aiter(source) if isinstance(source, AsyncIterable) else _Plain(source)
+        )
+        try:
+            async for item in items:
+                if type(item) is str:
+                    await stream.send_event(item)
+                else:
+                    await _send(stream, item)
+        except Exception as error:
+            if not stream.closed:
+                self._failure = error
+                stream.abort()
+            else:
+                raise
+
+    async def _close(self) -> None:
+        if aclose := getattr(self._iterable, "aclose", None):
+            await aclose()
+
+
+async def _send(stream: ResponseStream, item: Any) -> None:
+    if isinstance(item, Event):
+        name = None if item.event == "message" else item.event
+        await stream.send_event(item.data, event=name, id=item.id or None)
+    elif isinstance(item, bytes):
+        await stream.send(item)
+    elif isinstance(item, str):
+        await stream.send_event(item)
+    elif hasattr(item, "model_dump_json"):
+        await stream.send_event(item.model_dump_json(by_alias=True))
+    else:
+        await stream.send_json(item)
+
+
+class _Plain(AsyncIterator[object]):
+    """Reads an iterator that may block."""
+
+    def __init__(self, iterable: Iterable[object]) -> None:
+        self._iterator, self._rt = iter(iterable), EventLoop()
+        self._in_memory = isinstance(iterable, Collection)
+        self._lock = threading.Lock()  # A generator cannot be closed while it runs.
+
+    async def __anext__(self) -> object:
+        item = self._next() if self._in_memory else await self._rt.threaded(self._next)
+        if item is _END:
+            raise StopAsyncIteration
+        return item
+
+    async def aclose(self) -> None:
+        if hasattr(self._iterator, "close"):
+            with suppress(TimeoutError):  # The thread goes on, and closes it when it can.
+                await self._rt.threaded(self._close, timeout=_CLEAN_UP)
+
+    def _next(self) -> object:
+        with self._lock:
+            return next(self._iterator, _END)
+
+    def _close(self) -> None:
+        with self._lock:
+            self._iterator.close()  # type: ignore[attr-defined]

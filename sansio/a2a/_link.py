@@ -87,6 +87,8 @@ class Link:
         trusted = request.origin in self._trusted
         if trusted and self._headers:
             request = request.replace(headers=request.headers | self._headers)
+        if request.anonymous == trusted:  # The HTTP client's own credentials keep the same rule.
+            request = request.replace(anonymous=not trusted)
         if not trusted or (credentials := self._credentials) is None:
             return (yield from _once(request))
         secret = yield from credentials._secret(self.hide)

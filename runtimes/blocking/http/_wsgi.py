@@ -22,8 +22,8 @@ from sansio.http.server._connection import fields_of, status_text
 from sansio.http.server._limits import cut_short, too_slow
 from sansio.http.server._upload import Upload
 
-from ...common._waits import sleep, until
 from ...common._runtime import Runtime
+from ...common._waits import sleep, until
 from ...common.http._hosted import Hosted
 from ...common.http._response_stream import ResponseStream
 from ...common.http._server import overran

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from .._os.forks import WATCHED
 from ..common._runtime import Ending, File, Runtime, Scope, Signal, Watch, Work
 from ..common._waits import until
+from ._loan import Loan
 from ._pool import Pool
 from ._scopes import SCOPE, Cancelled, ThreadScope
 from ._watch import ThreadWatch
@@ -25,10 +26,12 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
 T = TypeVar("T")
+_Task = tuple[contextvars.Context, Work, tuple[Any, ...]]
 
 # The main thread waits in steps, as a signal that lands on another thread does not wake it, and
 # on Windows none does. No thread on Windows can wait much longer than the second figure.
 _MAIN_STEP, _LONGEST_STEP = 0.2, 4e6
+_SPARE_SECONDS = 1
 _OPEN: set[_ThreadEnding] = set()
 
 
@@ -54,6 +57,8 @@ class Threads(Runtime):
         # Waiting uses the two private methods that `threading.Condition` needs of any lock.
         self.lock: Any = threading.RLock()
         self._pool = Pool()
+        self._loan: Loan | None = None
+        self._spare: list[_Task] | None = None  # The inbox of a thread that has borrowed the input.
         if self._endings:
             _OPEN.difference_update(self._endings)
             self._endings.clear()
@@ -75,11 +80,38 @@ class Threads(Runtime):
         return _Signal(self)
 
     def start(self, work: Work, /, *args: Any) -> None:
-        self._pool.start(contextvars.copy_context().run, self._begin, work, args)
+        tasks = [(contextvars.copy_context(), work, args)]
+        with self.lock:
+            if self._spare == [] and self._loan:
+                self._spare += tasks
+                self._loan.release()
+            else:
+                self._pool.start(self._serve, tasks)
+
+    def _serve(self, tasks: list[_Task]) -> None:
+        """Run a task, and then any that the next input starts."""
+        while tasks:
+            tasks[0][0].run(self._begin, *tasks.pop()[1:])
+            with self.lock:
+                if (loan := self._loan) and not (loan.count % 2 or loan.fulfilled):
+                    self._spare = tasks
+                    loan.borrow(self.lock, _SPARE_SECONDS)
+                    self._spare = None if self._spare is tasks else self._spare
 
     def _begin(self, work: Work, args: tuple[Any, ...]) -> None:
         SCOPE.set(None)
         self.run(work(*args))
+
+    async def wait_for_reply(self, signal: Any, timeout: float | None = None) -> bool:
+        loan, scope = self._loan, SCOPE.get()
+        if not loan or loan.count % 2 or loan.fulfilled or scope or timeout == 0:
+            return await signal.wait(timeout)  # type: ignore[no-any-return]
+        signal._waiters[loan] = None
+        try:
+            loan.borrow(self.lock, min(timeout or _MAIN_STEP, _MAIN_STEP))
+        finally:
+            signal._waiters.pop(loan, None)
+        return True
 
     def scope(self, *, shield: bool = False, error: Callable[[], Exception] | None = None) -> Scope:
         return ThreadScope(shield, error)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import select
 import threading
 from collections.abc import Callable
 from time import monotonic
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from .._os.link import POSIX, Poller, Waker
 from ..common._runtime import File
+from ._loan import Loan
 from ._scopes import SCOPE
 
 if TYPE_CHECKING:
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 # nothing can wake. poll() counts milliseconds in 32 bits.
 _SHORT_STEP, _LONG_STEP = 0.2, 2e6
 _SHUT_RDWR = 2
+_BUSY_READS = 8  # A loan takes two descriptors, so only a read that goes on is lent.
 
 
 class _Side:
@@ -45,6 +48,8 @@ class ThreadWatch:
         self._rt = rt
         self._input, self._output = _Side(file.fileno(), False), _Side(file.fileno(), True)
         self._shutdown = getattr(file, "shutdown", None) if POSIX else None
+        self._fd = file.fileno()
+        self._loan: Loan | None = None
         self._closed = False
 
     async def read(self, attempt: Callable[[], object], timeout: float | None = None) -> bool:
@@ -61,6 +66,7 @@ class ThreadWatch:
             step = step if side.waker else _SHORT_STEP
         wake = side.waker.wake if side.waker else bool
         deadline = math.inf if timeout is None else monotonic() + timeout
+        poller, loan, attempts = side.poller, None, 0
         try:
             side.waiting = True
             if scope:
@@ -70,14 +76,22 @@ class ThreadWatch:
                     scope.deliver()
                 if timeout is not None:
                     step = min(step, max(0, deadline - monotonic()))
+                loans = loan.count if loan else 0
                 held = lock._release_save()
                 try:
                     with side.polling:
-                        ready = self._closed or side.poller.wait(step)
+                        ready = self._closed or poller.wait(step)
                 finally:
                     lock._acquire_restore(held)
-                if self._closed or (ready and attempt()):
+                if self._closed or (loan and loan.fulfilled):
                     break
+                # A borrower may have taken what was there, and a second read could block.
+                if ready and not (loan and (loan.count != loans or loans % 2)):
+                    if attempt():
+                        break
+                    if (attempts := attempts + 1) == _BUSY_READS and timeout is None:
+                        loan = self._offer_loan(side, attempt)
+                        poller = loan.gate if loan else poller
                 if timeout is not None and monotonic() >= deadline:
                     return False
             return True
@@ -85,6 +99,19 @@ class ThreadWatch:
             side.waiting = False
             if scope:
                 scope.wakers.remove(wake)
+            if loan:
+                self._end_loan()
+
+    def _offer_loan(self, side: _Side, attempt: Callable[[], object]) -> Loan | None:
+        if side.waker and hasattr(select, "epoll") and not (self._rt._loan or self._closed):
+            with contextlib.suppress(OSError):  # It is a plain file, or descriptors have run out.
+                self._loan = self._rt._loan = Loan(self._fd, attempt, side.waker)
+        return self._loan
+
+    def _end_loan(self) -> None:
+        if loan := self._loan:
+            self._loan = self._rt._loan = None
+            loan.close()
 
     def close(self) -> None:
         self._closed = True
@@ -100,3 +127,4 @@ class ThreadWatch:
                     side.polling.release()
             if side.waker:
                 side.waker.close()
+        self._end_loan()

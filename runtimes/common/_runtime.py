@@ -17,7 +17,7 @@ class Signal(Protocol):
     """Wakes whoever waits on it now. It keeps no state, so wait in a loop on a condition."""
 
     def notify_all(self) -> None:
-        """End every wait. The waiters run later, in the order in which they came."""
+        """End every wait. The waiters run later, and not inside this call."""
 
     def wait(self, timeout: float | None = None) -> Awaitable[bool]:
         """Wait for the next `notify_all`. Return False if `timeout` seconds pass first."""
@@ -148,6 +148,13 @@ class Runtime(ABC):
         A runtime that leaves this out can still use `memory_pair` and transports of its own.
         """
         raise NotImplementedError(f"{type(self).__name__} cannot watch sockets and pipes")
+
+    def wait_for_reply(self, signal: Signal, timeout: float | None = None) -> Awaitable[bool]:
+        """Wait on `signal` just after a send. It may end early, so wait in a loop.
+
+        A runtime can use the hint: on threads, the caller then reads its own reply.
+        """
+        return signal.wait(timeout)
 
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Awaitable[Any]:
         """Call a method of a user's transport, or of an object that has another runtime."""

@@ -177,8 +177,10 @@ class Driver:
 
         call_id = self.start(request, params, end)
         try:
+            if not outcome:
+                await rt.wait_for_reply(ended, timeout and time_left(rt, deadline))
             while not outcome:
-                if not await ended.wait(deadline and time_left(rt, deadline)) and not outcome:
+                if not await ended.wait(time_left(rt, deadline)) and not outcome:
                     raise timeout_error(request, timeout)
         finally:
             if not outcome:

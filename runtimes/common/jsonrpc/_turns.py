@@ -85,6 +85,8 @@ class TurnDriver(Driver):
         self._expecting += 1
         self.resume()
         try:
+            if timeout is None and self.outbox.burst_ends and not condition():  # No input yet.
+                await self.rt.wait_for_reply(self.changed)
             while timeout is None and not condition():
                 await self.changed.wait()
             return timeout is None or await until(self.rt, self.changed, condition, timeout)
@@ -124,6 +126,8 @@ class TurnDriver(Driver):
         try:
             if await self.prepare_call(timeout):
                 call_id = self.start(request, params, end)
+                if not call.ended:
+                    await self.rt.wait_for_reply(ended, time_left(self.rt, deadline))
                 while not call.ended and await ended.wait(time_left(self.rt, deadline)):
                     pass
         finally:

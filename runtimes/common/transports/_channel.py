@@ -83,7 +83,7 @@ class Channel(OrderedStream):
             data, self._arrived = data[:size], data[size:]
         return data
 
-    def _attempt(self) -> bool:
+    def _attempt(self) -> object:
         try:
             try:
                 data = self._link.reader.recv(self._size)
@@ -97,6 +97,7 @@ class Channel(OrderedStream):
                 return False
         except BaseException as error:  # It is the waiting task's to raise, and not the loop's.
             self._arrived = error
+            return error
         return True
 
     def _write(self, data: bytes | memoryview) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -90,7 +90,7 @@ class Connection:
         check_limits(1, max_size=max_size, max_depth=max_depth)
         chosen = None if framing is None else choose_framing(framing, max_size, lenient)
         self._decoder = chosen.decoder() if chosen else None
-        self._frame = chosen.encode if chosen else None
+        self._frame: Callable[[bytes], bytes] = chosen.encode if chosen else bytes
         self._cancellation = None if cancellation is None else choose_cancellation(cancellation)
         self._cancel_method = self._cancellation.method if self._cancellation else None
         self._lenient = lenient
@@ -171,7 +171,8 @@ class Connection:
             if len(body := b"[%b]" % b",".join(group)) > self._max_size:
                 raise self._too_large("the batch", len(body))
             if group:
-                self._queue(body)
+                self._outgoing.append(frame := self._frame(body))
+                self._unsent += len(frame)
                 if self._last_id < first:
                     self._unconfirmed = first
         except BaseException:
@@ -201,9 +202,12 @@ class Connection:
 
     def data_to_send(self) -> bytes:
         """Return all that is queued, as one write."""
-        if self._frame is None:
+        if self._decoder is None:
             raise LocalProtocolError("a connection with no framing has messages_to_send()")
-        return b"".join(self.messages_to_send())
+        data = b"".join(self._outgoing)
+        self._outgoing.clear()
+        self._unsent = self._unsent_responses = 0
+        return data
 
     def messages_to_send(self) -> list[bytes]:
         """Return all that is queued, message by message."""
@@ -226,35 +230,25 @@ class Connection:
             )
         message["method"] = method
         if params is not None:
-            if not isinstance(params, (Model, dict, list, tuple)):
+            if type(params) is not dict and not isinstance(params, (Model, dict, list, tuple)):
                 kind = type(params).__name__
                 raise LocalProtocolError(f"params must be a dict, a list or None, not {kind}")
             message["params"] = params
-        body = self._encode(message, "params", isinstance(params, Model), method)
+        try:
+            body = dumps(message, self._max_depth)
+        except JSONError as error:
+            raise LocalProtocolError(f"cannot send the params of {method!r:.80}: {error}") from None
         if len(body) > self._max_size:
             raise self._too_large(f"the message {method!r:.80}", len(body))
         if self._group is None:
-            self._queue(body)
+            self._outgoing.append(frame := self._frame(body))
+            self._unsent += len(frame)
         else:
             self._group.append(body)
         return method
 
-    def _encode(self, message: dict[str, Any], key: str, typed: bool, method: str) -> bytes:
-        try:
-            if typed:
-                message[key] = unstructure(message[key])
-            return dumps(message, self._max_depth)
-        except (JSONError, RecursionError) as error:
-            raise LocalProtocolError(f"cannot send the {key} of {method!r:.80}: {error}") from None
-
     def _too_large(self, what: str, size: int) -> TooLarge:
         return TooLarge(f"{what} has {size} bytes, over the limit of {self._max_size} (max_size)")
-
-    def _queue(self, body: bytes) -> int:
-        frame = self._frame(body) if self._frame else body
-        self._outgoing.append(frame)
-        self._unsent += len(frame)
-        return len(frame)
 
     def _answer(self, request: RequestReceived, key: str, value: Any, typed: bool = False) -> None:
         token = id(request)
@@ -262,8 +256,12 @@ class Connection:
             raise LocalProtocolError("the request has been answered, or is another connection's")
         body, batch = None, self._serving[token][1]
         if token not in self._cancelled or (self._cancellation and self._cancellation.answered):
-            message = {**self._envelope, "id": request.id, key: value}
-            body = self._encode(message, key, typed or isinstance(value, Model), request.method)
+            try:
+                value = unstructure(value) if typed and not isinstance(value, Model) else value
+                body = dumps({**self._envelope, "id": request.id, key: value}, self._max_depth)
+            except (JSONError, RecursionError) as error:
+                what = f"the {key} of {request.method!r:.80}"
+                raise LocalProtocolError(f"cannot send {what}: {error}") from None
             size = len(body) + (batch.size + _BATCH_ROOM * (batch.owed - 1) + 1 if batch else 0)
             if size > self._max_size and (key == "result" or len(body) > _ERROR_ROOM):
                 raise self._too_large(f"the response to {request.method!r:.80}", size)
@@ -283,7 +281,9 @@ class Connection:
                 return
             body = b"[%b]" % b",".join(batch.responses)
         if body:
-            self._unsent_responses += self._queue(body)
+            self._outgoing.append(frame := self._frame(body))
+            self._unsent += len(frame)
+            self._unsent_responses += len(frame)
             self._unconfirmed = self._last_id + 1
 
     # Time
@@ -311,7 +311,8 @@ class Connection:
         """
         if self._decoder is None:
             raise LocalProtocolError("a connection with no framing has receive_message()")
-        self._require_open()
+        if self._closed:
+            raise self._too_late()
         try:
             return self._read(self._decoder.receive_data(data))
         except RemoteProtocolError as error:
@@ -320,7 +321,8 @@ class Connection:
 
     def receive_message(self, message: bytes | str) -> list[Event]:
         """Return the events of one whole message, which came with no framing."""
-        self._require_open()
+        if self._closed:
+            raise self._too_late()
         data = message.encode("utf-8", "surrogatepass") if isinstance(message, str) else message
         return self._read([bytes(data)])
 
@@ -347,9 +349,8 @@ class Connection:
         self._calls.clear()
         return [CallFailed(call_id, self._closed_error()) for call_id in calls]
 
-    def _require_open(self) -> None:
-        if self._closed:
-            raise LocalProtocolError(f"nothing more can be received: {self._closed}")
+    def _too_late(self) -> LocalProtocolError:
+        return LocalProtocolError(f"nothing more can be received: {self._closed}")
 
     def _break(self, error: RemoteProtocolError, cause: ConnectionClosed) -> None:
         cause.__cause__ = error
@@ -389,7 +390,7 @@ class Connection:
 
     def _read_unparsed(self, frame: bytes, error: JSONError, events: list[Event]) -> None:
         reason = f"not JSON: {error}, in {describe(frame, 'ndjson')}"
-        if self._frame and looks_like_header(frame):
+        if self._decoder and looks_like_header(frame):
             self._suspicion = f"; the peer had sent {describe(frame, 'ndjson')}"
         start = find_message(frame) if self._lenient else 0
         try:

@@ -139,10 +139,7 @@ class Dispatcher:
             events, error.completed = error.completed, []
             self._add(events)
             raise
-        if self.connection._cancellation:
-            self._add(events)
-        else:
-            self._queue += events
+        self._add(events) if self.connection._cancellation else self._queue.extend(events)
 
     def _add(self, events: list[Event]) -> None:
         for event in events:
@@ -271,6 +268,24 @@ class Dispatcher:
             if self._head:
                 return self._head
         return self._urgent.popleft()
+
+    def follow(self, job: Job) -> Job | None:
+        """If a plain notification is next, `finish` this one and hand that out, in one step.
+
+        Otherwise do nothing, and return None. It is the short way through a burst.
+        """
+        queue: Any = self._queue
+        if not queue or self._head is not job or self._urgent or self._aside or self._backlog.size:
+            return None
+        if type(event := queue[0]) is not NotificationReceived:
+            return None
+        found = self._routes.get(event.method, self._fallback)
+        if found is None or found[1] is not None:
+            return None
+        queue.popleft()
+        self._moves += 1
+        self._head = job = Job(found[0], event.method, event.params, None)
+        return job
 
     def _fits(self) -> bool:
         """Whether a request has a place."""

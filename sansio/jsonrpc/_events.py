@@ -7,10 +7,12 @@ from typing import Any, TypeAlias
 import attrs
 
 from .._framing import Noise
+from ._model import quick
 
 Id: TypeAlias = int | float | str | None
 
 
+@quick
 @attrs.frozen
 class RequestReceived:
     """Answer it by passing this very object to `send_result` or `send_error`."""
@@ -20,6 +22,7 @@ class RequestReceived:
     params: Any
 
 
+@quick
 @attrs.frozen
 class NotificationReceived:
     method: str
@@ -33,6 +36,7 @@ class CancelReceived:
     request: RequestReceived
 
 
+@quick
 @attrs.frozen
 class CallSucceeded:
     id: int

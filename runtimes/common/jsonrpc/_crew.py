@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from contextvars import ContextVar, copy_context
 from typing import TYPE_CHECKING, Any
@@ -75,6 +76,9 @@ class Crew:
         self._variables = copy_context()
         self.active: dict[Job, Handling] = {}
         self.cancelled: set[Job] = set()
+        # Set this where `begin` does no more than employ `job.handler(job.params, context)`, to
+        # what makes that context. A burst of notifications then takes a shorter way.
+        self.plain_context: Callable[[Job], Handling] | None = None
 
     def employ(self, handling: Handling, handler: Callable[..., Any], *args: Any) -> Any:
         """For `begin` to return: call a user's handler. On an event loop a plain one ends here."""
@@ -82,6 +86,9 @@ class Crew:
             return self.run(handling, self._rt.handle, handler, *args)
         try:
             result = handler(*args)
+            while result is None and (following := self._follow(handling._job)):
+                handling, job = following, following._job
+                result = job.handler(job.params, following)
         except BaseException as error:
             return self.end(handling, None, error)
         if result is None or not hasattr(result, "__await__"):
@@ -89,6 +96,12 @@ class Crew:
         handling._work, handling._args = result, None
         self.active[handling._job] = handling
         return handling
+
+    def _follow(self, job: Job) -> Handling | None:
+        if not self.plain_context or job.request or self._driver.stopped:
+            return None
+        following = self._dispatcher.follow(job)
+        return following and self.plain_context(following)
 
     def run(self, handling: Handling, work: Work, *args: Any) -> Handling:
         """For `begin` to return: have a coroutine function of the library's own do the job."""
@@ -120,6 +133,7 @@ class Crew:
     def cancel(self, job: Job) -> None:
         if job in self.active:
             self.cancelled.add(job)
+            self._driver.calm_until = -math.inf
             self.active[job]._cancel()
 
     def own_job(self) -> Job | None:
@@ -163,6 +177,12 @@ class Crew:
                 try:
                     work, args = handling._work, handling._args
                     result = await (work if args is None else work(*args))
+                    while not scope.cancel_called and (following := self._follow(job)):
+                        del self.active[job]
+                        handling, job = following, following._job
+                        self.active[job], handling._interrupt = handling, scope.cancel
+                        CURRENT.set(handling)
+                        result = await self._rt.handle(job.handler, job.params, handling)
                 except BaseException as error:
                     if self._is_cancel(error):
                         job.cancelled = True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,7 @@ from .._waits import check_callback, sleep, time_left, until
 from ..transports._stream import Stream
 from ._closing import Closing
 from ._crew import Crew, Handling, Settle
-from ._outbox import BURST, Outbox
+from ._outbox import BURST, BURST_BYTES, Outbox
 from ._problems import LOGGER, ProblemLog
 
 if TYPE_CHECKING:
@@ -72,12 +73,14 @@ class Driver:
         self.fault: RemoteProtocolError | None = None
         self.failure: BaseException | None = None
         self.loops: dict[Work, Scope] = {}
+        self.received = 0
+        self.feed = dispatcher.receive_message if transport._messages else dispatcher.receive_data
         self._begin = begin
         self._on_problem = on_problem or ProblemLog()
         self._callbacks: dict[int, Callback] = {}
         self._last_words = _LAST_WORDS_BYTES
         self._at_end = False
-        self._next_pause = 0.0
+        self.calm_until = -math.inf  # Until then, a sender need not look for cancels or the end.
         self.closing = Closing(self, grace_period, close_timeout)
         WATCHED.add(self)
         try:
@@ -113,22 +116,22 @@ class Driver:
 
     def ready(self) -> bool:
         """Whether a notification can be posted with no `make_room` before or `pause` after."""
-        return (
-            self.rt.now() <= self._next_pause
-            and not (self.outbox.line or self.crew.cancelled)
-            and self.has_room()
-        )
+        outbox = self.outbox
+        unsent = self.connection._unsent + outbox.writing
+        return self.rt.now() < self.calm_until and unsent <= outbox.limit and not outbox.line
 
     def post(self, notification: Any, params: Any = None) -> None:
         """Send a notification, with no regard for room."""
         self.connection.send_notification(notification, params)
-        self.flush()
+        if not self.outbox.gathering or self.connection._unsent > BURST_BYTES:
+            self.flush()
 
     async def pause(self) -> None:
         """Let others run. Doing so for each message would cost more than the message."""
-        if self.rt.now() > self._next_pause:
-            await self.rt.give_way(bool(self.outbox.unsent))
-            self._next_pause = self.rt.now() + BURST
+        if self.rt.now() >= self.calm_until:
+            await self.rt.give_way(bool(self.outbox.writing or self.outbox.gathering))
+            if not (self.ended or self.outbox.broken or self.crew.cancelled):
+                self.calm_until = self.rt.now() + BURST
 
     async def notify(self, notification: Any, params: Any = None) -> None:
         """Send a notification, for when `ready` says no."""
@@ -214,6 +217,7 @@ class Driver:
                 if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):  # The peer is there.
                     self.failure = self.failure or error
                 self.outbox.shut()
+                self.calm_until = -math.inf
                 self.changed.notify_all()
                 await until(self.rt, self.changed, lambda: self.ended, _LAST_WORDS_SECONDS)
                 await self._lose(error)
@@ -250,19 +254,17 @@ class Driver:
             self._last_words -= len(data)
         if not self.ended:
             self.outbox.burst_ends = 0.0
+            if self.tap:
+                self.tap.received(content_length.encode(data) if self.transport._messages else data)
+            self.received += len(data)
             try:
                 self.feed(data)
             except RemoteProtocolError as error:
                 self.fault = error
                 self._end_input(None, None)
-            self.dispatch()
+            if (handling := self.advance()) and not self.crew.start(handling):
+                self.dispatch()
         return not self.wants_input()
-
-    def feed(self, data: bytes) -> None:
-        whole = self.transport._messages
-        if self.tap:
-            self.tap.received(content_length.encode(data) if whole else data)
-        self.dispatcher.receive_message(data) if whole else self.dispatcher.receive_data(data)
 
     async def _lose(self, error: OSError | None) -> None:
         if not self.ended:
@@ -285,7 +287,7 @@ class Driver:
         self._end()
 
     def _end(self) -> None:
-        self.ended = True
+        self.ended, self.calm_until = True, -math.inf
         for sender in self.outbox.line:
             sender.notify_all()
         self.changed.notify_all()
@@ -399,6 +401,7 @@ class Driver:
     def _forked(self) -> None:
         # Sharing the transport would give one process the replies to the other's calls.
         self.connection.close(ConnectionClosed("the connection belongs to the parent process"))
+        self.calm_until = -math.inf
         self.ended = self.stopped = self.outbox.broken = self.closing.ending.done = True
 
 

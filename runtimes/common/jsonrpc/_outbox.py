@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 # A write goes out at once unless it follows another within this many seconds, with no input
 # between them. The writer gathers such a burst.
 BURST = 0.001
-_BURST_BYTES = 64 * 1024
+BURST_BYTES = 64 * 1024
 
 
 class Outbox:
@@ -45,6 +45,7 @@ class Outbox:
         self.writing = 0  # The bytes that the writer has yet to get out.
         self.writes = 0
         self.burst_ends = 0.0
+        self.gathering = False  # The writer has been told of what is queued, and will take it.
         self.broken = False  # Nothing more can be written.
 
     @property
@@ -79,7 +80,8 @@ class Outbox:
             self._connection.messages_to_send()
             return True
         now = self._rt.now()
-        if now <= self.burst_ends and unsent <= _BURST_BYTES:
+        if now <= self.burst_ends and unsent <= BURST_BYTES:
+            self.gathering = True
             self._work.notify_all()
             return False
         self.burst_ends = now + BURST
@@ -113,6 +115,7 @@ class Outbox:
     async def write(self) -> None:
         """Be the writer until the output breaks. After a cancel it can be awaited again."""
         while not self.broken:
+            self.gathering = False
             if self._pieces:
                 # Trying again is safe: a transport refuses what follows a send that was cut.
                 await self._transport.send(self._pieces[0])

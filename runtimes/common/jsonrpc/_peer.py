@@ -180,6 +180,8 @@ class Peer:
             grace_period=grace_period,
             close_timeout=close_timeout,
         )
+        if not middleware:
+            self._driver.crew.plain_context = partial(self._context, self)
 
     @property
     def closed(self) -> bool:

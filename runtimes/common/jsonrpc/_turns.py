@@ -49,18 +49,13 @@ class TurnDriver(Driver):
     def __init__(self, *args: Any, max_buffered_bytes: int = 64 * 1024 * 1024, **options: Any):
         self.queues: set[TurnQueue] = set()
         self.max_buffered = max_buffered_bytes
-        self._uncharged = 0
         self._expecting = 0
         self._held = False
         super().__init__(*args, **options)
 
-    def feed(self, data: bytes) -> None:
-        self._uncharged += len(data)
-        super().feed(data)
-
     def charge(self) -> int:
         """The bytes received since the last call: on the whole, the size of each message."""
-        size, self._uncharged = self._uncharged, 0
+        size, self.received = self.received, 0
         return size
 
     def wants_input(self) -> bool:
@@ -117,7 +112,7 @@ class TurnDriver(Driver):
         deadline = deadline_after(self.rt, timeout)
 
         def end(result: Any, error: Exception | None) -> None:
-            self._uncharged = 0
+            self.received = 0
             call.end(*(settle(result, error) if settle else (result, error)))
             ended.notify_all()
 

@@ -12,7 +12,7 @@ from sansio.runtimes import aio
 
 LSP = converters.get_converter()
 # lsprotocol 2025.0 has no hook for this union, which is in the capabilities that ruff announces.
-LSP.register_structure_hook(str | lsp.NotebookDocumentFilter, lambda data, _: data)
+LSP.register_structure_hook(str | lsp.NotebookDocumentFilter | None, lambda data, _: data)
 INITIALIZE = Method[lsp.InitializeParams, lsp.InitializeResult]("initialize", converter=LSP)
 INITIALIZED = NotificationMethod[lsp.InitializedParams]("initialized", converter=LSP)
 OPEN = NotificationMethod[lsp.DidOpenTextDocumentParams]("textDocument/didOpen", converter=LSP)

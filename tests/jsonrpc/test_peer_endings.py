@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+from collections import UserDict
 from concurrent.futures import Executor, Future
 
 import anyio
@@ -118,8 +119,8 @@ class Ratio(Request["Ratio"]):
         assert self.n, "a check of the model's own"
 
 
-class Unwritable(dict):
-    def items(self):
+class Unwritable(UserDict):
+    def __getitem__(self, key):
         raise OSError("a lazy mapping")
 
 

@@ -4,6 +4,7 @@ import asyncio
 import sys
 from pathlib import Path
 
+import attrs
 from lsprotocol import converters
 from lsprotocol import types as lsp
 
@@ -12,7 +13,8 @@ from sansio.runtimes import aio
 
 LSP = converters.get_converter()
 # lsprotocol 2025.0 has no hook for this union, which is in the capabilities that ruff announces.
-LSP.register_structure_hook(str | lsp.NotebookDocumentFilter | None, lambda data, _: data)
+NOTEBOOK = attrs.fields(lsp.NotebookDocumentFilterWithCells).notebook.type
+LSP.register_structure_hook(NOTEBOOK, lambda data, _: data)
 INITIALIZE = Method[lsp.InitializeParams, lsp.InitializeResult]("initialize", converter=LSP)
 INITIALIZED = NotificationMethod[lsp.InitializedParams]("initialized", converter=LSP)
 OPEN = NotificationMethod[lsp.DidOpenTextDocumentParams]("textDocument/didOpen", converter=LSP)

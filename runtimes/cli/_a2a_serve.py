@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from sansio.a2a import AgentCard, AgentSkill
 from sansio.a2a.server import Agent, PushPolicy, TaskLimits
-from sansio.a2a.server._origins import Origins
+from sansio.http.server._origins import Origins
 
 from ..common.a2a._app import is_async
 from ..stores import Store, open_store

@@ -8,7 +8,9 @@ import threading
 import pytest
 
 from sansio import RemoteProtocolError
-from sansio.runtimes.blocking import TrafficLog
+from sansio.a2a import AgentCard
+from sansio.a2a.server import Agent, Authenticator, api_key_auth
+from sansio.runtimes.blocking import TrafficLog, a2a, http
 from sansio.traffic import FILE_HEADER, Record, dump_record, load_records, received_stream
 
 RECORD = dump_record(Record(time=1.5, connection=1, kind="open", text="open"))
@@ -175,3 +177,23 @@ def test_a_file_that_an_editor_or_a_crash_has_touched():
     first, cut = load_records([b"\xef\xbb\xbf" + FILE_HEADER, b"\r\n", extended, RECORD[:9]])
     assert dump_record(first) == RECORD
     assert (cut.kind, cut.text) == ("note", "the log is cut short here")
+
+
+@pytest.mark.parametrize("place", ["header", "query", "cookie", "hook"])
+def test_the_credential_of_an_agents_own_authenticator_is_masked(place):
+    def hook(request):
+        return "ada" if request.headers.get("door") == "open-sesame" else None
+
+    way = Authenticator(hook)
+    if place != "hook":
+        way = api_key_auth({"open-sesame": "ada"}, name="door", location=place)
+    query = "?door=open-sesame" * (place == "query")
+    headers = {"query": {}, "cookie": {"Cookie": "door=open-sesame"}}.get(
+        place, {"Door": "open-sesame"}
+    )
+    agent, log = Agent(AgentCard(name="a"), lambda ctx: "hi", authenticate=[way]), TrafficLog()
+    with a2a.serve(agent, log=log) as server, http.Client(base_url=server.url + query) as client:
+        for path in "/.well-known/agent-card.json", "/tasks":
+            client.fetch(path, headers=headers | {"A2A-Version": "1.0"})
+    assert [record.status for record in log.records if record.kind == "reply"] == [200, 200]
+    assert "sesame" not in repr(log.records)

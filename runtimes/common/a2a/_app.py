@@ -17,7 +17,6 @@ from sansio.a2a.server._card import requires_credentials
 from sansio.a2a.server._effects import Work, query
 from sansio.a2a.server._endpoint import Endpoint
 from sansio.a2a.server._engine import Engine
-from sansio.a2a.server._origins import Origins, preflight
 from sansio.a2a.server._run import Run
 from sansio.a2a.server._settings import Settings
 from sansio.http.server import (
@@ -27,6 +26,7 @@ from sansio.http.server import (
     ServerResponse,
     StreamResponse,
 )
+from sansio.http.server._origins import Origins, preflight
 
 from ...stores import Store, StoreError
 from .._runtime import Runtime
@@ -210,7 +210,8 @@ class _Guarded:
 
     def __init__(self, app: AgentApp, cors: Iterable[str]) -> None:
         self._rt, self._app = app._rt, app
-        self._origins = Origins(app._settings.public_url, cors)
+        exposed = "A2A-Extensions, X-A2A-Extensions, ETag, Retry-After, WWW-Authenticate"
+        self._origins = Origins(app._settings.public_url, cors, exposed, "cors= (--cors)")
 
     async def answer(self, request: ServerRequest) -> ServerResponse | StreamResponse[Producer]:
         if not (headers := self._origins.admit(request)):

@@ -142,6 +142,13 @@ class Stream(ABC):
         """How many of the bytes that were sent could be lost by closing now."""
         return 0
 
+    def _failure_of(self, call_id: int) -> Exception | None:
+        """Where each call travels by itself, the error that a made-up response stands for."""
+        return None
+
+    def _gave_up(self, call_id: int) -> None:  # noqa: B027
+        """Where each call travels by itself, let go of one that nobody waits for any more."""
+
     def _abort(self) -> None:
         """Close, with no care for unsent bytes, where nothing can be awaited."""
         self._rt.start(self._close_quietly)

@@ -146,7 +146,7 @@ def _lookup(callers: Mapping[str, str | Identity]) -> Callable[[str], str | Iden
 
 def identify(ways: Sequence[Authenticator], request: ServerRequest) -> Work[Identity | None]:
     for way in ways:
-        answer = yield Call(way.hook, (request,))
+        answer = yield Call(way.hook, (request.confidential(),))
         if isinstance(answer, Generator):
             answer = yield Fetch(answer)
         if answer is None or answer is False:

@@ -1,14 +1,12 @@
-"""Which web pages may call an agent."""
+"""Which web pages may call a server."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
 from ..._errors import LocalProtocolError
-from ...http._url import parse_url
-from ...http.server import RequestRejected, ServerRequest, ServerResponse
-
-_EXPOSED = "A2A-Extensions, X-A2A-Extensions, ETag, Retry-After, WWW-Authenticate"
+from .._url import parse_url
+from ._messages import RequestRejected, ServerRequest, ServerResponse
 
 
 def _origin(text: str) -> str | None:
@@ -28,9 +26,13 @@ class Origins:
     """A browser names the page behind a request in `Origin`, and other clients send none.
 
     The request's own `Host` does not count as allowed: a page can point its name at any address.
+    `exposed` lists the headers that pages may read, and `option` is how the user allows a page.
     """
 
-    def __init__(self, public_url: str | None, cors: Iterable[str]) -> None:
+    def __init__(
+        self, public_url: str | None, cors: Iterable[str], exposed: str, option: str
+    ) -> None:
+        self._exposed, self._option = exposed, option
         self._allowed = {parse_url(public_url).origin} if public_url else set()
         for given in [cors] if isinstance(cors, str) else cors:
             if (origin := _origin(given)) is None:
@@ -42,12 +44,12 @@ class Origins:
         if (origin := request.headers.get("origin")) is None:
             return {}
         if _origin(origin) not in self._allowed:
-            reason = f"pages of {origin[:200]!r} may not call this agent; see cors= (--cors)"
+            reason = f"pages of {origin[:200]!r} may not call this server; see {self._option}"
             raise RequestRejected(403, reason)
         return {
             "Access-Control-Allow-Origin": origin,
             "Access-Control-Allow-Credentials": "true",
-            "Access-Control-Expose-Headers": _EXPOSED,
+            "Access-Control-Expose-Headers": self._exposed,
         }
 
 

@@ -105,6 +105,8 @@ class World(Runtime):
         """Whether a cancel is raised by every wait, as on anyio, or by one, as on threads."""
         self.fragmenting = rng.choice([0, 0.3, 0.7])
         self.stalling = rng.choice([0, 0.01, 0.05])
+        self.thread_fault = None
+        """What some calls of a store raise, before or after they have had their effect."""
         self._shuffles = rng.random() < 0.3  # As trio and threads do.
         self.task, self._tasks, self._ready = None, {}, deque()
         self._agenda, self._order = [], itertools.count()
@@ -133,9 +135,13 @@ class World(Runtime):
         return self.raise_cancel(again=False)
 
     async def threaded(self, function, /, *args, timeout=None):
+        fault = self.chance(0.03) and self.thread_fault
         await self.dawdle(0.1)
-        result = function(*args)
+        result = None if fault and self.chance(0.5) else function(*args)
         await self.dawdle(0.1)
+        if fault:
+            self.tally["store faults"] += 1
+            raise fault("away")
         return result
 
     def from_thread(self, function, /):

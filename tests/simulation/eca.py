@@ -155,7 +155,7 @@ class Editor:
 
 
 async def scenario(world):
-    world.stalling = 0  # The client ends a stopped turn by itself after 3 s of silence.
+    world.longest_stall = 0.8  # The client ends a stopped turn by itself after 3 s of silence.
     ends = link(world, cut_within=4000)
     editor, server = Editor(world, ends[0]), Server(world, ends[1])
     with suppress(*[ConnectionClosed] * world.cuts):

@@ -118,7 +118,7 @@ class End(OrderedStream):
         delay = world.rng.choice([0, 0, 0.001, 0.02])
         if world.chance(world.stalling):
             world.tally["stalls"] += 1
-            delay = world.rng.uniform(1, 20)
+            delay = world.rng.uniform(0.05, 1) * world.longest_stall
         self._last_arrival = max(self._last_arrival, world.time + delay)
         world.at(self._last_arrival, arrive)
 

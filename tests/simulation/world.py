@@ -105,6 +105,7 @@ class World(Runtime):
         """Whether a cancel is raised by every wait, as on anyio, or by one, as on threads."""
         self.fragmenting = rng.choice([0, 0.3, 0.7])
         self.stalling = rng.choice([0, 0.01, 0.05])
+        self.longest_stall = 20
         self.thread_fault = None
         """What some calls of a store raise, before or after they have had their effect."""
         self._shuffles = rng.random() < 0.3  # As trio and threads do.

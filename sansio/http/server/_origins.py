@@ -30,7 +30,7 @@ class Origins:
     """
 
     def __init__(
-        self, public_url: str | None, cors: Iterable[str], exposed: str, option: str
+        self, public_url: str | None, cors: Iterable[str], exposed: str = "", option: str = ""
     ) -> None:
         self._exposed, self._option = exposed, option
         self._allowed = {parse_url(public_url).origin} if public_url else set()

@@ -5,12 +5,12 @@ from __future__ import annotations
 import argparse
 import os
 
-import anyio
 import attrs
 
 from ..apps.gateway import Settings, serve
+from ._a2a_serve import add_store_arguments, store_of
 from ._output import UsageError, note
-from ._serving import add_serving_arguments, announce, run_async
+from ._serving import add_serving_arguments, announce, run_async, until_terminated
 from ._traffic import add_traffic_arguments, traffic_log
 
 
@@ -18,9 +18,7 @@ def add_gateway(parser: argparse.ArgumentParser) -> None:
     variables = ", ".join(f"A2A_{field.name.upper()}" for field in attrs.fields(Settings))
     parser.epilog = f"It is set up by {variables}. --host and --port win over the first two."
     add_serving_arguments(parser, port=None, runtime=None)
-    parser.add_argument(
-        "--store", default="memory:", metavar="URL", help="where tasks are kept (%(default)s)"
-    )
+    add_store_arguments(parser)
     add_traffic_arguments(parser)
     parser.set_defaults(run=_run, host=os.environ.get("A2A_HOST", "").strip() or "127.0.0.1")
 
@@ -35,9 +33,9 @@ def _run(args: argparse.Namespace) -> int:
 
 
 async def _serve(settings: Settings, args: argparse.Namespace) -> None:
-    with traffic_log(args) as log:
-        async with serve(settings, store=args.store, log=log) as server:
+    with store_of(args) as store, traffic_log(args) as log:
+        async with serve(settings, store=store, renamed_from=args.renamed_from, log=log) as server:
             announce(server.url)
             if f"{settings.compass_api_base_url}/".startswith(f"{server.url}/"):
                 note("nobody can sign in: A2A_COMPASS_API_BASE_URL is this gateway's own address")
-            await anyio.sleep_forever()
+            await until_terminated()

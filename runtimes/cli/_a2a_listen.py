@@ -7,7 +7,7 @@ import argparse
 from sansio.a2a import Task
 
 from ..blocking import http
-from ..blocking.a2a._client import PushReceiver
+from ..blocking.a2a import PushReceiver
 from ._output import UsageError, json_line, write_text
 from ._serving import add_serving_arguments, announce, run_blocking, sleep_forever
 from ._traffic import add_traffic_arguments, traffic_log

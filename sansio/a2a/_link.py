@@ -70,7 +70,7 @@ class Link:
                     hint="That would drop the request's body; use the new URL.",
                 )
             protocol = [field for field in request.headers if "a2a-" in field[0].lower()]
-            request = moved.replace(headers=moved.headers | protocol)
+            request = moved.replace(headers=moved.headers | protocol, anonymous=False)
         raise InvalidResponseError(f"There were more than {_MAX_REDIRECTS} redirects, to {request}")
 
     def is_downgrade(self, request: Request) -> bool:
@@ -85,7 +85,9 @@ class Link:
                 hint="Nothing was sent there; to allow it, add it to the trusted origins.",
             )
         trusted = request.origin in self._trusted
-        if trusted and self._headers:
+        if not trusted:  # A shared HTTP client may have credentials of its own.
+            request = request.replace(anonymous=True)
+        elif self._headers:
             request = request.replace(headers=request.headers | self._headers)
         if request.anonymous == trusted:  # The HTTP client's own credentials keep the same rule.
             request = request.replace(anonymous=not trusted)

@@ -122,7 +122,8 @@ class ClientCredentials(Bearer):
             login = f"{quote_plus(self._id)}:{quote_plus(secret)}"
             headers["Authorization"] = f"Basic {to_base64(login.encode())}"
         body = urlencode(form).encode()
-        return Request(self._url, method="POST", headers=headers, body=body, idle_timeout=_TIMEOUT)
+        request = Request(self._url, method="POST", headers=headers, body=body, anonymous=True)
+        return request.replace(idle_timeout=_TIMEOUT)
 
 
 def _post(request: Request) -> Flow[tuple[int, dict[str, Any]]]:

@@ -67,8 +67,9 @@ def _is_piece(text: str) -> bool:
 def _joins(last: str, text: str, in_pieces: bool) -> bool:
     if last[-1].isspace() or text[0].isspace() or is_cut(last):
         return True
-    # A model's tokens end inside words too, but a capital after several words starts afresh.
-    return in_pieces and not (text[0].isupper() and " " in last.strip())
+    # A model's tokens end inside words too, but a capital after a sentence starts afresh.
+    ended = " " in last.strip() or (last[-1] in ".!?" and last[-2:-1].islower())
+    return in_pieces and not (ended and text[0].isupper())
 
 
 def _goes_on_from(last: str, text: str) -> bool:

@@ -56,6 +56,7 @@ ANSWERS = [
     ([*working("The ", "ket", "tle", " is on", "."), DONE], "The kettle is on."),
     ([*working("The ", "kettle", "The kettle"), DONE], "The kettle"),
     ([*working("Let me see", "It ", "is", "It is"), DONE], "Let me see\nIt is"),
+    ([*working("Let ", "me ", "see.", "It ", "is"), DONE], "Let me see.\nIt is"),
     ([*working("It", "It is", "It is on"), DONE], "It is on"),
     ([*working("very ", "very ", "hot"), DONE], "very very hot"),
     ([*working("Done \ud83c", "\udf89"), DONE], "Done 🎉"),

@@ -13,6 +13,7 @@ from sansio.a2a.codec import DIALECTS, REST, Dialect, SendMessage
 from sansio.a2a.flows import RemoteAgent
 from sansio.a2a.server import Agent
 from sansio.runtimes.blocking.a2a import Client, serve
+from sansio.runtimes.blocking.http import Client as HTTPClient
 from tests.a2a.scripted import (
     CUT,
     URL,
@@ -27,7 +28,7 @@ from tests.a2a.scripted import (
     task,
     update,
 )
-from tests.http.scripted import no_proxies  # noqa: F401
+from tests.http.scripted import Scripted, no_proxies, whole  # noqa: F401
 
 V1 = DIALECTS[0]
 LOOKS_ENCODED = b"aGVsbG8="
@@ -190,3 +191,14 @@ def test_old_method_names_with_new_bodies_are_answered_in_kind(mirror):
         assert each["status"]["state"] == "completed"
         (got,) = each["artifacts"][0]["parts"]
         assert got == part | {"kind": "file", "file": {"bytes": part["raw"], "name": "x"}}
+
+
+def test_a_shared_http_clients_headers_do_not_follow_a_card_to_another_origin():
+    with (
+        Scripted(whole(b"{}", 401)) as other,
+        Scripted(whole(json.dumps(card(other.url)).encode())) as home,
+        HTTPClient(headers={"X-Key": "hush"}) as http,
+        pytest.raises(a2a.AuthenticationError),
+    ):
+        Client(home.url, http=http).send("hi")
+    assert (home.header("x-key"), other.header("x-key")) == (["hush"], [None])

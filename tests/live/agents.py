@@ -24,7 +24,11 @@ NPM = {
     "codex": ("codex", "@openai/codex@0.177.3"),
 }
 # Python programs, each with the requirements of a virtual environment of its own.
-PYPI = {}
+PYPI = {
+    "adk": ("google-adk[a2a]==2.17.1", "a2a-sdk==1.4.1", "uvicorn", "cattrs"),
+    "strands": ("strands-agents[a2a,openai]==1.70.0", "a2a-sdk==0.3.26"),
+    "fasta2a": ("fasta2a==2.1.1", "httpx"),
+}
 
 CODEX_CONFIG = """\
 model = "gpt-5.5"

@@ -10,7 +10,6 @@ from sansio.a2a.flows import PushReader
 
 from ...common import a2a as common
 from ...common._binding import options_of
-from ...common.a2a import TaskStream as TaskStream
 from .._runtime import EventLoop
 
 if TYPE_CHECKING:

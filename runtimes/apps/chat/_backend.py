@@ -91,6 +91,10 @@ class Backend(abc.ABC):
         """Return the settings, by the names of their commands."""
         return {}
 
+    def actions(self) -> dict[str, tuple[str, Callable[[str], None]]]:
+        """Return this protocol's own commands: the help of each, and a function of its argument."""
+        return {}
+
     def show_servers(self) -> None:
         raise ChatError("this protocol does not tell of MCP servers")
 

@@ -137,6 +137,7 @@ class Chat:
 
     def _all_commands(self) -> dict[str, str]:
         commands = {name: f"choose the {name}" for name in self.backend.selectors()} | _COMMANDS
+        commands |= {name: remark for name, (remark, _) in self.backend.actions().items()}
         with contextlib.suppress(Exception):  # Ours work while the peer is dead or deaf.
             for name, description in self.backend.commands() or ():
                 commands[f"/{name}" if name in commands else name] = description
@@ -144,6 +145,9 @@ class Chat:
 
     def _other_command(self, line: str, name: str, argument: str) -> None:
         self._revive()
+        if action := self.backend.actions().get(name):
+            action[1](argument.strip())
+            return
         if selector := self.backend.selectors().get(name):
             self._select(name, selector, argument)
             return

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 
 from sansio.a2a import AgentCard, AgentProvider, AgentSkill
 from sansio.a2a.server import Agent, Identity, basic_auth
+from sansio.a2a.server.storage import Store
 from sansio.http.server import RequestRejected
 
 from ...aio import TrafficLog, a2a
@@ -85,13 +86,20 @@ async def serve(
     *,
     skills: Mapping[str, Skill] = SKILLS,
     commands: Mapping[str, Skill] = COMMANDS,
-    store: str = "memory:",
+    store: Store | str = "memory:",
+    renamed_from: str | None = None,
     log: TrafficLog | None = None,
 ) -> AsyncIterator[Server]:
-    """Serve the gateway, on asyncio or trio, for the length of an `async with` block."""
+    """Serve the gateway, on asyncio or trio, for the length of an `async with` block.
+
+    `skills` is the table of reads, and `commands` that of writes. `store` and `renamed_from` are
+    as for `AgentApp`.
+    """
     async with Client(log=log) as calls, Client() as logins:
         upstream = Upstream(settings, calls=calls, logins=logins)
         agent = _agent(upstream, Contract(skills, commands), _card(settings, skills))
-        app = AgentApp(agent, store=store, public_url=settings.public_url, push=None)
+        app = AgentApp(
+            agent, store=store, renamed_from=renamed_from, public_url=settings.public_url, push=None
+        )
         async with a2a.serve(app, host=settings.host, port=settings.port, log=log) as server:
             yield server

@@ -6,14 +6,14 @@ from ..._lazy import lazy_exports
 
 if TYPE_CHECKING:
     from ..._os.card_cache import DiskCardCache
-    from ._client import Client, TaskStream
+    from ._client import Client, PushReceiver, TaskStream
     from ._context import TaskContext
     from ._server import AgentApp, StoredTasks, serve
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
-            "._client": ["Client", "TaskStream"],
+            "._client": ["Client", "PushReceiver", "TaskStream"],
             "._context": ["TaskContext"],
             "._server": ["AgentApp", "StoredTasks", "serve"],
             "..._os.card_cache": ["DiskCardCache"],
@@ -24,6 +24,7 @@ __all__ = [
     "AgentApp",
     "Client",
     "DiskCardCache",
+    "PushReceiver",
     "StoredTasks",
     "TaskContext",
     "TaskStream",

@@ -1,0 +1,58 @@
+"""Google ADK: `serve PORT MODEL_URL`, `host PORT MODEL_URL` on sansio's server, or `call URL`."""
+
+import asyncio
+import sys
+
+from google.adk.agents import Agent
+from google.adk.agents.remote_a2a_agent import RemoteA2aAgent
+from google.adk.models import Gemini
+from google.adk.runners import InMemoryRunner
+from google.genai import types
+
+
+def weather(city: str) -> str:
+    """Tell the weather in a city."""
+    return f"Sunny in {city}"
+
+
+def forecaster(model_url):
+    model = Gemini(model="gemini-2.5-pro", base_url=model_url)
+    return Agent(name="adk", model=model, tools=[weather])
+
+
+def serve(port, model_url):
+    import uvicorn
+    from google.adk.a2a.utils.agent_to_a2a import to_a2a
+
+    app = to_a2a(forecaster(model_url), host="127.0.0.1", port=int(port))
+    uvicorn.run(app, port=int(port), log_level="warning")
+
+
+async def host(port, model_url):
+    from a2a_executor import handler_for
+    from google.adk.a2a.executor.a2a_agent_executor import A2aAgentExecutor
+
+    from sansio.a2a import AgentCard, server
+    from sansio.runtimes.aio import a2a
+
+    executor = A2aAgentExecutor(runner=InMemoryRunner(forecaster(model_url)))
+    async with a2a.serve(
+        server.Agent(AgentCard(name="adk"), handler_for(executor)), port=int(port)
+    ):
+        await asyncio.Event().wait()
+
+
+async def call(url):
+    """Print the final response, as an application built on ADK would take it."""
+    remote = RemoteA2aAgent(name="remote", agent_card=f"{url}/.well-known/agent-card.json")
+    runner, final = InMemoryRunner(remote), None
+    session = await runner.session_service.create_session(app_name=runner.app_name, user_id="u")
+    message = types.Content(role="user", parts=[types.Part(text="Weather?")])
+    async for event in runner.run_async(user_id="u", session_id=session.id, new_message=message):
+        if event.is_final_response() and event.content and event.content.parts:
+            final = "".join(part.text or "" for part in event.content.parts if not part.thought)
+    print(final)
+
+
+if work := {"serve": serve, "host": host, "call": call}[sys.argv[1]](*sys.argv[2:]):
+    asyncio.run(work)

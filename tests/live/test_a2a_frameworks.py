@@ -1,0 +1,106 @@
+"""Real agent frameworks call our A2A server, and our client, commands and chat call theirs.
+
+Their traffic is kept in tests/a2a/recorded for the ordinary tests. Delete a file to renew it.
+"""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import pytest
+
+from sansio.a2a import AgentCard, Message, Role, TaskState
+from sansio.a2a.codec import Dialect, SendStreamingMessage
+from sansio.a2a.server import Agent, Authenticator
+from sansio.runtimes.blocking.a2a import Client, serve
+from tests.a2a import peers
+from tests.live import agents, model
+
+ROOT = Path(__file__).parents[2]
+RECORDED = ROOT / "tests/a2a/recorded"
+KEPT_HEADERS = "accept", "content-type", "user-agent", "a2a-version"
+PROMPTS = {
+    "text": ("DO:md;", model.MARKDOWN.strip()),
+    "tool": ('DO:tool weather {"city": "Oslo"};', "Sunny in Oslo"),
+}
+
+
+def program(name):
+    if not agents.is_installed(name):
+        pytest.skip(f"{name} is not installed")
+    return [agents.python(name), ROOT / f"tests/live/programs/{name}_peer.py"]
+
+
+def three_chunks(ctx):
+    for chunk in "Sunny ", "all ", "day":
+        ctx.write(chunk)
+
+
+def record(name, text):
+    if not (RECORDED / name).exists():
+        (RECORDED / name).write_text(text, "utf-8", newline="")
+
+
+@pytest.mark.parametrize("name", ["adk", "strands", "fasta2a"])
+def test_a_framework_gets_the_whole_answer(name):
+    calls = []
+    anyone = Authenticator(lambda request: calls.append(request) or "anyone")
+    with serve(Agent(AgentCard(name="forecaster"), three_chunks, authenticate=anyone)) as server:
+        done = subprocess.run([*program(name), "call", server.url], capture_output=True, text=True)
+    assert done.stdout.strip() == "Sunny all day", done.stderr
+    headers = {key: calls[0].headers[key] for key in KEPT_HEADERS if key in calls[0].headers}
+    call = {"path": calls[0].path, "headers": headers, "body": json.loads(calls[0].body)}
+    record(f"{name}-call.json", json.dumps(call) + "\n")
+
+
+@pytest.fixture(scope="module", params=["adk serve", "strands serve", "adk host"])
+def peer(request, model_url, tmp_path_factory):
+    """A framework's agent on its own server, or with "host" on ours, through the example."""
+    name, action = request.param.split()
+    folder, port = tmp_path_factory.mktemp("path"), peers.free_port()
+    shutil.copytree(ROOT / "sansio", folder / "sansio")
+    shutil.copytree(ROOT / "runtimes", folder / "sansio/runtimes")
+    shutil.copy(ROOT / "docs/examples/a2a_executor.py", folder)
+    argv = ["env", "GOOGLE_API_KEY=dummy", f"PYTHONPATH={folder}", *program(name)]
+    with peers.listening([*argv, action, str(port), model_url], port) as url:
+        yield name, action, url
+
+
+def command(*argv, stdin=""):
+    argv = [sys.executable, "-m", "sansio.runtimes.cli", "a2a", *argv]
+    done = subprocess.run(argv, input=stdin, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+@pytest.mark.parametrize("kind", PROMPTS)
+def test_we_get_a_frameworks_answer_once(peer, kind):
+    (name, action, url), (prompt, expected) = peer, PROMPTS[kind]
+    with Client(url) as client:
+        answer, interface = client.ask(prompt), client.interface()
+        assert client.get_task(answer.task_id).text == answer.text
+    text = answer.text.strip()
+    assert (answer.state, text.count(expected)) == (TaskState.COMPLETED, 1)
+    for out in command("send", url, prompt), command("stream", url, prompt):
+        assert out == text
+    shown = command("chat", "--no-history", url, stdin=prompt)  # It has the working messages too.
+    assert shown.endswith(text) and shown.count(expected) == 1
+    if action == "serve":
+        dialect = Dialect(interface.protocol_version, interface.protocol_binding)
+        message = Message(message_id="1", role=Role.USER, parts=prompt)
+        *_, body = dialect.encode_request(SendStreamingMessage(message=message))
+        reply = httpx.post(url, json=body, headers={"A2A-Version": dialect.version}, timeout=60)
+        record(f"{name}-{kind}.sse", reply.text)
+
+
+def test_a_frameworks_task_can_be_cancelled(peer):
+    _, action, url = peer
+    if action != "host":
+        pytest.skip("that is the framework's own server")
+    with Client(url) as client, client.stream("DO:slow;") as stream:
+        client.cancel_task(stream.task_id)
+        list(stream)
+    assert stream.state is TaskState.CANCELED

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import argparse
 import os
-import threading
-from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import TYPE_CHECKING, Any
 
-from sansio import _json
-from sansio.jsonrpc import RPCError, StrayResponse
-from sansio.jsonrpc._dispatch import Problem
+from sansio import LocalProtocolError, _json
+from sansio.http import HTTPError
+from sansio.jsonrpc import RPCError
 
 from .. import aio, blocking
-from .._peer import Inline, timeout_error
-from .._peer_options import PeerOptions, ProblemLog
 from ._arguments import add_optional_positional
-from ._http import add_http_arguments, http_client, http_headers, refuse_http_arguments, seconds
+from ._http import (
+    add_http_arguments,
+    http_client,
+    http_headers,
+    refuse_http_arguments,
+    seconds,
+    tls_context,
+)
 from ._output import CommandError, UsageError, json_line, write_text
 from ._serving import (
     add_serving_arguments,
@@ -29,6 +32,8 @@ from ._serving import (
 from ._traffic import add_traffic_arguments, traffic_log
 
 if TYPE_CHECKING:
+    from sansio.http.server import ServerRequest
+
     from .._os.traffic import TrafficLog
 
 TAKES_CHILD = True
@@ -36,7 +41,8 @@ TAKES_CHILD = True
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    echo = commands.add_parser("echo", help="serve the method echo, on stdio or with --port on TCP")
+    echo = commands.add_parser("echo", help="serve the method echo, on stdio, TCP or HTTP")
+    echo.add_argument("--http", action="store_true", help="serve POST and WebSocket at /")
     add_serving_arguments(echo, port=None)
     echo.set_defaults(run=_echo)
 
@@ -50,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         call, "params", metavar="PARAMS_JSON", type=_params, help="an object or an array"
     )
     call.add_argument("--connect", metavar="HOST:PORT", type=_address, help="call over TCP")
-    call.add_argument("--url", help="call over HTTP")
+    call.add_argument("--url", help="call over HTTP, or with ws:// or wss:// over WebSocket")
     call.add_argument("--timeout", metavar="SECONDS", type=seconds, help="the longest wait")
     call.add_argument("--lenient", action="store_true", help="skip output that is not JSON-RPC")
     add_http_arguments(call)
@@ -86,35 +92,57 @@ def _address(text: str) -> tuple[str, int]:
 def _echo(args: argparse.Namespace) -> int:
     if args.child:
         raise UsageError("rpc echo takes no command")
-    options: PeerOptions = {
-        "framing": args.framing,
-        "handlers": {"echo": Inline(lambda params, _: params)},
-    }
+    options: dict[str, Any] = {"handlers": {"echo": lambda params, _: params}}
+    where = {"host": args.host, "port": args.port or 0}
 
     def serve() -> None:
-        if args.port is None:
+        if args.http:
+            from ..blocking import http
+
+            app = http.RPCApp(**options)
+            with http.serve(lambda request: app(_at_root(request)), log=log, **where) as site:
+                announce(site.url)
+                sleep_forever()
+        elif args.port is None:
             with blocking.Peer(blocking.stdio(), **options) as peer:
                 peer.wait_closed()
         else:
-            with blocking.Server(blocking.listen_tcp(args.host, args.port), **options) as server:
+            with blocking.Server(blocking.listen_tcp(**where), **options) as server:
                 announce(server.address)
                 sleep_forever()
 
     async def serve_async() -> None:
         import anyio
 
-        if args.port is None:
+        if args.http:
+            from ..aio import http
+
+            app = http.RPCApp(**options)
+            async with http.serve(lambda request: app(_at_root(request)), log=log, **where) as site:
+                announce(site.url)
+                await anyio.sleep_forever()
+        elif args.port is None:
             async with aio.Peer(await aio.stdio(), **options) as peer:
                 await peer.wait_closed()
         else:
-            async with aio.Server(await aio.listen_tcp(args.host, args.port), **options) as server:
+            async with aio.Server(await aio.listen_tcp(**where), **options) as server:
                 announce(server.address)
                 await anyio.sleep_forever()
 
-    with traffic_log(args) as options["log"]:
+    with traffic_log(args) as log:
+        if not args.http:
+            options.update(framing=args.framing, log=log)
         if args.runtime == "blocking":
             return run_blocking(serve)
         return run_async(serve_async, args.runtime)
+
+
+def _at_root(request: ServerRequest) -> ServerRequest:
+    from sansio.http.server import RequestRejected
+
+    if request.path != "/":
+        raise RequestRejected(404, "this server answers at /")
+    return request
 
 
 def _call(args: argparse.Namespace) -> int:
@@ -126,10 +154,11 @@ def _call(args: argparse.Namespace) -> int:
         refuse_http_arguments(args)
     try:
         with unwinding_signals(), traffic_log(args) as log:
-            (_call_over_http if args.url else _call_over_stream)(args, log)
+            posts = args.url and not args.url.strip().lower().startswith(("ws://", "wss://"))
+            (_call_over_http if posts else _call_over_stream)(args, log)
     except RPCError as error:
         data = "" if error.data is None else f": {json_line(error.data).rstrip()}"
-        raise CommandError(f"{error}{data}") from None
+        raise CommandError(f"{RPCError(error.code, error.message)}{data}") from None
     return 0
 
 
@@ -146,23 +175,24 @@ def _call_over_http(args: argparse.Namespace, log: TrafficLog | None) -> None:
 
 
 def _call_over_stream(args: argparse.Namespace, log: TrafficLog | None) -> None:
-    refusal: Future[Any] = Future()
-    log_problem = ProblemLog()
+    transport: blocking.Stream
+    if args.url:
+        transport = _websocket(args)
+    else:
+        transport = (
+            blocking.spawn(args.child) if args.child else blocking.connect_tcp(*args.connect)
+        )
+    with blocking.Peer(transport, framing=args.framing, lenient=args.lenient, log=log) as peer:
+        write_text(json_line(peer.call(args.method, args.params, timeout=args.timeout)))
 
-    def on_problem(problem: Problem) -> None:
-        message = problem.message if isinstance(problem, StrayResponse) else {}
-        if message.get("id") is None and message.get("error") and not refusal.done():
-            # An error without an id can only be about the one call that was made.
-            refusal.set_exception(RPCError.from_json(message["error"]))
-        else:
-            log_problem(problem)
 
-    transport = blocking.spawn(args.child) if args.child else blocking.connect_tcp(*args.connect)
-    with blocking.Peer(
-        transport, framing=args.framing, lenient=args.lenient, on_problem=on_problem, log=log
-    ) as peer:
-        call = peer.submit(args.method, args.params)
-        timeout = args.timeout and min(args.timeout, threading.TIMEOUT_MAX)
-        if not wait([call, refusal], timeout, FIRST_COMPLETED).done:
-            raise timeout_error(args.method, args.timeout)
-        write_text(json_line((refusal if refusal.done() else call).result()))
+def _websocket(args: argparse.Namespace) -> blocking.Stream:
+    from ..blocking.websocket import connect
+
+    try:
+        headers, tls = http_headers(args), tls_context(args)
+        return connect(args.url, headers=headers, tls=tls, timeout=args.timeout or 30)
+    except HTTPError as error:
+        raise CommandError(str(error)) from error
+    except (LocalProtocolError, ImportError) as error:
+        raise UsageError(str(error)) from error

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
-from .. import jsonrpc
-from .._errors import ConnectionClosed, LocalProtocolError, RemoteProtocolError
+from .. import _json, jsonrpc
+from .._errors import ConnectionClosed, LocalProtocolError, ProtocolError, RemoteProtocolError
 from .._framing import MAX_SIZE
-from ._effects import Close, Emit, Flow, Random
+from ._effects import Close, Emit, Flow, Random, Read
 from ._frames import JSON_TYPE, NDJSON_TYPE, SSE_TYPE, MessageReader
-from ._messages import HTTPError, Request, Response, quoted, with_defaults
+from ._messages import HTTPError, Request, Response, parse_json, quoted, with_defaults
 from ._requests import check, follow
 
 _HEADERS = {"Content-Type": JSON_TYPE, "Accept": f"{JSON_TYPE}, {NDJSON_TYPE}, {SSE_TYPE}"}
 # What to do about these is in their headers, whatever the body says.
 _ABOUT_HTTP = (401, 403, 407, 429, 503)
+_LAST_CHUNK = 0.25  # Seconds by which the end of a stream may follow its last response.
 
 
 def call(
@@ -35,8 +37,7 @@ def call(
     """
     if id is None:
         id = 1 + int((yield Random()) * (2**31 - 1))
-    connection = jsonrpc.Connection(None, max_size=max_size)
-    connection._last_id = id - 1
+    connection = jsonrpc.Connection(None, max_size=max_size, first_id=id)
     call_id = connection.send_request(method, params)
     response = yield from _post(request, *connection.messages_to_send())
     yield Emit()
@@ -85,6 +86,49 @@ def notify(request: Request, method: jsonrpc.Notification | str, params: Any = N
     connection = jsonrpc.Connection(None)
     connection.send_notification(method, params)
     yield Close((yield from _post(request, *connection.messages_to_send())))
+
+
+def members(message: Any) -> list[dict[str, Any]]:
+    """Return the objects of a parsed message or batch."""
+    return [
+        each for each in (message if type(message) is list else [message]) if type(each) is dict
+    ]
+
+
+def ids_of_calls(message: Any) -> list[Any]:
+    return [each["id"] for each in members(message) if "method" in each and "id" in each]
+
+
+def response_to(call_id: Any, error: jsonrpc.RPCError) -> bytes:
+    return _json.dumps({"jsonrpc": "2.0", "id": call_id, "error": error.to_json()})
+
+
+def post_message(request: Request, body: bytes, owed: set[Any], max_size: int) -> Flow[None]:
+    """POST a message of a `Peer`'s. Emit the `Response`, and then each message of the reply.
+
+    It takes the id of each response out of `owed`, and raises if any is left at the end.
+    """
+    response = yield from _post(request, body)
+    yield Emit([response])
+    reader = MessageReader(response, max_size=max_size)
+    while owed and response.status not in (202, 204) and (texts := (yield from reader.read())):
+        for text in texts:
+            for member in members(parse_json(text, response, "next message")):
+                if "method" in member:
+                    continue
+                if isinstance(member.get("id"), int | float | str):
+                    owed.discard(member["id"])
+                elif error := _error_in(member):
+                    raise error  # With no id, it can only be about this POST.
+            yield Emit([text])
+    if owed:
+        raise ConnectionClosed(
+            f"the {response.status} reply to {response.request} ended with no result"
+        )
+    # A connection can be used again only once its reply has been read to the end.
+    with suppress(OSError, ProtocolError):
+        if (yield Read(response, _LAST_CHUNK)):
+            yield Read(response, _LAST_CHUNK)
 
 
 def _post(request: Request, body: bytes) -> Flow[Response]:

@@ -14,18 +14,26 @@ if TYPE_CHECKING:
         Dial,
         EventOptions,
         NotifyOptions,
+        Post,
+        PostOptions,
         Producer,
         ResponseStream,
         Server,
+        Upgrade,
     )
     from ._asgi import ASGIApp
     from ._client import Client
+    from ._rpc import PostTransport, RPCApp
     from ._server import serve
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
+            "._rpc": ["PostTransport", "RPCApp"],
             "...common.http": [
+                "Post",
+                "PostOptions",
+                "Upgrade",
                 "BodyOptions",
                 "CallOptions",
                 "ClientOptions",
@@ -55,8 +63,13 @@ __all__ = [
     "Dial",
     "EventOptions",
     "NotifyOptions",
+    "Post",
+    "PostOptions",
+    "PostTransport",
     "Producer",
+    "RPCApp",
     "ResponseStream",
     "Server",
+    "Upgrade",
     "serve",
 ]

@@ -12,15 +12,23 @@ if TYPE_CHECKING:
         Dial,
         EventOptions,
         NotifyOptions,
+        Post,
+        PostOptions,
+        Upgrade,
     )
     from ._client import Client, ClientStream
+    from ._rpc import PostTransport, RPCApp
     from ._server import Application, Producer, ResponseStream, Server, serve
     from ._wsgi import WSGIApp
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
+            "._rpc": ["PostTransport", "RPCApp"],
             "...common.http": [
+                "Post",
+                "PostOptions",
+                "Upgrade",
                 "BodyOptions",
                 "CallOptions",
                 "ClientOptions",
@@ -44,9 +52,14 @@ __all__ = [
     "Dial",
     "EventOptions",
     "NotifyOptions",
+    "Post",
+    "PostOptions",
+    "PostTransport",
     "Producer",
+    "RPCApp",
     "ResponseStream",
     "Server",
+    "Upgrade",
     "WSGIApp",
     "serve",
 ]

@@ -9,13 +9,17 @@ if TYPE_CHECKING:
     from ._client_stream import ClientStream
     from ._dialling import Dial
     from ._options import BodyOptions, CallOptions, ClientOptions, EventOptions, NotifyOptions
+    from ._post_transport import PostOptions, PostTransport
     from ._response_stream import ResponseStream
+    from ._rpc_app import Post, RPCApp
     from ._server import Application, Producer, Server, serve
     from ._service import Upgrade
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
+            "._rpc_app": ["Post", "RPCApp"],
+            "._post_transport": ["PostOptions", "PostTransport"],
             "._client": ["Client"],
             "._client_stream": ["ClientStream"],
             "._dialling": ["Dial"],
@@ -38,7 +42,11 @@ __all__ = [
     "Dial",
     "EventOptions",
     "NotifyOptions",
+    "Post",
+    "PostOptions",
+    "PostTransport",
     "Producer",
+    "RPCApp",
     "ResponseStream",
     "Server",
     "Upgrade",

@@ -155,6 +155,7 @@ class Driver:
     def abandon(self, call_id: int) -> bool:
         """Give up on a call, whose callback will not run. False if it had already run."""
         self.dispatcher.cancel(call_id)
+        self.transport._gave_up(call_id)
         self.flush()
         return self._callbacks.pop(call_id, None) is not None
 
@@ -338,7 +339,7 @@ class Driver:
                 callback(action.result, None)
         elif type(action) is CallFailed:
             if callback := self._callbacks.pop(action.id, None):
-                callback(None, action.error)
+                callback(None, self.transport._failure_of(action.id) or action.error)
         elif type(action) is JobCancelled:
             self.crew.cancel(action.job)
         else:

@@ -10,7 +10,6 @@ import contextlib
 import logging
 import os
 import signal
-import subprocess
 import sys
 import threading
 import time
@@ -21,6 +20,11 @@ from sansio import ConnectionClosed
 
 from .command import Text, arguments, environment, locate
 from .link import CHUNK, POSIX, End, Link, Pipe, Poller, Waker, discard
+
+if sys.platform == "win32":
+    from .windows_job import Group
+else:
+    from .group import Group
 
 Stderr: TypeAlias = Literal["keep", "inherit", "stdout"] | Callable[[bytes], object]
 
@@ -56,26 +60,27 @@ class Child(Link):
                 reader, stdout = _pipe("r", ours, theirs)
                 self._errors, errors = _pipe("r", ours, theirs)
                 self._waker = ours.enter_context(contextlib.closing(Waker()))
-                self._process = subprocess.Popen(
+                self._group = Group(
                     args,
                     stdin=stdin,
                     stdout=stdout,
                     stderr=stdout if stderr == "stdout" else errors,
                     cwd=cwd or None,
                     env=variables,
-                    start_new_session=True,
                 )
                 ours.pop_all()
         except OSError as error:
             message = f"cannot start {self._command!r}: {error.strerror or error}"
             raise OSError(error.errno, message) from None
+        self._process = self._group.process
         self.pid = self._process.pid
+        self.ends_its_output = hasattr(reader, "end_when_dry")
+        """Whether the output comes to an end by itself, even if another process holds the pipe."""
         super().__init__(reader, writer, f"{os.path.basename(self._command)} (pid {self.pid})")
         self._forward = stderr if callable(stderr) else _inherit if stderr == "inherit" else None
         self._max_stderr = max_stderr
         self.close_timeout = close_timeout
         self._tail = b""
-        self._group_gone = False
         self._reaped = threading.Event()
         self._closed = threading.Event()
         self._threads: list[threading.Thread] = []
@@ -147,47 +152,34 @@ class Child(Link):
 
     def _reap(self, on_exit: Callable[[], None], on_silence: Callable[[], None]) -> None:
         self._process.wait()
-        self._group_exists()  # Notes an empty group before its number can be reused.
+        self._group.runs()  # Notes an empty group before its number can be reused.
         self._reaped.set()
         self._threads[0].join(_LINGER)
         on_exit()
         if not self._closed.wait(_LINGER):
             on_silence()
+            if end_when_dry := getattr(self.reader, "end_when_dry", None):
+                # With nobody known to hold the pipe, a read that stalls has only been held up.
+                end_when_dry(2 * _LINGER if self._group.runs() else 5, self._closed)
 
     def disown(self) -> None:
-        self._group_gone = True
+        self._group.close()
         self._errors.close()
         super().disown()
 
-    def _group_exists(self) -> bool:
-        if self.returncode is None:
-            return not self._group_gone
-        # No process gets the number of a group that has members, so one that has it is a stranger.
-        if not POSIX or _exists(self.pid) or not _exists(-self.pid):
-            self._group_gone = True
-        return not self._group_gone
-
     def _group_runs(self) -> bool:
-        return not self._reaped.is_set() or (self._group_exists() and _has_live_member(self.pid))
+        return not self._reaped.is_set() or self._group.runs()
 
     def send_signal(self, *, force: bool) -> None:
-        if not self._group_exists():
-            return
-        if sys.platform == "win32":
-            command = ["taskkill", "/T", "/PID", str(self.pid), *["/F"] * force]
-            subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
-            return
-        # What cannot be signalled outlasts the budget, and is reported then.
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, signal.SIGKILL if force else signal.SIGTERM)
-            os.killpg(self.pid, signal.SIGCONT)  # A stopped process would not act on it.
+        self._group.signal(force=force)
 
     def close(self) -> None:
         """Two fifths of the budget follow the end of stdin, two SIGTERM, and one SIGKILL."""
         fifth = self.close_timeout / 5
         try:
             self.writer.close()
-            self._wait_while(lambda: not self._reaped.is_set(), 2 * fifth)
+            fifths = 2 if self._group.can_be_asked else 4
+            self._wait_while(lambda: not self._reaped.is_set(), fifths * fifth)
             self.send_signal(force=False)
             self._wait_while(self._group_runs, 2 * fifth)
         finally:  # Ctrl-C cuts the waiting short, and leaves nothing running.
@@ -220,6 +212,7 @@ class Child(Link):
         if not self._threads:
             self._errors.close()
         self._waker.close()
+        self._group.close()
         super().close()
 
 
@@ -246,23 +239,3 @@ def _inherit(data: bytes) -> None:
                 data = data[os.write(2, data) :]
             except BlockingIOError:
                 Poller(2, writing=True).wait()
-
-
-def _exists(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except OSError as error:
-        return not isinstance(error, ProcessLookupError)
-    return True
-
-
-def _has_live_member(group: int) -> bool:
-    """In a container without an init process, dead orphans stay in their group for ever."""
-    if not os.path.exists("/proc/self/stat"):
-        return True
-    for pid in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError, ValueError), open(f"/proc/{pid}/stat", "rb") as file:
-            state, _, its_group = file.read().rpartition(b")")[2].split()[:3]
-            if int(its_group) == group and state not in b"ZX":
-                return True
-    return False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import shlex
 import shutil
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
@@ -15,7 +16,8 @@ Text: TypeAlias = str | os.PathLike[str]
 
 def environment(changes: Mapping[str, str | None] | None, inherit: bool) -> dict[str, str]:
     """No error quotes a value, which may be a secret."""
-    result = dict(os.environ) if inherit else {}
+    # Without SYSTEMROOT a program on Windows can hardly start, and has no sockets.
+    result = {k: v for k, v in os.environ.items() if inherit or (k == "SYSTEMROOT" and not POSIX)}
     for name, value in (changes or {}).items():
         if not isinstance(name, str):
             raise TypeError(f"a name in env must be a string, not {type(name).__name__}")
@@ -49,19 +51,42 @@ def arguments(argv: Sequence[Text]) -> list[str]:
     return result
 
 
+def split(line: str) -> list[str]:
+    """Split a command line into words, or raise ValueError.
+
+    On Windows only double quotes group them, and a backslash is part of a path.
+    """
+    lexer = shlex.shlex(line, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    if not POSIX:
+        lexer.quotes, lexer.escape = '"', ""
+    return list(lexer)
+
+
+def which(command: str, base: Text = "", env: Mapping[str, str] = os.environ) -> str | None:
+    """Find a program through PATH and, on Windows, PATHEXT. Relative folders start at `base`."""
+    folder, name = os.path.split(command)
+    folders = [folder] if folder else os.get_exec_path(env if "PATH" in env else None)
+    if POSIX:
+        path = os.pathsep.join(os.path.join(base, each or os.curdir) for each in folders)
+        return shutil.which(name, path=path)
+    # shutil.which would look in the current folder first, where anyone's files may lie.
+    endings = list(filter(None, env.get("PATHEXT", ".COM;.EXE;.BAT;.CMD").lower().split(";")))
+    names = [name] if name.lower().endswith(tuple(endings)) else [name + each for each in endings]
+    paths = (os.path.join(base, each.strip('"'), n) for each in folders if each for n in names)
+    return next((os.path.abspath(path) for path in paths if os.path.isfile(path)), None)
+
+
 def locate(argv: list[str], cwd: Text | None, env: Mapping[str, str]) -> list[str]:
-    """Find the program as a shell in `cwd` would, through PATH and, on Windows, PATHEXT."""
+    """Find the program as a shell in `cwd` would, or raise an `OSError`."""
     command, base = argv[0], os.path.join(os.getcwd(), cwd) if cwd else ""
     if base and not os.path.isdir(base):
         raise NotADirectoryError(errno.ENOTDIR, f"there is no directory {base!r} to run it in")
-    if os.path.dirname(command):
-        folders = [os.path.dirname(command)]
-    else:
-        folders = os.get_exec_path(env if "PATH" in env else None)
-    folders = [os.path.join(base, folder or os.curdir) for folder in folders]
-    found = shutil.which(os.path.basename(command), path=os.pathsep.join(folders))
+    found = which(command, base, env)
     if not found and not os.path.dirname(command):
         raise FileNotFoundError(errno.ENOENT, "no such command on PATH")
+    if not found and not POSIX:  # Windows would take it as relative to our own folder.
+        found = os.path.abspath(os.path.join(base, command))
     # Windows runs these through cmd.exe, which no quoting keeps from acting on such text.
     is_batch = not POSIX and (found or command).lower().endswith((".bat", ".cmd"))
     if is_batch and set("".join(argv[1:])) & set('"%!^&|<>\r\n'):

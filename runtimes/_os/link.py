@@ -15,7 +15,7 @@ from typing import Protocol
 CHUNK = 64 * 1024
 POSIX = sys.platform != "win32"
 # The most that a pipe can hold on Linux, and more than elsewhere.
-_PIPE_CAPACITY = 1024 * 1024
+PIPE_CAPACITY = 1024 * 1024
 
 
 class End(Protocol):
@@ -45,7 +45,7 @@ class Link:
         self.reader = reader
         self.writer = writer
         self.name = name
-        self._leftover = _PIPE_CAPACITY
+        self._leftover = PIPE_CAPACITY
 
     def read_leftover(self, size: int) -> bytes:
         """Read what a dead peer left behind, though another process may go on writing."""
@@ -59,7 +59,7 @@ class Link:
     def output_open(self) -> bool:
         """Whether anyone may still read what is written. Where that cannot be seen, say yes."""
         if not hasattr(select, "poll"):
-            return True
+            return getattr(self.writer, "has_reader", lambda: True)()
         poll = select.poll()
         poll.register(self.writer.fileno(), 0)  # Errors and hang-ups are reported unasked.
         return not poll.poll(0)

@@ -19,13 +19,15 @@ Path: TypeAlias = str | os.PathLike[str]
 
 RETRY_DELAY = 0.05
 _BACKLOG = 16384  # The kernel lowers it to its own limit.
+# macOS calls the first of these by the second name.
+_PROBE_OPTIONS = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 8}
 _PROBES = [
     (getattr(socket, name), value)
-    for name, value in [("TCP_KEEPIDLE", 60), ("TCP_KEEPINTVL", 15), ("TCP_KEEPCNT", 8)]
+    for name, value in _PROBE_OPTIONS.items()
     if hasattr(socket, name)
 ]
-_EXHAUSTED = {errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM}
-_UNUSABLE = {errno.EBADF, errno.EINVAL, errno.ENOTSOCK}
+_EXHAUSTED = {errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM, 10024}  # WSAEMFILE
+_UNUSABLE = {errno.EBADF, errno.EINVAL, errno.ENOTSOCK, 10022}  # WSAEINVAL
 
 
 def describe(address: Any) -> str:
@@ -39,6 +41,14 @@ def failure(action: str, address: Any, error: OSError) -> OSError:
     """Return an error like `error` that names the address."""
     message = f"cannot {action} {describe(address)}: {error.strerror or error}"
     return type(error)(error.errno, message) if error.errno else type(error)(message)
+
+
+def _words(code: int) -> str:
+    if sys.platform == "win32":  # Its strerror() knows no socket's errors.
+        import ctypes
+
+        return ctypes.FormatError(code)
+    return os.strerror(code)
 
 
 def resolve(host: str, port: int, flags: int = 0) -> list[Target]:
@@ -94,7 +104,7 @@ class Dial:
         if not Poller(sock.fileno(), writing=True).wait(0):
             return None
         if code := sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
-            raise OSError(code, os.strerror(code))
+            raise OSError(code, _words(code))
         self._socket = None
         return SocketLink(sock, describe(self._address))
 

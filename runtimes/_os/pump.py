@@ -3,62 +3,95 @@
 from __future__ import annotations
 
 import atexit
-import os
+import contextlib
 import select
 import socket
+import sys
 import threading
+import time
+from typing import Any
 
-from .link import CHUNK, POSIX
+from .link import CHUNK, PIPE_CAPACITY, POSIX
 
 _FLUSH_TIMEOUT = 5
 
 
-class Pump:
-    """Owns a blocking descriptor, as an `End` for one direction."""
+class Pump(socket.socket):
+    """Owns a blocking descriptor, and is the socket for its one direction."""
 
     def __init__(self, fd: int, mode: str) -> None:
-        self._near, far = socket.socketpair()
-        self._near.setblocking(False)
-        far.setblocking(True)
+        near, self._far = socket.socketpair()
+        super().__init__(near.family, fileno=near.detach())
+        self.setblocking(False)
+        self._far.setblocking(True)
+        self._fd = fd
         self._failure: OSError | None = None
-        self.fileno = self._near.fileno
-        self.send = self._near.send
-        self.close = self._near.close
+        self._moved = 0
+        self._busy_since: float | None = None  # When the present call on the descriptor began.
         # A daemon that holds no lock: a read that never returns cannot hold up the exit.
-        self._thread = threading.Thread(
-            target=self._run, args=(fd, mode, far), name="sansio pump", daemon=True
-        )
+        self._thread = threading.Thread(target=self._run, args=[mode], name="sansio", daemon=True)
         if mode == "w":
             atexit.register(self._flush)
         self._thread.start()
 
-    def recv(self, size: int, /) -> bytes:
-        data = self._near.recv(size)
+    def recv(self, size: int, flags: int = 0, /) -> bytes:
+        data = super().recv(size, flags)
         if not data and self._failure:
             raise self._failure
         return data
 
+    def end_when_dry(self, patience: float, stop: threading.Event) -> None:
+        """End the input after what a dead writer left, though another process holds the pipe."""
+        most = self._moved + PIPE_CAPACITY
+        while self._thread.is_alive() and self._moved < most and not stop.wait(0.02):
+            if (since := self._busy_since) and time.monotonic() - since > patience:
+                break
+        with contextlib.suppress(OSError):
+            self._far.shutdown(socket.SHUT_WR)
+
+    def has_reader(self) -> bool:
+        """Whether what is sent may still be read."""
+        if sys.platform == "win32" and self._thread.is_alive() and not self._busy_since:
+            from .windows import pipe_has_reader
+
+            with contextlib.suppress(OSError):
+                return pipe_has_reader(self._fd)
+        return self._thread.is_alive()
+
     def _flush(self) -> None:
-        self._near.close()
+        self.close()
         self._thread.join(_FLUSH_TIMEOUT)
 
-    def _run(self, fd: int, mode: str, far: socket.socket) -> None:
+    def _run(self, mode: str) -> None:
         try:
-            (_copy_in if mode == "r" else _copy_out)(fd, far)
+            # Unlike os.read and os.write, this speaks UTF-8 to a Windows console.
+            with open(self._fd, mode + "b", buffering=0) as file:
+                self._copy_in(file) if mode == "r" else self._copy_out(file)
         except OSError as error:
             self._failure = error
         finally:
-            os.close(fd)
-            far.close()
+            self._far.close()
             atexit.unregister(self._flush)
 
+    def _copy_in(self, file: Any) -> None:
+        far = self._far
+        # `far` turns readable at close, so the pump does not stay to eat a terminal's next line.
+        while not (POSIX and far.fileno() in _readable(self._fd, far.fileno())):
+            self._busy_since = time.monotonic()
+            data = file.read(CHUNK)
+            self._busy_since = None
+            if data == b"":
+                break
+            if data:  # None, if another process has made it non-blocking and read first.
+                far.sendall(data)
+                self._moved += len(data)
 
-def _copy_in(fd: int, far: socket.socket) -> None:
-    # `far` turns readable at close, so the pump does not stay to eat a terminal's next line.
-    while not (POSIX and far.fileno() in _readable(fd, far.fileno())):
-        if not (data := os.read(fd, CHUNK)):
-            break
-        far.sendall(data)
+    def _copy_out(self, file: Any) -> None:
+        while data := self._far.recv(CHUNK):
+            self._busy_since = time.monotonic()
+            while data:
+                data = data[file.write(data) :]
+            self._busy_since = None
 
 
 def _readable(*fds: int) -> list[int]:
@@ -68,9 +101,3 @@ def _readable(*fds: int) -> list[int]:
     for fd in fds:
         poll.register(fd, select.POLLIN)
     return [fd for fd, _ in poll.poll()]
-
-
-def _copy_out(fd: int, far: socket.socket) -> None:
-    while data := far.recv(CHUNK):
-        while data:
-            data = data[os.write(fd, data) :]

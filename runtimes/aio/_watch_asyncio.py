@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 from collections.abc import Awaitable, Callable
 
 from ..common._runtime import File, Watch
 
 
 def watch(file: File) -> Watch:
-    return SelectorWatch(asyncio.get_running_loop(), file.fileno())
+    loop = asyncio.get_running_loop()
+    if sys.platform == "win32" and isinstance(loop, asyncio.ProactorEventLoop):
+        from ._watch_proactor import ProactorWatch
+
+        return ProactorWatch(loop, file)
+    return SelectorWatch(loop, file.fileno())
 
 
 class SelectorWatch:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
 from ..common._runtime import Work
-from ._runtime import Threads
+from ._runtime import _MAIN_STEP, Threads
 
 R = TypeVar("R")
 
@@ -23,6 +25,20 @@ class Promise(Future[R]):
         self._rt = rt
         self._keeper = rt._keeper()  # The connection is in use, though its face may be dropped.
         self.withdraw: Callable[[], object] = bool
+
+    def result(self, timeout: float | None = None) -> R:
+        self._wait(timeout)
+        return super().result(0)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        self._wait(timeout)
+        return super().exception(0)
+
+    def _wait(self, timeout: float | None) -> None:
+        """Wait in steps, since on Windows Ctrl-C ends no wait for a lock."""
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        while not self.done() and (left := deadline - time.monotonic()) > 0:
+            wait([self], min(left, _MAIN_STEP))
 
     def add_done_callback(self, fn: Callable[[Future[R]], object]) -> None:
         super().add_done_callback(lambda _: self._rt.soon(self._call_back, fn))

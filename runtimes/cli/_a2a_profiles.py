@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import netrc
 import os
-import shlex
-import shutil
 import subprocess
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -17,6 +14,7 @@ from sansio.a2a import APIKey, Basic, Bearer, ClientCredentials, Credentials, Do
 from sansio.http import Backoff, Headers, Request
 
 from .._os.card_cache import DiskCardCache
+from .._os.command import locate, split
 from ..common.a2a import AgentOptions
 from ._config import ProfileError, check, config_path, mistake, wanted
 
@@ -181,13 +179,13 @@ class Profile:
         argv = self._auth["command"]
         if isinstance(argv, str):
             with self._reading("auth.command"):
-                argv = shlex.split(argv, posix=sys.platform != "win32") or [argv]
+                argv = split(argv) or [argv]
         program = os.path.expanduser(argv[0])
 
         def run() -> str:
             try:
                 done = subprocess.run(
-                    [shutil.which(program) or program, *argv[1:]],
+                    locate([program, *argv[1:]], None, os.environ),
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.PIPE,
                     timeout=_COMMAND_TIMEOUT,

@@ -5,13 +5,12 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import shlex
-import shutil
 from pathlib import Path
 from typing import Any
 
 from sansio import acp
 
+from .._os.command import split, which
 from ._output import UsageError
 
 
@@ -33,7 +32,7 @@ def mcp_servers(args: argparse.Namespace) -> list[acp.McpServer]:
     for text in args.mcp:
         name, _, value = text.partition("=")
         try:
-            words = shlex.split(value.replace("\\", "\\\\") if os.name == "nt" else value)
+            words = split(value)
         except ValueError as error:
             raise UsageError(f"--mcp {name}: {error}") from None
         if not (name and words):  # Not quoted, since a URL may hold a secret.
@@ -68,7 +67,7 @@ def _server(name: str, entry: Any, *, local: bool) -> acp.McpServer:
     match entry:
         case {"command": str(command)}:
             env = [acp.EnvVariable(*pair) for pair in strings("env", dict).items()]
-            found = shutil.which(command) if local else None  # ACP wants an absolute path.
+            found = which(command) if local else None  # ACP wants an absolute path.
             program = os.path.abspath(found) if found else command
             return acp.McpServerStdio(name, program, strings("args", list), env)
         case {"url": str(url)}:

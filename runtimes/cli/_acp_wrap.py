@@ -11,6 +11,7 @@ from typing import Any
 
 from sansio import acp
 
+from .._os.command import locate
 from ._acp_serve import add_environment_arguments
 from ._output import UsageError
 from ._serving import run_blocking
@@ -43,7 +44,7 @@ def _run(args: argparse.Namespace) -> int:
     if args.login:
         program = [each for each in argv if each != "app-server"]
         env = {name: v for name, v in (os.environ | dict(args.env)).items() if v is not None}
-        return subprocess.call([*program, *_LOGINS[args.adapter]], env=env)
+        return subprocess.call(locate([*program, *_LOGINS[args.adapter]], None, env), env=env)
     adapter, options = _vendor(args.adapter, argv) if args.adapter else _command(argv)
     with traffic_log(args) as log:
         try:

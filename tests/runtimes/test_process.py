@@ -230,6 +230,6 @@ def test_a_batch_file_gets_no_argument_that_cmd_would_interpret(monkeypatch):
     from sansio.runtimes._os import command as _command
 
     monkeypatch.setattr(_command, "POSIX", False)
-    assert _command.locate(["./npx.CMD", "a b"], None, {}) == ["./npx.CMD", "a b"]
+    assert _command.locate(["./npx.CMD", "a b"], None, {}) == [os.path.abspath("npx.CMD"), "a b"]
     with pytest.raises(ValueError, match="batch file"):
         _command.locate(["./npx.CMD", "a&b"], None, {})

@@ -13,6 +13,12 @@ from ._chat import Chat, parse_command
 from ._view import Level, Question, Tool, View, harmless, one_line
 
 
+def _read_stdin() -> bytes:
+    # Unlike os.read, this gets UTF-8 from a Windows console.
+    with open(0, "rb", buffering=0, closefd=False) as file:
+        return file.read(65536)
+
+
 class PlainView(View):
     def __init__(self) -> None:
         super().__init__()
@@ -31,7 +37,7 @@ class PlainView(View):
                 return line
             # Not through sys.stdin, whose lock a waiting thread would hold at exit.
             while not self._ended and b"\n" not in self._input:
-                data = os.read(0, 65536) if sys.stdin else b""
+                data = _read_stdin() if sys.stdin else b""
                 self._input += data
                 self._ended = not data
             if not self._input:

@@ -16,6 +16,7 @@ from .._waits import check_callback, outlast, until
 from ._channel import FORKED, Channel
 from ._stream import CLOSED
 
+_EXITED = "it has exited"
 _EXIT_TIMEOUT = 1  # How long after a pipe's end its child's exit is waited for.
 
 
@@ -65,10 +66,7 @@ class ChildProcess(Channel):
         self._exited = self._stopped = False
         self._failure: Exception | None = None
         try:
-            child.watch(
-                rt.from_thread(self._note_exit),
-                rt.from_thread(lambda: self._stop_waiting("it has exited")),
-            )
+            child.watch(rt.from_thread(self._note_exit), rt.from_thread(self._note_silence))
         except BaseException:
             self._closed = CLOSED
             raise
@@ -110,13 +108,20 @@ class ChildProcess(Channel):
         try:
             await super().send(data, timeout=timeout)
         except ConnectionError as error:
-            if self._closed or (isinstance(error, ConnectionClosed) and self._watching):
+            if self._closed or (isinstance(error, ConnectionClosed) and self._refusal != _EXITED):
                 raise  # Our own doing.
             raise await self._cause() from error
 
     def _note_exit(self) -> None:
         self._exited = True
         self._changed.notify_all()
+
+    def _note_silence(self) -> None:
+        if not self._child.ends_its_output:
+            self._stop_waiting(_EXITED)
+        elif self._watching:
+            self._refusal = _EXITED
+            self._output.close()
 
     async def _cause(self) -> ConnectionClosed:
         if self._closed == FORKED:

@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -28,6 +29,20 @@ settings.register_profile(
     "thorough", settings.get_profile("quick"), derandomize=False, max_examples=10_000
 )
 settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "posix(what): needs something that Windows lacks")
+    config.addinivalue_line("markers", "windows: runs only on Windows, or under Wine")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if sys.platform == "win32" and (mark := item.get_closest_marker("posix")):
+            item.add_marker(pytest.mark.skip(f"needs POSIX: {mark.args[0]}"))
+        elif sys.platform != "win32" and item.get_closest_marker("windows"):
+            item.add_marker(pytest.mark.skip("needs Windows: run it by .ci/wine"))
+            item.add_marker("may_skip")
 
 
 @pytest.hookimpl(wrapper=True)

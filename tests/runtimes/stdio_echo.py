@@ -12,6 +12,8 @@ if "portable" in options:
 
 
 def misbehave():
+    if "tidy" in options:
+        return
     print("stray print")
     os.write(1, b"stray write\n")
     subprocess.run(["sh", "-c", "echo stray child; cat"], close_fds=False, check=True)
@@ -23,7 +25,7 @@ def serve():
     with blocking.stdio() as stream:
         misbehave()
         while data := stream.receive():
-            stream.send(data[stream._try_send(data) :])
+            stream.send(data)
 
 
 async def serve_async():

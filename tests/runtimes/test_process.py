@@ -15,7 +15,7 @@ from sansio import ConnectionClosed
 from tests.harness import only
 from tests.runtimes.pairs import FLOOD, inner, read_all, read_exactly, read_line
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs sh and signals")
+pytestmark = pytest.mark.posix("sh and signals")
 
 DEAF = "trap '' TERM; "
 

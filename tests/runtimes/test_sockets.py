@@ -12,7 +12,7 @@ from sansio import ConnectionClosed
 from tests.harness import only
 from tests.runtimes.pairs import contexts, inner, open_pair, read_all, read_exactly
 
-unix_only = pytest.mark.skipif(not hasattr(socket, "AF_UNIX"), reason="needs Unix sockets")
+unix_only = pytest.mark.posix("Unix sockets")
 
 
 async def test_small_messages_are_not_delayed(rt):

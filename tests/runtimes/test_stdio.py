@@ -14,7 +14,7 @@ import pytest
 from sansio import LocalProtocolError
 from tests.harness import wait_until_asleep
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs sh and signals")
+pytestmark = pytest.mark.posix("sh and signals")
 
 DATA = bytes(range(256)) * 4096  # CR, LF, Ctrl-Z and bad UTF-8 among them.
 STRAY = b"stray bannerstray print\nstray write\nstray child\n"

@@ -1,7 +1,6 @@
 """What ends a wait on a transport, and what is left to whom after a fork or a drop."""
 
 import gc
-import os
 import socket
 import subprocess
 import sys
@@ -183,7 +182,7 @@ with listener, client, server, child:
 """
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.posix("fork")
 def test_a_forked_process_neither_uses_nor_ends_what_is_its_parents(tmp_path):
     command = [sys.executable, "-W", "ignore", "-c", FORKING, "socket"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)

@@ -158,7 +158,7 @@ async def test_a_failure_behind_a_proxy_names_it(rt, monkeypatch, variable, repl
                 await rt.collect(client.events("http://far.invalid", json={}))
 
 
-@pytest.mark.skipif(not hasattr(socket, "AF_UNIX"), reason="there are no Unix sockets")
+@pytest.mark.posix("Unix sockets")
 async def test_a_unix_socket_takes_every_request_and_no_proxy(rt, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HTTP_PROXY", "http://proxy.invalid")
@@ -175,7 +175,7 @@ async def test_a_unix_socket_takes_every_request_and_no_proxy(rt, tmp_path, monk
 
 
 @only("blocking")
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+@pytest.mark.posix("fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 async def test_a_forked_process_has_connections_of_its_own(rt):
     with Scripted(lambda request: whole(request.body)) as server:

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import shutil
 import signal
 import subprocess
@@ -175,7 +174,7 @@ def test_what_is_no_iterable_of_events_is_refused(wrong):
         EventSourceResponse(wrong)
 
 
-@pytest.mark.skipif(os.name != "posix", reason="the test sends SIGTERM")
+@pytest.mark.posix("SIGTERM")
 def test_open_streams_do_not_hold_up_uvicorns_shutdown():
     port = peers.free_port()
     command = [sys.executable, "-m", "uvicorn", "--app-dir", EXAMPLES, "events_fastapi:app"]

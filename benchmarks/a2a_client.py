@@ -1,48 +1,46 @@
 """The A2A client beside a2a-sdk's: `python -m benchmarks.a2a_client`.
 
-One server in another process replays a task of 10,000 artifact chunks as fast as it can, in A2A
-1.0, with a write and an HTTP chunk for each event. Each client runs in a process of its own,
-finds the card, and streams the task as typed events. Its figure is events per second of that
-process's CPU time, the best of a few interleaved rounds, after a short stream to warm up. The
-text of every run is compared with what was sent. sansio also folds the events into the task,
-which a2a-sdk leaves to its caller. "Base install" is sansio without msgspec.
-
-Import time is the CPU time of importing the client class in a new interpreter, the best of all
-those runs, so with cached bytecode on both sides. a2a-sdk is installed on first use, in an
-environment of its own under `.cache/`.
+One server in another process replays a task as fast as it can, in A2A 1.0 over JSON-RPC, with a
+write for each artifact chunk. Each client reads it as typed events, and the text is checked. A
+cost is the client's CPU time for a chunk in the best round, the request included. sansio also
+folds the events into the task, which a2a-sdk leaves to its caller. a2a-sdk is installed at first
+use, in an environment of its own under `.cache/`.
 """
 
 from __future__ import annotations
 
 import contextlib
 import json
-import os
 import socket
-import subprocess
 import sys
 import threading
 from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from benchmarks import report
 from tests.a2a import peers
 
-CHUNKS = 10_000
-ROUNDS = 3
-BINDINGS = ("JSONRPC", "HTTP+JSON")
-CLIENTS = {
-    "a2a-sdk": "a2a-sdk " + peers.PYTHON_SDKS["1.0"],
-    "asyncio": "sansio, asyncio",
-    "trio": "sansio, trio",
-    "blocking": "sansio, blocking",
-    "base": "sansio, asyncio, base install",
-}
+from . import contest, report
+from .processes import ask
+
+PEER, SECONDS = "a2a-sdk", 25
+JOBS = {"A chunk, in a burst of 5,000": (1, 5000), "A chunk, in a burst of 20": (10, 20)}
 IDS = {
     "taskId": "38fecdda-221e-485d-a992-d893ac22acef",
     "contextId": "857980db-0037-41fe-8e6d-6b85cc22f8d5",
 }
+
+
+def sdk_python() -> str:
+    """An interpreter that has a2a-sdk, and the quickest parts for its server."""
+    release = peers.PYTHON_SDKS["1.0"]
+
+    def install(folder: object) -> None:
+        peers._run(sys.executable, "-m", "venv", folder)
+        wanted = f"a2a-sdk[http-server]=={release}", "uvicorn", "httptools", "uvloop"
+        peers._run(f"{folder}/bin/python", "-m", "pip", "install", "--quiet", *wanted)
+
+    folder = peers._installed(f"benchmark-{release}-{sys.implementation.cache_tag}", install)
+    return f"{folder}/bin/python"
 
 
 def story(count: int) -> list[dict[str, object]]:
@@ -64,7 +62,7 @@ class Replay(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         url = f"http://{self.headers['host']}"
-        offers = [{"url": url, "protocolBinding": b, "protocolVersion": "1.0"} for b in BINDINGS]
+        offers = [{"url": url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}]
         card = {
             "name": "replay",
             "supportedInterfaces": offers,
@@ -79,9 +77,8 @@ class Replay(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        events = story(int(request.get("params", request)["message"]["parts"][0]["text"]))
-        if "jsonrpc" in request:
-            events = [{"jsonrpc": "2.0", "id": request["id"], "result": each} for each in events]
+        events = story(int(request["params"]["message"]["parts"][0]["text"]))
+        events = [{"jsonrpc": "2.0", "id": request["id"], "result": each} for each in events]
         frames = [f"data: {json.dumps(event)}\n\n".encode() for event in events]
         self.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.send_response(200)
@@ -93,46 +90,26 @@ class Replay(BaseHTTPRequestHandler):
                 self.wfile.write(b"%x\r\n%b\r\n" % (len(frame), frame))
 
 
-def measure(client: str, binding: str, url: str, bytecode: str) -> tuple[float, float]:
-    python = peers.python("1.0") if client == "a2a-sdk" else sys.executable
-    worker = Path(__file__).with_name("a2a_client_worker.py")
-    argv = [python, "-P", str(worker), client, binding, url, str(CHUNKS)]
-    env = os.environ | {"PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
-    imported, streamed = map(float, subprocess.check_output(argv, env=env).split())
-    return imported, (CHUNKS + 2) / streamed
-
-
 def tables() -> Iterator[report.Table]:
-    imports: dict[str, float] = {}
-    rates: dict[tuple[str, str], float] = {}
-    with ThreadingHTTPServer(("127.0.0.1", 0), Replay) as server, TemporaryDirectory() as bytecode:
+    def command(name: str) -> list[str]:
+        python = sdk_python() if name == PEER else sys.executable
+        return [python, "-m", "benchmarks.a2a_client_worker", name, url]
+
+    names = [PEER, *contest.OURS]
+    with ThreadingHTTPServer(("127.0.0.1", 0), Replay) as server, contextlib.ExitStack() as stack:
         threading.Thread(target=server.serve_forever, daemon=True).start()
+        stack.callback(server.shutdown)
         url = f"http://127.0.0.1:{server.server_port}"
-        for binding in BINDINGS * ROUNDS:
-            report.progress(binding)
-            for client in CLIENTS:
-                imported, rate = measure(client, binding, url, bytecode)
-                imports[client] = min(imported, imports.get(client, imported))
-                rates[client, binding] = max(rate, rates.get((client, binding), 0))
-        server.shutdown()
-    header = ["Client", "JSON-RPC", "Ratio", "HTTP+JSON", "Ratio", "Import", "Share"]
-    table = report.Table(
-        "A2A stream events and import time",
-        header,
-        note="Typed stream events per client CPU second.",
-    )
-    label = "A2A stream, client vs a2a-sdk"
-    for client, name in CLIENTS.items():
-        ours = client != "a2a-sdk"
-        row: list[str | report.Figure] = [name]
-        for binding in BINDINGS:
-            chart = label if (client, binding) == ("asyncio", "JSONRPC") else None
-            ratio = report.ratio(rates[client, binding] / rates["a2a-sdk", binding], 4, chart=chart)
-            row += [report.Figure(rates[client, binding]), ratio if ours else ""]
-        share = report.Figure(imports[client] / imports["a2a-sdk"], "{:.2f}x", at_most=0.5)
-        row += [report.Figure(imports[client] * 1000, "{:.0f} ms"), share if ours else ""]
-        table.rows.append(row)
-    yield table
+        workers = {name: stack.enter_context(contest.start(name, command)) for name in names}
+        found = contest.rounds(
+            names, lambda name: {job: ask(workers[name], *JOBS[job]) for job in JOBS}, SECONDS
+        )
+    long, short = JOBS
+    rows = [
+        contest.row(long, PEER, found[long]),
+        contest.row(short, PEER, found[short], chart="A2A, reading 20 chunks"),
+    ]
+    yield report.Table("An A2A client", contest.HEADER, rows)
 
 
 if __name__ == "__main__":

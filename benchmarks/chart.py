@@ -9,7 +9,7 @@ from __future__ import annotations
 from xml.sax.saxutils import escape
 
 _INK, _BAR = "#737c87", "#2b7de9"
-_WIDTH, _LEFT, _RIGHT, _TOP, _ROW = 760, 250, 60, 60, 38
+_WIDTH, _LEFT, _RIGHT, _TOP, _ROW = 760, 290, 60, 60, 38
 
 
 def _text(x: float, y: float, text: str, size: int, anchor: str, *, bold: bool = False) -> str:
@@ -28,7 +28,13 @@ def draw(bars: list[tuple[str, float]], python: str) -> str:
         'font-family="Helvetica, Arial, sans-serif">',
         f"<title>sansio's speed over its peers'. {escape(summary)}</title>",
         _text(_LEFT, 22, "sansio's speed, as a multiple of its peer's", 17, "start", bold=True),
-        _text(_LEFT, 42, f"{python}; on asyncio where there is I/O. More is better.", 12, "start"),
+        _text(
+            _LEFT,
+            42,
+            f"{python}; with the fast extra; on asyncio where there is I/O. More is better.",
+            12,
+            "start",
+        ),
     ]
     for row, (label, value) in enumerate(bars):
         y, (name, _, peer) = _TOP + row * _ROW, label.partition(" vs ")

@@ -1,18 +1,14 @@
-"""Server-sent events over HTTP: `python -m benchmarks.http_client`.
+"""Reading server-sent events over HTTP: `python -m benchmarks.http_client`.
 
-A server in another process sends one event in each HTTP chunk. In two modes it goes as fast as it
-can, and the targets are for those: "write per event" makes a system call for each, and "burst"
-fills the socket, as a server does when it replays a backlog. In "paced" it sleeps between events,
-as a model does, so the client wakes for each one.
+A plain server in another process sends one event in each HTTP chunk. A "burst" fills the socket,
+as a backlog does. "Each" is a write for each event, with no pause. "Paced" sleeps 0.3 ms between
+events, so the client wakes for each. "LLM" sleeps 10 ms, and the client parses each event's JSON.
+A cost is the client's CPU time in the median round, and every event is checked. Latency is the
+median time from the server's write until the reader has the parsed event, at an LLM's pace and in
+a flood of one event each 70 µs.
 
-Each client runs in a process of its own, and its figure is events per second of that process's CPU
-time, the median of a few interleaved rounds. A round is one request, of which the first events
-are not timed. Every event's data is compared with what was sent. The baseline on each runtime is
-httpx with httpx-sse on that runtime. aiohttp has no SSE parser, so it only picks the `data:` lines
-from its line iterator.
-
-Memory is the growth of the resident set from event 50,000 to event 1,050,000, and then
-while the reader stands still for a second and the server keeps pushing.
+httpx-sse and httpx2 run on the same runtime as sansio. aiohttp has no SSE parser, so it gets the
+quickest thing that a user could write: `iter_any`, a split at blank lines, and msgspec.
 """
 
 from __future__ import annotations
@@ -25,36 +21,51 @@ import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Iterator
+from functools import partial
 from typing import Any
 
-from sansio import ACCELERATED
-
-from . import report
-from .processes import answer, ask, child, module_command, resident_kib
-from .report import Figure, Table
+from . import contest, report
+from .jsonrpc import run
+from .processes import answer, child, module_command
 from .runtime import RUNTIMES
 
 DATA = json.dumps({"id": "cmpl-1", "choices": [{"index": 0, "delta": {"content": "some words"}}]})
-MODES = {"each": "write per event", "burst": "burst", "paced": "paced"}
-TARGETS = {"C": 6, "pure": 3}
-ROUNDS = 5
+STAMPED = DATA[:-1] + ', "sent": %19d}'
+SECONDS = 50
+# The seconds between events, and how many are timed. The slower peers get a tenth of a flood.
+MODES = {
+    "burst": (0, 100_000),
+    "each": (0, 30_000),
+    "paced": (0.0003, 300),
+    "llm": (0.01, 30),
+    "flood": (0.00007, 500),
+}
+PEERS = [f"{peer} {runtime}" for peer in ("httpx-sse", "httpx2") for runtime in RUNTIMES]
 
 
 def push(sock: socket.socket) -> None:
-    event = f"data: {DATA}\n\n".encode()
-    chunk = b"%x\r\n%b\r\n" % (len(event), event)
+    def chunk(data: str) -> bytes:
+        event = f"data: {data}\n\n".encode()
+        return b"%x\r\n%b\r\n" % (len(event), event)
+
     with sock, contextlib.suppress(OSError):
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        request = sock.recv(65536)
-        write, paced = chunk * 1000 if b"/burst" in request else chunk, b"/paced" in request
+        mode = sock.recv(65536).split()[1].decode()[1:]
+        pause, write = MODES[mode][0], chunk(DATA) * (1000 if mode == "burst" else 1)
         sock.sendall(
             b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n"
             b"Transfer-Encoding: chunked\r\n\r\n"
         )
         while True:
-            sock.sendall(write)
-            if paced:
-                time.sleep(0.0003)
+            if mode == "flood":  # No sleep is this short.
+                due = time.monotonic() + pause
+                while time.monotonic() < due:
+                    pass
+            elif pause:
+                time.sleep(pause)
+            sock.sendall(
+                chunk(STAMPED % time.monotonic_ns()) if mode in ("llm", "flood") else write
+            )
 
 
 def serve() -> None:
@@ -64,170 +75,139 @@ def serve() -> None:
             threading.Thread(target=push, args=[listener.accept()[0]], daemon=True).start()
 
 
-@contextlib.contextmanager
-def blocking_events(library: str, url: str) -> Iterator[Any]:
-    if library == "sansio":
-        from sansio.runtimes.blocking.http import Client
-
-        with Client(proxies={}) as client, client.events(url) as events:
-            yield events
-    else:
-        import httpx
-        from httpx_sse import connect_sse
-
-        with httpx.Client(trust_env=False) as peer, connect_sse(peer, "GET", url) as source:
-            yield source.iter_sse()
-
-
-class Line:
-    __slots__ = ("data",)
-
-
 @contextlib.asynccontextmanager
-async def async_events(library: str, url: str) -> AsyncIterator[Any]:
-    if library == "sansio":
-        from sansio.runtimes.aio.http import Client
+async def opener(library: str, runtime: str) -> AsyncIterator[Any]:
+    """Give a function from a URL to a context manager, which gives a stream of events."""
+    async with contextlib.AsyncExitStack() as stack:
+        blocks = runtime == "blocking"
+        if library == "sansio":
+            api = f"sansio.runtimes.{'blocking' if blocks else 'aio'}.http"
+            client = __import__(api, fromlist=["Client"]).Client(proxies={})
+        elif library == "aiohttp":
+            client = __import__("aiohttp").ClientSession()
+        else:
+            httpx = __import__("httpx2" if library == "httpx2" else "httpx")
+            client = (httpx.Client if blocks else httpx.AsyncClient)(trust_env=False)
+        stack.enter_context(client) if blocks else await stack.enter_async_context(client)
+        if library == "httpx-sse":
+            import httpx_sse
 
-        async with Client(proxies={}) as client, client.events(url) as events:
-            yield events
-    elif library == "httpx":
-        import httpx
-        from httpx_sse import aconnect_sse
-
-        async with (
-            httpx.AsyncClient(trust_env=False) as peer,
-            aconnect_sse(peer, "GET", url) as source,
-        ):
-            yield source.aiter_sse()
-    else:
-        import aiohttp
-
-        async def data_lines(content: Any) -> AsyncIterator[Line]:
-            event = Line()
-            async for line in content:
-                if line.startswith(b"data: "):
-                    event.data = line[6:-1].decode()
-                    yield event
-
-        async with aiohttp.ClientSession() as session, session.get(url) as response:
-            yield data_lines(response.content)
+            yield partial(
+                httpx_sse.connect_sse if blocks else httpx_sse.aconnect_sse, client, "GET"
+            )
+        else:
+            yield getattr(client, {"sansio": "events", "httpx2": "sse", "aiohttp": "get"}[library])
 
 
-def read(events: Any, count: int) -> None:
+async def read(events: Any, count: int, delays: list[float] | None) -> None:
     for event in events:
-        if event.data != DATA:
+        if delays is not None:
+            delays.append((-event.json()["sent"] + time.monotonic_ns()) / 1e9)
+        elif event.data != DATA:
             break
         if not (count := count - 1):
             return
-    raise SystemExit("an event was wrong or missing")
+    sys.exit("an event was wrong or missing")
 
 
-async def aread(events: Any, count: int) -> None:
+async def read_async(events: Any, count: int, delays: list[float] | None) -> None:
     async for event in events:
-        if event.data != DATA:
+        if delays is not None:
+            delays.append((-event.json()["sent"] + time.monotonic_ns()) / 1e9)
+        elif event.data != DATA:
             break
         if not (count := count - 1):
             return
-    raise SystemExit("an event was wrong or missing")
+    sys.exit("an event was wrong or missing")
 
 
-def measure(library: str, runtime: str, url: str, counts: list[int], pause: float) -> list[Any]:
-    """Read each count of events in turn, then pause. Note CPU time and memory after each."""
-    marks = []
+class AiohttpReader:
+    def __init__(self) -> None:
+        from msgspec.json import Decoder
 
-    def mark() -> None:
-        marks.append((time.process_time(), resident_kib() if pause else 0))
+        self._loads, self._tail, self.surplus = Decoder().decode, b"", 0
 
-    async def main() -> None:
-        async with async_events(library, url) as events:
-            for count in counts:
-                await aread(events, count)
-                mark()
-            await anyio.sleep(pause)
-            mark()
-
-    if runtime == "blocking":
-        with blocking_events(library, url) as events:
-            for count in counts:
-                read(events, count)
-                mark()
-            time.sleep(pause)
-            mark()
-    else:
-        import anyio
-
-        anyio.run(main, backend=runtime)
-    return marks
+    async def __call__(self, response: Any, count: int, delays: list[float] | None) -> None:
+        loads, tail = self._loads, self._tail
+        async for chunk in response.content.iter_any():
+            *events, tail = (tail + chunk).split(b"\n\n")
+            for event in events:
+                if delays is not None:
+                    delays.append((-loads(event[6:])["sent"] + time.monotonic_ns()) / 1e9)
+                elif not event.startswith(b"data: ") or event[6:].decode() != DATA:
+                    sys.exit("an event was wrong")
+            if (count := count - len(events)) <= 0:
+                self._tail, self.surplus = tail, -count
+                return
+        sys.exit("an event was missing")
 
 
-def work(library: str, runtime: str) -> None:
-    for line in sys.stdin:
-        print(json.dumps(measure(library, runtime, *json.loads(line))), flush=True)
+async def measure(library: str, runtime: str, stream: Any, mode: str) -> dict[str, Any]:
+    """One request, of which the first events are not timed."""
+    pause, count = MODES[mode]
+    count //= 10 if library.startswith("httpx") and not pause else 1
+    delays: Any = [] if mode in ("llm", "flood") else None
+    async with contextlib.AsyncExitStack() as stack:
+        reader: Any = read if runtime == "blocking" else read_async
+        events = (
+            stack.enter_context(stream)
+            if reader is read
+            else await stack.enter_async_context(stream)
+        )
+        if library == "aiohttp":
+            reader = AiohttpReader()
+        elif library != "sansio":
+            source = events
+            if library == "httpx-sse":
+                source = events.iter_sse() if reader is read else events.aiter_sse()
+            events = iter(source) if reader is read else aiter(source)
+            if reader is read_async:
+                stack.push_async_callback(events.aclose)
+        await reader(events, count // 10, None if delays is None else [])
+        start = time.process_time()
+        await reader(events, count, delays)
+        cost = (time.process_time() - start) / (count + getattr(reader, "surplus", 0))
+    return {mode: cost, f"{mode} latency": delays}
 
 
-def start(*argv: str, pure: bool = False) -> Any:
-    return child(module_command("http_client", *argv), SANSIO_PURE_PYTHON=str(int(pure)))
+async def work(library: str, runtime: str) -> None:
+    async with opener(library, runtime) as open_stream:
+        for (url,) in contest.jobs():
+            costs = {}
+            for mode in MODES:
+                costs |= await measure(library, runtime, open_stream(f"{url}/{mode}"), mode)
+            contest.reply(costs)
 
 
-def compare(runtime: str, url: str) -> tuple[list[list[Any]], list[Any]]:
-    clients = {"httpx": "httpx", "C": "sansio", "pure": "sansio"}
-    if not ACCELERATED:
-        del clients["C"]
-    if runtime == "asyncio":
-        clients["aiohttp"] = "aiohttp"
-    rows = []
-    with contextlib.ExitStack() as stack:
-        workers = {
-            name: stack.enter_context(start(library, runtime, pure=name == "pure"))
-            for name, library in clients.items()
-        }
-        for mode, label in MODES.items():
-            rates: dict[str, list[float]] = {name: [] for name in clients}
-            for _ in range(ROUNDS):
-                for name, worker in workers.items():
-                    count = 400 if mode == "paced" else 100_000 if name in TARGETS else 10_000
-                    first, last, _ = ask(worker, f"{url}/{mode}", [count // 10, count], 0)
-                    rates[name].append(count / (last[0] - first[0]))
-            rate = {name: statistics.median(values) for name, values in rates.items()}
-            row: list[Any] = [runtime, label, Figure(rate["httpx"])]
-            for name in ("C", "pure", "aiohttp"):
-                target = None if mode == "paced" else TARGETS.get(name)
-                ratio = report.ratio(rate.get(name, 0) / rate["httpx"], target)
-                if (runtime, mode, name) == ("asyncio", "each", "C"):
-                    ratio.chart = "SSE flood, HTTP client vs httpx-sse"
-                row += [Figure(rate[name]), ratio] if name in rate else ["", ""]
-            rows.append(row)
-    with start("sansio", runtime) as worker:
-        first, last, stopped = ask(worker, f"{url}/burst", [50_000, 1_000_000], 1)
-    growth = [Figure(kib, "{:+,} KiB") for kib in (last[1] - first[1], stopped[1] - last[1])]
-    return rows, [runtime, *growth]
-
-
-def tables() -> Iterator[Table]:
-    columns = ["sansio, C", "Ratio, C", "sansio, pure", "Ratio, pure", "aiohttp", "Ratio, aiohttp"]
-    note = (
-        "The server sends an event in each HTTP chunk: with a write for each, in bursts that fill "
-        "the socket, or paced, so that the client wakes for each. Ratios are to httpx-sse."
-    )
-    speed = Table(
-        "SSE events a CPU second", ["Runtime", "Server", "httpx-sse", *columns], note=note
-    )
-    header = ["Runtime", "Over a million events", "With the reader stopped"]
-    memory = Table("Growth in the client's memory", header)
-    with start("serve") as server:
+def tables() -> Iterator[report.Table]:
+    with child(module_command("http_client", "server")) as server:
         url = f"http://127.0.0.1:{answer(server)}"
-        for runtime in RUNTIMES:
-            report.progress(runtime)
-            rows, growth = compare(runtime, url)
-            speed.rows += rows
-            memory.rows.append(growth)
-    yield from (speed, memory)
+        found = contest.between_workers("http_client", [*PEERS, "aiohttp"], SECONDS, url)
+    cost = partial(contest.row, summary=statistics.median)
+    delay = partial(contest.row, summary=contest.median_of_all)
+    llm, chart = "At an LLM's pace, parsed", "SSE over HTTP, at an LLM's pace"
+    rows = [
+        cost(llm, "httpx-sse", found["llm"], chart=chart),
+        cost(llm, "httpx2", found["llm"]),
+        cost(llm, "aiohttp", found["llm"], chart=chart),
+        cost("An event each 0.3 ms", "httpx-sse", found["paced"]),
+        cost("A write for each, with no pause", "httpx-sse", found["each"]),
+        *(cost("In a burst", peer, found["burst"]) for peer in ("httpx-sse", "httpx2", "aiohttp")),
+        *(
+            delay(job, peer, found[f"{mode} latency"])
+            for job, mode in (("Latency at an LLM's pace", "llm"), ("Latency in a flood", "flood"))
+            for peer in ("httpx-sse", "aiohttp")
+        ),
+    ]
+    yield report.Table("Reading events over HTTP", contest.HEADER, rows)
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] == ["serve"]:
-        serve()
-    elif sys.argv[1:]:
-        work(*sys.argv[1:])
-    else:
-        report.run(tables())
+    match sys.argv[1:]:
+        case ["server"]:
+            serve()
+        case ["worker", name]:
+            library, _, runtime = ("sansio", "", name) if name in RUNTIMES else name.partition(" ")
+            run(runtime, partial(work, library, runtime))
+        case _:
+            report.run(tables())

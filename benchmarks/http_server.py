@@ -1,150 +1,106 @@
-"""The HTTP server's memory and speed: `python -m benchmarks.http_server`. It needs Linux.
+"""Serving HTTP: `python -m benchmarks.http_server`.
 
-Each server runs in a process of its own, and the same plain sockets drive them all. The peer is
-Starlette with sse-starlette under uvicorn, which parses with h11 as sansio does.
-
-Memory is the growth of the server's resident set, from 100 open event streams to 5,100, divided
-by 5,000. Each stream has had one event, has keep-alives on, and waits. Then one request wakes
-them all, and every stream must deliver its second event and end cleanly. To keep the run short,
-the last three servers get 1,000 streams in place of 5,000.
-
-Speed is per second of the server's CPU time, the best of three rounds. "Requests" are JSON POSTs
-that are parsed and echoed, over 16 keep-alive connections. "Events" are one stream that is given
-one event at a time. Every reply is compared with what it should be.
+The peer is Starlette's `StreamingResponse` under uvicorn, with httptools and uvloop. Each server
+runs in a process of its own, and the same plain sockets drive them all. A cost is the server's CPU
+time in the best round: for an event of one stream, in a burst or with a sleep of 1 ms before each,
+and for a JSON POST that is parsed and echoed, over 16 keep-alive connections. Memory is the growth
+of the resident set for each of 1,000 open streams that wait. Every reply is checked.
 """
 
 from __future__ import annotations
 
-import asyncio
+import contextlib
 import json
-import os
 import socket
 import sys
-import threading
+import time
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
-import anyio
 import h11
 
 from sansio.http.server import ServerRequest, ServerResponse, StreamResponse
 from sansio.sse import SSEDecoder
 
-from . import report
-from .processes import answer, child, cpu_seconds, module_command, raise_file_limit, resident_kib
-from .report import Figure, Table
+from . import contest, report
+from .contest import check
+from .jsonrpc import run
+from .processes import answer, cpu_seconds, module_command, raise_file_limit, resident_kib
 
-STREAMS, WARM_STREAMS, TARGET_KIB = 5000, 100, 40
-CONNECTIONS, REQUESTS, EVENTS, ROUNDS = 16, 1600, 10_000, 3
+PEER, SECONDS = "Starlette", 30
+STREAMS, CONNECTIONS, REQUESTS = 1000, 16, 480
 DATA = '{"id":"cmpl-1","choices":[{"index":0,"delta":{"content":"some words"}}]}'
-PEER = "Starlette, uvicorn"
-SERVERS = [PEER, "sansio, asyncio", "sansio, trio", "sansio, blocking", "sansio, uvicorn"]
+# By path: how many events, and the sleep after each.
+STREAMED = {"/burst": (10_000, 0), "/paced": (100, 0.001), "/idle": (1, 3600)}
 
 
-def async_app() -> Any:
-    wake = anyio.Event()
-
-    async def idle(stream: Any) -> None:
-        await stream.send_event(DATA)
-        await wake.wait()
-        await stream.send_event(DATA)
-
-    async def busy(stream: Any) -> None:
-        for _ in range(EVENTS):
-            await stream.send_event(DATA)
-
-    async def app(request: ServerRequest) -> Any:
-        if request.path == "/wake":
-            wake.set()
-        if request.method == "POST":
-            return ServerResponse.json(request.json())
-        return StreamResponse.sse(idle if request.path == "/idle" else busy)
-
-    return app
-
-
-def blocking_app() -> Any:
-    wake = threading.Event()
-
-    def idle(stream: Any) -> None:
-        stream.send_event(DATA)
-        wake.wait()
-        stream.send_event(DATA)
-
-    def busy(stream: Any) -> None:
-        for _ in range(EVENTS):
+def our_app(runtime: str) -> Any:
+    def produce(count: int, pause: float, stream: Any) -> None:
+        for _ in range(count):
             stream.send_event(DATA)
+            if pause:
+                time.sleep(pause)
+
+    async def produce_async(count: int, pause: float, stream: Any) -> None:
+        sleep = sys.modules[runtime].sleep
+        for _ in range(count):
+            await stream.send_event(DATA)
+            if pause:
+                await sleep(pause)
 
     def app(request: ServerRequest) -> Any:
-        if request.path == "/wake":
-            wake.set()
         if request.method == "POST":
             return ServerResponse.json(request.json())
-        return StreamResponse.sse(idle if request.path == "/idle" else busy)
+        producer = produce if runtime == "blocking" else produce_async
+        return StreamResponse.sse(partial(producer, *STREAMED[request.path]))
 
-    return app
+    async def async_app(request: ServerRequest) -> Any:
+        return app(request)
+
+    return app if runtime == "blocking" else async_app
 
 
-def starlette_app() -> Any:
-    from sse_starlette import EventSourceResponse
+def serve_starlette() -> None:
+    import asyncio
+
+    import uvicorn
     from starlette.applications import Starlette
-    from starlette.responses import JSONResponse
+    from starlette.responses import JSONResponse, StreamingResponse
     from starlette.routing import Route
 
-    wake = anyio.Event()
-
-    async def idle() -> Any:
-        yield DATA
-        await wake.wait()
-        yield DATA
-
-    async def busy() -> Any:
-        for _ in range(EVENTS):
-            yield DATA
+    async def events(count: int, pause: float) -> Any:
+        for _ in range(count):
+            yield f"data: {DATA}\n\n"
+            if pause:
+                await asyncio.sleep(pause)
 
     async def endpoint(request: Any) -> Any:
-        name = request.path_params["name"]
-        if name == "wake":
-            wake.set()
         if request.method == "POST":
             return JSONResponse(await request.json())
-        return EventSourceResponse(idle() if name == "idle" else busy())
+        produced = events(*STREAMED[request.scope["path"]])
+        return StreamingResponse(produced, media_type="text/event-stream")
 
-    return Starlette(routes=[Route("/{name}", endpoint, methods=["GET", "POST"])])
-
-
-def announce(port: int) -> None:
-    """Say the port, and exit once standard input ends."""
-    print(port, flush=True)
-    sys.stdin.read()
-    os._exit(0)
+    app = Starlette(routes=[Route("/{name}", endpoint, methods=["GET", "POST"])])
+    options: Any = {"http": "httptools", "loop": "uvloop", "timeout_keep_alive": 75}
+    listener = socket.create_server(("127.0.0.1", 0))
+    print(listener.getsockname()[1], flush=True)
+    uvicorn.Server(uvicorn.Config(app, log_level="error", **options)).run([listener])
 
 
-async def serve_async(name: str) -> None:
-    from sansio.runtimes.aio import http
+async def serve(runtime: str) -> None:
+    if runtime == "blocking":
+        from sansio.runtimes.blocking import http as blocking
 
-    if name.endswith("uvicorn"):
-        import uvicorn
-
-        app = starlette_app() if name == PEER else http.ASGIApp(async_app())
-        config = uvicorn.Config(app, log_level="error", http="h11", timeout_keep_alive=75)
-        listener = socket.socket(proto=socket.IPPROTO_TCP)  # asyncio then sets TCP_NODELAY.
-        listener.bind(("127.0.0.1", 0))
-        listener.listen()
-        serving = asyncio.create_task(uvicorn.Server(config).serve([listener]))
-        await asyncio.gather(serving, asyncio.to_thread(announce, listener.getsockname()[1]))
+        with blocking.serve(our_app(runtime)) as server:
+            print(server.address[1], flush=True)
+            time.sleep(3600)
     else:
-        async with http.serve(async_app()) as server:
-            await anyio.to_thread.run_sync(announce, server.address[1])
+        from sansio.runtimes.aio import http
 
-
-def serve(name: str) -> None:
-    if name.endswith("blocking"):
-        from sansio.runtimes.blocking import http
-
-        announce(http.serve(blocking_app()).address[1])
-    else:
-        anyio.run(serve_async, name, backend="trio" if name.endswith("trio") else "asyncio")
+        async with http.serve(our_app(runtime)) as async_server:
+            print(async_server.address[1], flush=True)
+            await sys.modules[runtime].sleep(3600)
 
 
 class Client:
@@ -175,85 +131,72 @@ class Client:
             yield from (event.data for event in self._decoder.receive_data(data))
 
 
-def check(got: object, expected: object) -> None:
-    if got != expected:
-        sys.exit(f"a server's reply was wrong: {str(got)[:200]}")
+def read_events(client: Client, path: str) -> int:
+    client.send(path)
+    check("a stream", list(client.events()), [DATA] * STREAMED[path][0])
+    return STREAMED[path][0]
 
 
-def measure(process: Any, streams: int) -> tuple[float, float, float]:
-    """Return KiB for each idle stream, requests a CPU second, and events a CPU second."""
-    port, clients = answer(process), []
+def post_requests(clients: list[Client]) -> int:
+    for _ in range(REQUESTS // CONNECTIONS):
+        for client in clients:
+            client.send("/echo", DATA.encode())
+        for client in clients:
+            check("an echo", json.loads(b"".join(client.body())), json.loads(DATA))
+    return REQUESTS
 
-    def open_streams(count: int) -> float:
+
+def play(pid: int, clients: list[Client]) -> dict[str, float]:
+    jobs = {path: partial(read_events, clients[0], path) for path in ("/burst", "/paced")}
+    costs = {}
+    for name, job in (jobs | {"request": partial(post_requests, clients)}).items():
+        start, count = cpu_seconds(pid), job()
+        costs[name] = (cpu_seconds(pid) - start) / count
+    return costs
+
+
+def idle_kib(pid: int, port: int) -> float:
+    sizes, clients = [], []
+    for count in 100, STREAMS:
         for _ in range(count // 50):
-            batch = [Client(port) for _ in range(50)]
+            clients += (batch := [Client(port) for _ in range(50)])
             for client in batch:
                 client.send("/idle")
-            check([next(client.events()) for client in batch], [DATA] * 50)
-            clients.extend(batch)
-        return resident_kib(process.pid)
-
-    def requests() -> None:
-        for _ in range(REQUESTS // CONNECTIONS):
-            for client in clients:
-                client.send("/echo", DATA.encode())
-            for client in clients:
-                check(json.loads(b"".join(client.body())), json.loads(DATA))
-
-    def events() -> None:
-        clients[0].send("/busy")
-        check(list(clients[0].events()), [DATA] * EVENTS)
-
-    def cpu_time(work: Any) -> float:
-        before = cpu_seconds(process.pid)
-        work()
-        return cpu_seconds(process.pid) - before
-
-    before = open_streams(WARM_STREAMS)
-    memory = (open_streams(streams) - before) / streams
-    with (waker := Client(port)).socket:
-        waker.send("/wake", b"1")
-        check(b"".join(waker.body()), b"1")
-    for client in clients:
-        with client.socket:
-            check(list(client.events()), [DATA])
-    clients[:] = [Client(port) for _ in range(CONNECTIONS)]
-    request_rate = REQUESTS / min(cpu_time(requests) for _ in range(ROUNDS))
-    event_rate = EVENTS / min(cpu_time(events) for _ in range(ROUNDS))
+            check("a first event", [next(client.events()) for client in batch], [DATA] * 50)
+        sizes.append(resident_kib(pid))
     for client in clients:
         client.socket.close()
-    return memory, request_rate, event_rate
+    return (sizes[1] - sizes[0]) / STREAMS
 
 
-def tables() -> Iterator[Table]:
+def tables() -> Iterator[report.Table]:
     raise_file_limit()
-    header = [
-        "Server",
-        "KiB an idle stream",
-        "Requests",
-        "Ratio, requests",
-        "Events",
-        "Ratio, events",
+    names, command = [PEER, *contest.OURS], partial(module_command, "http_server")
+    with contextlib.ExitStack() as stack:
+        servers = {name: stack.enter_context(contest.start(name, command)) for name in names}
+        ports = {name: answer(server) for name, server in servers.items()}
+        clients = {name: [Client(ports[name]) for _ in range(CONNECTIONS)] for name in names}
+        found = contest.rounds(names, lambda name: play(servers[name].pid, clients[name]), SECONDS)
+    memory = {}
+    for name in names:  # In a new process, which has no free memory to draw on.
+        with contest.start(name, command) as server:
+            memory[name] = [idle_kib(server.pid, answer(server))]
+    rows = [
+        contest.row(
+            "An event, in a burst", PEER, found["/burst"], chart="Events served in a burst"
+        ),
+        contest.row("A lone event", PEER, found["/paced"], chart="Lone events served"),
+        contest.row("A small POST", PEER, found["request"]),
+        contest.row(
+            "An idle stream", PEER, memory, show=partial(report.Figure, format="{:.0f} KiB")
+        ),
     ]
-    note = (
-        "Requests are echoed JSON POSTs, and events are one stream's, both for each second of the "
-        f"server's CPU time. Memory is over {STREAMS:,} open streams, or {STREAMS // 5:,} for the "
-        "last three. The peer uses sse-starlette, and parses with h11 as sansio does."
-    )
-    table, results = Table("Memory, requests and events", header, note=note), {}
-    for name in SERVERS:
-        report.progress(name)
-        with child(module_command("http_server", name)) as process:
-            results[name] = measure(process, STREAMS if name in SERVERS[:2] else STREAMS // 5)
-        target = TARGET_KIB if name == "sansio, asyncio" else None
-        row: list[Any] = [name, Figure(results[name][0], "{:.1f}", at_most=target)]
-        for ours, peers in zip(results[name][1:], results[PEER][1:], strict=True):
-            row += [Figure(ours), "" if name == PEER else report.ratio(ours / peers)]
-        if target:
-            row[-1].chart = "SSE flood, HTTP server vs sse-starlette"
-        table.rows.append(row)
-    yield table
+    yield report.Table("Serving HTTP", contest.HEADER, rows)
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1]) if sys.argv[1:] else report.run(tables())
+    match sys.argv[1:]:
+        case []:
+            report.run(tables())
+        case [name]:
+            serve_starlette() if name == PEER else run(name, partial(serve, name))

@@ -18,38 +18,40 @@ JSON_VARIABLE = "SANSIO_BENCHMARK_JSON"
 
 @dataclass
 class Figure:
-    """A measured number, and the target that it should meet."""
+    """A measured number."""
 
     value: float
     format: str = "{:,.0f}"
-    at_least: float | None = None
+    beside: float | None = None
+    """The same on a lesser install, which follows in brackets."""
     at_most: float | None = None
+    """What a check allows."""
     chart: str | None = None
     """For a speed over a peer's: the label of its bar in the chart."""
 
     @property
     def missed(self) -> bool:
-        if self.at_least is not None:
-            return not self.value >= self.at_least
         return self.at_most is not None and not self.value <= self.at_most
-
-    @property
-    def target(self) -> str | None:
-        if self.at_least is not None:
-            return f"≥ {self.at_least:,g}"
-        return None if self.at_most is None else f"≤ {self.at_most:,g}"
 
     def __str__(self) -> str:
         text = self.format.format(self.value)
+        if self.beside is not None:
+            return f"{text} ({self.format.format(self.beside)})"
         if self.missed:
-            return f"**{text} ({self.target}, missed)**"
-        return f"{text} ({self.target})" if self.target else text
+            return f"**{text} (over {self.at_most:,g})**"
+        return text if self.at_most is None else f"{text} (≤ {self.at_most:,g})"
 
 
-def ratio(value: float, at_least: float | None = None, *, chart: str | None = None) -> Figure:
+def ratio(value: float, beside: float | None = None, *, chart: str | None = None) -> Figure:
     """Our speed over a peer's."""
-    close = value < 2 or abs(value - (at_least or 0)) < 0.1
-    return Figure(value, "{:.2f}x" if close else "{:.1f}x", at_least, chart=chart)
+    digits = 2 if value < 2 else 1 if value < 20 else 0
+    return Figure(value, f"{{:.{digits}f}}x", beside, chart=chart)
+
+
+def duration(seconds: float) -> Figure:
+    if seconds >= 1e-3:
+        return Figure(seconds * 1e3, "{:.1f} ms" if seconds < 0.1 else "{:,.0f} ms")
+    return Figure(seconds * 1e6, "{:.2f} µs" if seconds < 1e-5 else "{:.0f} µs")
 
 
 @dataclass
@@ -60,15 +62,17 @@ class Table:
     note: str = ""
     """A sentence or two that a reader needs in order to understand the figures."""
 
-    def __str__(self) -> str:
-        if not self.rows:
-            return f"### {self.title}\n\n{self.note}"
+    @property
+    def grid(self) -> str:
         rule = [
             "--:" if any(isinstance(row[column], Figure) for row in self.rows) else "---"
             for column in range(len(self.header))
         ]
         lines = [f"| {' | '.join(map(str, row))} |" for row in [self.header, rule, *self.rows]]
-        return "\n\n".join(filter(None, [f"### {self.title}", self.note, "\n".join(lines)]))
+        return "\n\n".join(filter(None, ["\n".join(lines), self.note]))
+
+    def __str__(self) -> str:
+        return f"### {self.title}\n\n{self.grid}"
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

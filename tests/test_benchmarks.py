@@ -1,61 +1,46 @@
 """The benchmarks' reporting and the soak's verdict. Nothing here is timed."""
 
-import json
 import sys
 from xml.etree import ElementTree
 
 import pytest
 
 from benchmarks import __main__ as command
+from benchmarks import contest
 from benchmarks.report import Figure, Table, ratio
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks need Linux")
 
 
-@pytest.fixture
-def run(monkeypatch, tmp_path):
-    """Run the command with a stand-in for each benchmark, of which `acp` fails."""
-
-    def stand_in(name, *options):
-        cells = [ratio(5, 4, chart=f"{name} vs <peer>"), ratio(1.5, 2)]
-        table = Table(name, ["Runtime", "Quick", "Slow"], [["trio", *cells]], " ".join(options[:1]))
-        return {"failed": name == "acp", "seconds": 0, "tables": [table.to_json()]}
+def test_the_page_and_the_chart_are_written_once_every_benchmark_has_passed(monkeypatch, tmp_path):
+    def stand_in(name):
+        cells = [ratio(5, 4, chart=f"{name} vs <peer>"), ratio(0.5)]
+        return name not in failing and Table(name, ["Job", "A", "B"], [[name, *cells]]).to_json()
 
     monkeypatch.setattr(command, "_run", stand_in)
+    monkeypatch.setattr(command, "_machine", lambda: "Here.")
     monkeypatch.setattr(command, "ROOT", tmp_path)
-    return lambda *argv: command.main([*argv, "--output", str(tmp_path)])
+    (tmp_path / "docs").mkdir()
+    marks = [f"<!-- {name} -->\nold\n<!-- end -->\n" for name in (*command.BENCHMARKS, "machine")]
+    (page := tmp_path / "docs" / "performance.md").write_text("Prose.\n".join(marks))
+    failing = {"acp"}
+    assert command.main([]) == 1
+    assert page.read_text() == "Prose.\n".join(marks)
+    failing = set()
+    assert command.main(["acp"]) == 0
+    text = page.read_text()
+    assert "old" not in text and text.count("Prose.") == len(command.BENCHMARKS)
+    assert "| objects | 5.0x (4.0x) | 0.50x |" in text
+    assert "vs <peer>" in ElementTree.parse(tmp_path / "docs/benchmarks.svg").getroot().itertext()
 
 
-def test_a_subset_is_reported_with_its_misses(run, tmp_path):
-    assert run("floor") == run("latency", "--update") == 0
-    markdown = (tmp_path / "results.md").read_text("utf-8")
-    assert "Of 4 targets, 2 were met" in markdown
-    assert "- floor: trio; Slow: **1.50x (≥ 2, missed)**" in markdown
-    assert "| trio | 5.0x (≥ 4) | **1.50x (≥ 2, missed)** |" in markdown
-    results = json.loads((tmp_path / "results.json").read_text())
-    assert list(results["benchmarks"]) == ["floor", "latency"]
-    assert "vs <peer>" in ElementTree.parse(tmp_path / "chart.svg").getroot().itertext()
-    assert not (tmp_path / "docs").exists()
-
-
-def test_a_failure_is_reported_and_spares_the_readmes_chart(run, tmp_path):
-    assert run() == 1
-    assert "This benchmark failed" in (tmp_path / "results.md").read_text("utf-8")
-    assert not (tmp_path / "docs").exists()
-
-
-@pytest.mark.parametrize(
-    ("start", "framing"),
-    [(b": hi\n", "sse"), (b'\xef\xbb\xbf{"a"', "ndjson"), (b"Content-Length: 2", "content-length")],
-)
-def test_a_captures_framing_is_told_from_its_start(run, tmp_path, capsys, start, framing):
-    (tmp_path / "capture").write_bytes(start)
-    assert run("--capture", str(tmp_path / "capture")) == 0
-    assert f"### decoders\n\n{framing}\n" in capsys.readouterr().out
+def test_a_peer_is_compared_on_the_same_runtime_if_it_ran_there():
+    samples = {name: [9, 4 if "base" in name else 2] for name in contest.OURS}
+    row = contest.row("job", "peer", samples | {"peer": [8], "peer trio": [16]})
+    assert list(map(str, row[3:])) == ["4.0x (2.0x)", "8.0x (4.0x)", "4.0x (2.0x)"]
 
 
 def test_a_figure_that_is_not_a_number_misses():
-    assert Figure(float("nan"), at_least=1).missed
     assert Figure(float("nan"), at_most=1).missed
 
 

@@ -26,6 +26,7 @@ _COMMANDS = {
     "sse": "follow an event stream over HTTP",
     "ndjson": "read an NDJSON stream over HTTP",
     "fuzz": "search for bytes that break a function or a decoder",
+    "bench": "time the decoding of a captured stream, beside other libraries",
     "log": "show a saved traffic log",
     "acp": "drive or serve an Agent Client Protocol agent",
     "a2a": "talk to or serve an A2A agent",

@@ -5,8 +5,9 @@ from __future__ import annotations
 import base64
 import json
 import random
-from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+from sansio.runtimes.cli._bench_race import Workload, cut
 
 Json: TypeAlias = dict[str, object]
 Payload: TypeAlias = bytes | str | tuple[str, str, str]
@@ -37,18 +38,6 @@ _UNICODE = (
     "déjà|größer|señal|функция|поток|значение|δεδομένα|関数|ストリーム|"
     "返回值|缓冲区|데이터|🙂|🚀|→|the|value"
 )
-
-
-@dataclass(frozen=True)
-class Workload:
-    """A stream as it arrives, and what a user reads from it."""
-
-    chunks: list[bytes]
-    expected: list[Payload]
-    fields: bool
-    """Whether the user reads each event's type and id as well as its data."""
-    comments: bool = False
-    """Whether the stream has comments, which one peer's user must then skip."""
 
 
 def _text(rng: random.Random, words: list[str], low: int, high: int) -> str:
@@ -151,16 +140,6 @@ def _frame(framing: str, kind: str, index: int, text: str) -> tuple[bytes, Paylo
     return b"data: %b\n\n" % body, text
 
 
-def cut(stream: bytes, size: int) -> list[bytes]:
-    return [stream[start : start + size] for start in range(0, len(stream), size)]
-
-
-def uniform(framing: str, count: int, size: int, chunk_size: int) -> Workload:
-    """Build `count` messages of `size` bytes each."""
-    wire, payload = _frame(framing, "single", 0, "x" * size)
-    return Workload(cut(wire * count, chunk_size), [payload] * count, fields=False)
-
-
 def build(framing: str, kind: str) -> Workload:
     """Build the workload `kind` of `framing`; each call gives the same bytes."""
     if kind not in KINDS.get(framing, ()):
@@ -183,3 +162,69 @@ def build(framing: str, kind: str) -> Workload:
         expected=[payload for _, payload in framed],
         fields=framing == "sse" and kind == "fields",
     )
+
+
+# Whole jobs, from bytes to objects
+
+_WORDS = ["the", "a", "function", "returns", "stream", "because", '"name"', "done.\n", "größer"]
+_FRAMES = {"sse": b"data: %b\n\n", "ndjson": b"%b\n"}
+
+
+def _completion_chunk(rng: random.Random) -> Json:
+    choice = {"index": 0, "delta": {"content": _text(rng, _WORDS, 1, 2)}, "finish_reason": None}
+    head = {"id": "chatcmpl-7Qx2mVb81LkTz04R", "object": "chat.completion.chunk"}
+    return {**head, "created": 1_750_000_000, "model": "example-large", "choices": [choice]}
+
+
+def _chat_line(rng: random.Random) -> Json:
+    when = f"2026-01-01T10:00:{rng.randrange(60):02}.{rng.randrange(10**9):09}Z"
+    message = {"role": "assistant", "content": _text(rng, _WORDS, 1, 2)}
+    return {"model": "example:8b", "created_at": when, "message": message, "done": False}
+
+
+def _span(rng: random.Random) -> Json:
+    at = {"line": rng.randrange(900), "character": rng.randrange(80)}
+    return {"start": at, "end": at}
+
+
+def _keystroke(rng: random.Random, number: int) -> Json:
+    document = {"uri": f"file:///project/src/module_{rng.randrange(40)}.py", "version": number}
+    if number % 3 == 0:
+        params = {"textDocument": document, "position": _span(rng)["start"]}
+        return {"id": number, "method": "textDocument/hover", "params": params}
+    changes = [{"range": _span(rng), "text": _text(rng, _WORDS, 1, 3)}]
+    params = {"textDocument": document, "contentChanges": changes}
+    return {"method": "textDocument/didChange", "params": params}
+
+
+def _whole_file(rng: random.Random, number: int) -> Json:
+    document = {"uri": f"file:///project/src/module_{number}.c"}
+    if number % 2:
+        return {"id": number, "method": "textDocument/completion", "params": document}
+    lines = (f'if (a[{line}]) {{ puts("line {rng.random()}"); }}\n' for line in range(2000))
+    return {"method": "textDocument/didOpen", "params": {**document, "text": "".join(lines)}}
+
+
+def _compact(value: object) -> bytes:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()
+
+
+def tokens(framing: str, kind: str) -> Workload:
+    """An LLM's answer, as OpenAI sends it over SSE or Ollama over NDJSON."""
+    rng, make = random.Random(_SEED), _completion_chunk if framing == "sse" else _chat_line
+    messages = [make(rng) for _ in range(1500)]
+    frames = [_FRAMES[framing] % _compact(message) for message in messages]
+    return Workload(frames if kind == "single" else cut(b"".join(frames), 64 * 1024), messages)
+
+
+def editing(large: bool) -> tuple[list[Any], bytes, Json]:
+    """An editor's messages to a language server, their bytes, and the answer to each request."""
+    rng = random.Random(_SEED)
+    make, count = (_whole_file, 8) if large else (_keystroke, 1500)
+    messages = [{"jsonrpc": "2.0", **make(rng, number)} for number in range(count)]
+    frames = [b"Content-Length: %d\r\n\r\n%b" % (len(b), b) for b in map(_compact, messages)]
+    result: Json = {"contents": {"kind": "markdown", "value": "a function"}}
+    if large:
+        items = [{"label": f"name_{n}", "kind": 6, "range": _span(rng)} for n in range(500)]
+        result = {"isIncomplete": False, "items": items}
+    return messages, b"".join(frames), result

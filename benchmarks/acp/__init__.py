@@ -1,1 +1,0 @@
-"""ACP beside the official Python SDK. Run it with `python -m benchmarks.acp`."""

@@ -1,1 +1,0 @@
-"""The three decoders: speed beside their peers, scaling and memory. See `__main__`."""

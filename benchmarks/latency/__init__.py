@@ -1,1 +1,0 @@
-"""The latency of one event, beside peers. See `__main__`."""

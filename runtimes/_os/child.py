@@ -6,6 +6,7 @@ busy, and it needs no task group.
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import logging
 import os
@@ -25,6 +26,7 @@ if sys.platform == "win32":
     from .windows_job import Group
 else:
     from .group import Group
+from .terminal import harmless
 
 Stderr: TypeAlias = Literal["keep", "inherit", "stdout"] | Callable[[bytes], object]
 
@@ -77,7 +79,9 @@ class Child(Link):
         self.ends_its_output = hasattr(reader, "end_when_dry")
         """Whether the output comes to an end by itself, even if another process holds the pipe."""
         super().__init__(reader, writer, f"{os.path.basename(self._command)} (pid {self.pid})")
-        self._forward = stderr if callable(stderr) else _inherit if stderr == "inherit" else None
+        self._forward = (
+            stderr if callable(stderr) else _inheriting() if stderr == "inherit" else None
+        )
         self._max_stderr = max_stderr
         self.close_timeout = close_timeout
         self._tail = b""
@@ -230,6 +234,13 @@ def _pipe(mode: str, ours: contextlib.ExitStack, theirs: contextlib.ExitStack) -
         end = Pump(near, mode)
     ours.callback(end.close)
     return end, far
+
+
+def _inheriting() -> Callable[[bytes], None]:
+    if not os.isatty(2):
+        return _inherit
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    return lambda data: _inherit(harmless(decoder.decode(data)).encode())
 
 
 def _inherit(data: bytes) -> None:

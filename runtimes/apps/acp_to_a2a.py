@@ -23,7 +23,6 @@ from ..aio import TrafficLog, http
 from ..aio.a2a import AgentApp, TaskContext
 from ..aio.acp import Client, PromptStream, Session, asking_variables
 from ._acp_sessions import Conversation, Sessions
-from ._guard import Guard, is_loopback
 
 __all__ = ["serve"]
 
@@ -59,16 +58,13 @@ async def serve(
     and `env` is added to its environment. A session that has had no turn for `idle_timeout`
     seconds is closed, if the agent can reopen it.
     """
-    if token_file is None and not is_loopback(host):
-        raise ValueError(f"without a token the bridge binds only loopback, not {host!r}")
-    if token_file is None and public_url and not is_loopback(urlsplit(public_url).hostname or ""):
-        raise ValueError("without a token the bridge can have no public URL but on loopback")
     if not os.path.isdir(cwd):
         raise ValueError(f"the sessions' directory {cwd!r} is not a directory")
     if max_sessions < 1 or not idle_timeout > 0:
         raise ValueError("max_sessions must be at least 1, and idle_timeout above 0")
     named = urlsplit(public_url or "")
-    guard = Guard(auth=token_file is not None, hosts=filter(None, [host, named.hostname]))
+    hosts = [host, named.hostname or ""] if public_url else [host]
+    guard = http.Guard(auth=token_file is not None, hosts=hosts)
     if log and guard.token:
         log.mask(guard.token)
     info = acp.Implementation("sansio-acp-to-a2a", "1.0.0")

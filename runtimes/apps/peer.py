@@ -20,9 +20,9 @@ from typing import Any, Self
 from sansio.http.server import Limits, RequestRejected, ServerRequest, ServerResponse
 
 from ..blocking import TrafficLog, http
+from ..common.http import Guard
 from ._deadline import Interrupted, Job
 from ._denylist import DENYLIST
-from ._guard import Guard, is_loopback
 from ._inspect import Refused, class_names, describe_error, evaluate, run_tests
 from ._peer_tools import custom_tools
 
@@ -59,7 +59,7 @@ def serve(
     A new token goes into `token_file`, by default `~/.sansio/peer-PORT.token`. Source runs with
     `namespace` as its globals. `denylist` holds dotted names, which may have wildcards.
     """
-    if not is_loopback(host):
+    if not Guard.is_loopback(host):
         raise ValueError(f"the peer server binds loopback only, and {host!r} is not")
     if not 0 < timeout < math.inf:
         raise ValueError(f"the timeout must be a number of seconds above 0, not {timeout!r}")
@@ -81,7 +81,7 @@ def eca_tools(
     *, port: int = DEFAULT_PORT, token_file: FilePath | None = None, host: str = "127.0.0.1"
 ) -> dict[str, Any]:
     """Return ECA's configuration for tools that reach a peer server, with an approval rule."""
-    if not is_loopback(host) or not 0 < port < 65536:
+    if not Guard.is_loopback(host) or not 0 < port < 65536:
         raise ValueError("the tools need the loopback address and the port that the server has")
     path = Path(token_file or _default_token_file(port)).expanduser().absolute()
     return custom_tools(f"http://{f'[{host}]' if ':' in host else host}:{port}", path)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from sansio import acp
 
-from ._serving import run_async, run_blocking
+from ._serving import add_serving_arguments, run_async, run_blocking
 from ._traffic import add_traffic_arguments, traffic_log
 
 if TYPE_CHECKING:
@@ -24,14 +24,10 @@ _TITLE = "Echo the prompt"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         'The prompt comes back one word at a time. If it starts with "slow", each word takes '
-        'half a second. If it starts with "ask", a tool call asks for permission first.'
+        'half a second. If it starts with "ask", a tool call asks for permission first. '
+        "With --port it is served at /acp, by streamable HTTP and WebSocket, and to anyone."
     )
-    parser.add_argument(
-        "--runtime",
-        choices=("asyncio", "trio", "blocking"),
-        default="asyncio",
-        help="runtime to serve on (%(default)s)",
-    )
+    add_serving_arguments(parser, port=None)
     add_traffic_arguments(parser)
     parser.set_defaults(run=_run)
 
@@ -68,12 +64,21 @@ def _run(args: argparse.Namespace) -> int:
         options: dict[str, Any] = {
             "info": acp.Implementation("sansio-echo", "1.0.0"),
             "new_session_id": lambda: f"echo-{next(numbers)}",
-            "log": log,
+            "log": log if args.port is None else None,
         }
+        agent: Any
         if args.runtime == "blocking":
             from ..blocking.acp import Agent
 
-            return run_blocking(Agent(_echo, **options).serve)
-        from ..aio.acp import Agent as AsyncAgent
+            agent = Agent(_echo, **options)
+        else:
+            from ..aio.acp import Agent as AsyncAgent
 
-        return run_async(AsyncAgent(_echo_async, **options).serve, args.runtime)
+            agent = AsyncAgent(_echo_async, **options)
+        if args.port is not None:
+            from ._acp_remote import serve
+
+            return serve(args, agent, None, log)
+        if args.runtime == "blocking":
+            return run_blocking(agent.serve)
+        return run_async(agent.serve, args.runtime)

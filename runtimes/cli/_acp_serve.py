@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import argparse
 import os
+from contextlib import ExitStack
 
+from ._acp_remote import add_access_arguments, announce_guarded, guard_of
 from ._output import UsageError
-from ._serving import add_serving_arguments, announce, run_blocking, sleep_forever
+from ._serving import add_serving_arguments, run_blocking, sleep_forever
 from ._traffic import add_traffic_arguments, traffic_log
 
 
@@ -52,6 +54,7 @@ def add_emulate(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] [-- CMD...]"
     parser.epilog = "It sends a plan and then echoes, unless CMD names an agent to serve."
     add_serving_arguments(parser, runtime=None)
+    add_access_arguments(parser, required=False)
     parser.add_argument(
         "--update-delay", type=_delay, default=0, metavar="SECONDS", help="pause after each update"
     )
@@ -66,14 +69,13 @@ def _emulate(args: argparse.Namespace) -> int:
         raise UsageError("the command after -- is empty")
 
     def main() -> None:
-        where = {"host": args.host, "port": args.port}
-        with (
-            traffic_log(args) as log,
-            Emulator(
-                args.child or None, update_delay=args.update_delay, log=log, **where
-            ) as server,
-        ):
-            announce(server.url)
+        with traffic_log(args) as log, ExitStack() as stack:
+            guard = guard_of(args, log) if args.child or args.token_file else None
+            options = {"host": args.host, "port": args.port, "update_delay": args.update_delay}
+            server = stack.enter_context(
+                Emulator(args.child or None, guard=guard, log=log, **options)
+            )
+            announce_guarded(stack, server.url, guard, args.token_file)
             sleep_forever()
 
     return run_blocking(main)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import json
-import re
 import sys
 from typing import BinaryIO
 
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+from .._os.terminal import harmless as harmless
 
 
 class CommandError(Exception):
@@ -16,11 +15,6 @@ class CommandError(Exception):
 
 class UsageError(Exception):
     """The arguments are at fault: the message is printed, and the status is 2."""
-
-
-def harmless(text: str) -> str:
-    """Spell out control characters other than tab and newline, as JSON would."""
-    return _CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text.replace("\r\n", "\n"))
 
 
 def note(text: str) -> None:

@@ -76,15 +76,13 @@ def _eca_to_acp(args: argparse.Namespace) -> int:
 
 def add_acp_to_a2a(parser: argparse.ArgumentParser) -> None:
     from ._acp_options import add_name_arguments, add_setting_arguments, seconds
+    from ._acp_remote import add_access_arguments
 
     parser.usage = "%(prog)s [options] (--token-file PATH | --no-auth) (AGENT | -- CMD...)"
     parser.epilog = "Whoever can call the bridge can do all that the agent can."
     add_serving_arguments(parser, runtime=None)
-    access = parser.add_mutually_exclusive_group(required=True)
-    access.add_argument("--token-file", metavar="PATH", help="where the callers' token goes")
-    access.add_argument("--no-auth", action="store_true", help="ask for no token; loopback only")
+    add_access_arguments(parser)
     add = parser.add_argument
-    add("--public-url", metavar="URL", help="the address that callers use, if it is another")
     add("--cwd", default=".", metavar="DIR", help="the sessions' working directory")
     add("--agent-auth", metavar="METHOD", help="log the agent in, by one of its own methods")
     add_name_arguments(parser)

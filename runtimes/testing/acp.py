@@ -24,14 +24,15 @@ from sansio.acp._router import JSON, NDJSON, Reply, Router, line, stage_of
 from sansio.http.server import ServerRequest, ServerResponse, StreamResponse
 from sansio.ndjson import NDJSONDecoder
 
-from .._acp_peer import LOGGER
 from ..blocking import Stream, memory_pair, spawn
 from ..blocking.acp import Agent, AgentContext, Turn
-from ..blocking.http import ResponseStream, Server, serve
+from ..blocking.http import Guard, ResponseStream, Server, serve
+from ..common.acp._handlers import LOGGER
 
 if TYPE_CHECKING:
-    from .._acp_agent import BaseAgent
     from .._os.traffic import TrafficLog
+    from ..blocking.acp import Bridge
+    from ..common.acp._agent import Servable
 
 __all__ = ["Emulator"]
 
@@ -48,11 +49,14 @@ class Emulator:
     `on_request_body(body)` sees each request before it is parsed. `on_update(stage, session_id)`
     follows each line of a turn, and then the stream waits for `update_delay`. The three are
     attributes, which a test may set at any time.
+
+    An agent of your own is kept from web pages, and is served only on loopback, unless you give a
+    `guard` with a token.
     """
 
     def __init__(
         self,
-        agent: BaseAgent[Any] | Sequence[str] | None = None,
+        agent: Agent | Bridge | Servable | Sequence[str] | None = None,
         *,
         host: str = "127.0.0.1",
         port: int = 0,
@@ -61,8 +65,11 @@ class Emulator:
         on_update: Callable[[str, str], object] | None = None,
         runtime: str = "asyncio",
         max_body_size: int = 10 * 1024 * 1024,
+        guard: Guard | None = None,
         log: TrafficLog | None = None,
     ) -> None:
+        # Any web page can POST to loopback, and a real agent may run commands.
+        self._guard = guard or (None if agent is None else Guard(auth=False, hosts=[host]))
         self.update_delay = update_delay
         self.on_request_body = on_request_body
         self.on_update = on_update
@@ -116,9 +123,12 @@ class Emulator:
                 self._tell_agent(answers)
                 with self._changed:
                     self._changed.wait_for(lambda: router.wants_input)
-            self._end(str(self._link._cause() or "the agent has stopped"))
+            self._end(self._why_it_ended())
         except (OSError, RemoteProtocolError) as error:
             self._end(str(error))
+
+    def _why_it_ended(self) -> str:
+        return str(self._link._run(self._link._inner._cause()) or "the agent has stopped")
 
     def _tell_agent(self, data: bytes) -> None:
         if data:
@@ -128,9 +138,8 @@ class Emulator:
     def _answer(self, request: ServerRequest) -> ServerResponse | StreamResponse:
         if (request.method, request.path) != ("POST", ROUTE):
             return ServerResponse.text(f"not found; POST to {ROUTE}\n", status=404)
-        if self._agent is not None and "origin" in request.headers:
-            # Any web page can POST to loopback, and a real agent may run commands.
-            return ServerResponse.text("a web page may not drive this agent\n", status=403)
+        if self._guard:
+            self._guard.check(request)
         if len(request.body) > self._max_body_size:
             reason = f"read body: it is over the limit of {self._max_body_size} bytes\n"
             return ServerResponse.text(reason, status=400)

@@ -74,7 +74,6 @@ if TYPE_CHECKING:
         StringProperty,
         TitledItems,
     )
-    from ._endpoint import Method
     from ._errors import (
         AUTH_REQUIRED,
         RESOURCE_NOT_FOUND,
@@ -322,7 +321,6 @@ __all__ = [
     "McpServerSse",
     "McpServerStdio",
     "MessageJoiner",
-    "Method",
     "MultiSelectProperty",
     "NewSessionRequest",
     "NewSessionResponse",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, get_args
 
@@ -110,12 +111,21 @@ class AgentMachine:
 
     def read(self, method: str, params: Any) -> Any:
         """Return a standard request's typed params, or raise `ValidationError` or `RPCError`."""
+        self.check(method, params)
+        return message_reader(methods.model_of(method))(params)
+
+    def check(self, method: str, params: Any) -> None:
+        """Raise the `RPCError` for a method that is not served, or params that no model checks."""
         if method not in self._handled:
             raise methods.no_such_method(method)
-        request = message_reader(methods.model_of(method))(params)
-        if method in methods.OPENING[:2] and "mcpServers" not in params:
-            raise ValidationError("it is missing", "mcpServers")
-        return request
+        if (
+            method in methods.OPENING[:2]
+            and isinstance(params, dict)
+            and "mcpServers" not in params
+        ):
+            path = "$.mcpServers"
+            reason = f"invalid params: {path}: it is missing"
+            raise RPCError(ErrorCode.INVALID_PARAMS, reason, {"path": path})
 
     def receive_request(self, request: Any) -> Exchange:
         """Take on a typed request, or raise the `RPCError` that refuses it.
@@ -223,13 +233,15 @@ class AgentMachine:
             raise CapabilityError(f"clientCapabilities.{path}", needed_by)
 
     def _checked(self, update: Any) -> Any:
-        if not isinstance(update, acp.SessionUpdate):
-            raise TypeError(f"expected a session update, not {type(update).__name__}")
-        if (update.TAG or ("", ""))[1].endswith("_chunk"):
-            _check_block(getattr(update, "content", None))
-        if (tag := update.TAG) in methods.TAG_GATES:
-            self._need(methods.TAG_GATES[tag], f"the update {tag[1]}")
-        return self._fitted(update)
+        kind: Any = type(update)
+        is_chunk, gate, has_options = _rules_of(kind)
+        if is_chunk:
+            content = update.content
+            if type(content) is not acp.TextContent or type(content.text) is not str:
+                _check_block(content)
+        if gate:
+            self._need(gate, f"the update {kind.TAG[1]}")
+        return self._fitted(update) if has_options else update
 
     def _fitted(self, model: Model) -> Model:
         """Leave out the config options of a type that the client cannot show."""
@@ -268,6 +280,28 @@ class AgentMachine:
         elif result is None and method in ("session/list", "session/set_config_option"):
             raise TypeError(f"the handler of {method} must return a response")
         return methods.as_response(exchange.request, result)
+
+
+def requires_auth(chosen: bool | None, authenticates: bool, offered: Sequence[AuthMethod]) -> bool:
+    """Settle an agent's `require_auth`, given whether it has a handler for `authenticate`."""
+    possible = authenticates and bool(offered)
+    if chosen and not possible:
+        raise TypeError("require_auth needs auth_methods and an authenticate handler")
+    if chosen is None and possible and any(type(each) is AuthMethodTerminal for each in offered):
+        raise TypeError(
+            "after a terminal login a client never calls authenticate, so pass require_auth=False "
+            "and have new_session raise AuthenticationRequired while nobody is logged in"
+        )
+    return possible if chosen is None else chosen
+
+
+@functools.cache
+def _rules_of(kind: Any) -> tuple[bool, str | None, bool]:
+    """Whether a class of update is a chunk, the capability it needs, and if it has options."""
+    if not issubclass(kind, acp.SessionUpdate):
+        raise TypeError(f"expected a session update, not {kind.__name__}")
+    is_chunk = (kind.TAG or ("", ""))[1].endswith("_chunk")
+    return is_chunk, methods.TAG_GATES.get(kind.TAG), issubclass(kind, acp.ConfigOptionUpdate)
 
 
 def _check_block(block: Any) -> None:

@@ -6,8 +6,6 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-import attrs
-
 from .. import acp
 from .._errors import ConnectionClosed, LocalProtocolError
 from .._framing import MAX_SIZE, Noise
@@ -21,15 +19,17 @@ from ..jsonrpc import (
     Notification,
     NotificationReceived,
     Request,
+    RequestReceived,
     RPCError,
     StrayResponse,
 )
+from ..jsonrpc._deferred import frozen
 from . import _methods as methods
 from ._agent import AgentMachine, AgentSession, Exchange
-from ._endpoint import Endpoint, Method, typed
+from ._endpoint import Endpoint, Handled, typed
 
 
-@attrs.frozen
+@frozen
 class ExchangeCancelled:
     """The client has cancelled this exchange. Stop its work, and then `answer` it all the same."""
 
@@ -68,7 +68,7 @@ class AgentConnection(Endpoint[AgentEvent]):
 
     def __init__(
         self,
-        handled: Iterable[Method] = (),
+        handled: Handled = (),
         *,
         new_session_id: Callable[[], str] | None = None,
         capabilities: acp.AgentCapabilities | None = None,
@@ -172,13 +172,19 @@ class AgentConnection(Endpoint[AgentEvent]):
         answer = self._machine.finish(exchange, outcome)
         hidden = isinstance(outcome, Exception) and answer is not outcome
         if hidden and not isinstance(outcome, RPCError | ConnectionClosed):
-            self._push(HandlerFailed(job.method, outcome))  # The client hears only "cancelled".
+            self.dispatcher.push(
+                HandlerFailed(job.method, outcome)
+            )  # The client hears only "cancelled".
         self._respond(job, answer)
         held, following = self._machine.follow_up(exchange)
         for notification in held:
             self.jsonrpc.send_notification(notification)
         if following:
-            self._push(self._jobs[following])
+            self.dispatcher.push(self._jobs[following])
+
+    def cancel_all(self) -> None:
+        """Cancel every open exchange, as an agent does soon after its input has ended."""
+        self._cancel(self._exchanges)
 
     def _admit(self, job: Job) -> Exchange | None:
         """Return a new message's exchange, unless the message is over or must wait."""
@@ -186,6 +192,7 @@ class AgentConnection(Endpoint[AgentEvent]):
         if method == "session/cancel":
             if self._read(job, acp.CancelNotification):
                 self._cancel_turns(job.params.session_id)
+                self._cancel_waiting(job.params.session_id)
                 self.dispatcher.finish(job)
             return None
         try:
@@ -203,10 +210,12 @@ class AgentConnection(Endpoint[AgentEvent]):
             self._cancel_turns(job.params.session_id)
         return None
 
-    def _standard(self, job: Job) -> Exchange:
+    def _standard(self, job: Job) -> Exchange | None:
         if job.request is None:
             raise methods.no_such_method(job.method)
-        job.params = self._machine.read(job.method, job.params)
+        self._machine.check(job.method, job.params)
+        if not self.dispatcher.read(job, methods.model_of(job.method)):
+            return None
         return self._machine.receive_request(job.params)
 
     def _other(self, job: Job) -> Exchange | None:
@@ -218,11 +227,23 @@ class AgentConnection(Endpoint[AgentEvent]):
         return Exchange(job.params, self.sessions.get(name) if isinstance(name, str) else None)
 
     def _cancel_turns(self, session_id: str) -> None:
-        for exchange in self._machine.cancel(session_id):
-            job = self._jobs[exchange]
+        self._cancel([self._jobs[exchange] for exchange in self._machine.cancel(session_id)])
+
+    def _cancel(self, jobs: Iterable[Job]) -> None:
+        for job in jobs:
             if not job.cancelled:
                 job.cancelled = True
-                self._push(JobCancelled(job))
+                self.dispatcher.push(JobCancelled(job))
+
+    def _cancel_waiting(self, session_id: str) -> None:
+        """End the prompts that a cancel has passed while they waited for a place."""
+
+        def is_meant(request: RequestReceived) -> bool:
+            is_turn = request.method == "session/prompt" and isinstance(request.params, dict)
+            return is_turn and request.params.get("sessionId") == session_id
+
+        for request in self.dispatcher.take_waiting(is_meant):
+            self.jsonrpc.send_result(request, acp.PromptResponse("cancelled"))
 
     def _events_of(self, action: Any) -> Iterable[AgentEvent]:
         if type(action) is Job:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import attrs
-
 from .. import acp
 from .._framing import MAX_SIZE, Noise
 from ..jsonrpc import (
@@ -23,11 +21,12 @@ from ..jsonrpc import (
     StrayResponse,
     ValidationError,
 )
-from ..jsonrpc._dispatch import cancelled_error
+from ..jsonrpc._deferred import frozen
+from ..jsonrpc._jobs import cancelled_error
 from ..jsonrpc._model import message_reader
 from . import _methods as methods
 from ._client import ClientMachine, SessionState, salvage_update
-from ._endpoint import Endpoint, Method, typed
+from ._endpoint import Endpoint, Handled, typed
 from ._inbox import Inbox
 
 if TYPE_CHECKING:
@@ -36,7 +35,7 @@ if TYPE_CHECKING:
 _PERMISSION = "session/request_permission"
 
 
-@attrs.frozen
+@frozen
 class RequestWithdrawn:
     """A request of the agent's needs no answer any more, so take its question off the screen.
 
@@ -79,7 +78,7 @@ class ClientConnection(Endpoint[ClientEvent]):
 
     def __init__(
         self,
-        handled: Iterable[Method] = (),
+        handled: Handled = (),
         *,
         capabilities: acp.ClientCapabilities | None = None,
         info: acp.Implementation | None = None,
@@ -112,7 +111,7 @@ class ClientConnection(Endpoint[ClientEvent]):
 
     def initialize(self, *, meta: Meta = None, deadline: float | None = None) -> int:
         """Queue the call that opens the conversation, and return its id. Wait for its result."""
-        return self.send_request(self._machine.initialize_request(meta=meta), deadline=deadline)
+        return self.send_request(self.initialize_request(meta=meta), deadline=deadline)
 
     def send_request(
         self, request: Request[Any] | str, params: Any = None, *, deadline: float | None = None
@@ -165,6 +164,14 @@ class ClientConnection(Endpoint[ClientEvent]):
         return job is not None
 
     # For a runtime
+
+    def initialize_request(self, *, meta: Meta = None) -> acp.InitializeRequest:
+        """Return the request that `initialize` sends."""
+        return self._machine.initialize_request(meta=meta)
+
+    def pending(self, call_id: int) -> Request[Any] | None:
+        """Return the typed request of a call that has not been concluded."""
+        return self._calls.get(call_id)
 
     def route(self, job: Job, size: int = 0) -> bool:
         """Apply the rules to a message of `size` bytes, and return whether it is the host's.
@@ -225,7 +232,19 @@ class ClientConnection(Endpoint[ClientEvent]):
         Each update comes with its size. Call this when a call has opened a session.
         """
         dropped, self._early.dropped = self._early.dropped, 0
-        return [each for each in self._early.take() if self._follow(*each)], dropped
+        named = []
+        for notification, size in self._early.take():
+            if self._machine.receive_update(notification):
+                named.append((notification, size))
+            else:
+                self._hold(notification, size)
+        return named, dropped
+
+    @property
+    def update_is_next(self) -> bool:
+        """Whether the next message that has arrived, and is not yet routed, is an update."""
+        queue = self.dispatcher._queue
+        return bool(queue) and getattr(queue[0], "method", None) == "session/update"
 
     def _route_update(self, job: Job, size: int) -> bool:
         try:
@@ -233,19 +252,17 @@ class ClientConnection(Endpoint[ClientEvent]):
         except ValidationError as error:
             try:
                 job.params = salvage_update(job.params, error)
-            except ValidationError as worse:
-                return self._refuse(job, worse)
-            self._push(InvalidMessage(f"an update is off the schema: {error}"))
-        self._follow(job.params, size)
+            except ValidationError:
+                return self._read(job, acp.SessionNotification)  # Which reports it.
+            self.dispatcher.push(InvalidMessage(f"an update is off the schema: {error}"))
+        if self._machine.receive_update(job.params) is None:
+            self._hold(job.params, size)
         return True
 
-    def _follow(self, notification: acp.SessionNotification, size: int) -> bool:
-        """Apply an update to its session, or hold it and return False."""
-        if self._machine.receive_update(notification):
-            return True
+    def _hold(self, notification: acp.SessionNotification, size: int) -> None:
         if self._early.put((notification, size), size):
-            self._push(InvalidMessage("dropping updates of sessions that the agent has not named"))
-        return False
+            reason = "dropping updates of sessions that the agent has not named"
+            self.dispatcher.push(InvalidMessage(reason))
 
     def _response(self, job: Job, outcome: Any) -> Any:
         if isinstance(outcome, BaseException) or job.method not in methods.CLIENT_METHODS:
@@ -259,7 +276,7 @@ class ClientConnection(Endpoint[ClientEvent]):
             job = self._open[id(request)]
             self.settle(job, request.cancel())
             job.cancelled = True
-            self._push(JobCancelled(job))
+            self.dispatcher.push(JobCancelled(job))
 
     def _events_of(self, action: Any) -> Iterable[ClientEvent]:
         if type(action) is Job:
@@ -282,7 +299,7 @@ class ClientConnection(Endpoint[ClientEvent]):
         return [action]
 
     def _outcome(self, action: CallSucceeded | CallFailed) -> list[ClientEvent]:
-        method = getattr(self._calls.get(action.id), "METHOD", None)
+        method = getattr(self.pending(action.id), "METHOD", None)
         outcome = getattr(action, "result", None), getattr(action, "error", None)
         result, error = self.conclude(action.id, *outcome)
         if error is not None:

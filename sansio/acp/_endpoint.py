@@ -6,24 +6,15 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from .._errors import ConnectionClosed, LocalProtocolError, RemoteProtocolError
-from ..jsonrpc import (
-    Connection,
-    Dispatcher,
-    ErrorCode,
-    InvalidMessage,
-    Job,
-    Notification,
-    Request,
-    RPCError,
-    ValidationError,
-)
+from ..jsonrpc import Connection, Dispatcher, Job, Notification, Request, RPCError, ValidationError
+from ..jsonrpc._jobs import route
+from ..jsonrpc._method import Declared
 from ..jsonrpc._model import message_reader
 from . import _methods as methods
 
 E = TypeVar("E")
 
-Method: TypeAlias = str | type[Request[Any]] | type[Notification]
-"""A method, by its name or by the class of its params."""
+Handled: TypeAlias = "Iterable[str | type[Request[Any]] | type[Notification] | Declared]"
 
 
 class Endpoint(Generic[E]):
@@ -33,9 +24,7 @@ class Endpoint(Generic[E]):
     `dispatcher` itself instead, and passes each of its jobs to `route`.
     """
 
-    def __init__(
-        self, handled: Iterable[Method], *, framed: bool, lenient: bool, max_size: int
-    ) -> None:
+    def __init__(self, handled: Handled, *, framed: bool, lenient: bool, max_size: int) -> None:
         self.jsonrpc = Connection(
             "ndjson" if framed else None,
             cancellation="acp",
@@ -44,11 +33,8 @@ class Endpoint(Generic[E]):
             max_size=max_size,
         )
         # No handler is ever called through it, so any callable does as the fallback.
-        self.dispatcher = Dispatcher(self.jsonrpc, fallback=bool, max_requests=1024)
-        self._models = {
-            each if isinstance(each, str) else each.METHOD: None if isinstance(each, str) else each
-            for each in handled
-        }
+        self.dispatcher = Dispatcher(self.jsonrpc, fallback=bool, urgent=["session/cancel"])
+        self._models = {name: model for name, (_, model) in (route(each, bool) for each in handled)}
         self._uncharged = 0  # Bytes received since the last message was routed.
 
     def receive_data(self, data: bytes) -> list[E]:
@@ -107,21 +93,12 @@ class Endpoint(Generic[E]):
 
     def _read(self, job: Job, model: Any) -> bool:
         """Give a job its typed params. If it does not fit `model`, end it and return False."""
-        if issubclass(model, Notification) != (job.request is None):
+        if job.request is None and isinstance(model, type) and issubclass(model, Request):
             return self._refuse(job, methods.no_such_method(job.method))
-        try:
-            job.params, job._typed = message_reader(model)(job.params), True
-        except Exception as error:
-            return self._refuse(job, error)
-        return True
+        return self.dispatcher.read(job, model)
 
     def _refuse(self, job: Job, error: Exception) -> bool:
         """End a job that no handler is to see. An unknown notification is ignored."""
-        if isinstance(error, ValidationError):
-            if job.request is None:
-                self._push(InvalidMessage(f"invalid params of {job.method!r:.80}: {error}"))
-            reason, data = f"invalid params: {error}", {"path": error.path}
-            error = RPCError(ErrorCode.INVALID_PARAMS, reason, data)
         if job.request is None and isinstance(error, RPCError):
             self.dispatcher.finish(job)
         else:
@@ -133,9 +110,6 @@ class Endpoint(Generic[E]):
             self.dispatcher.fail(job, outcome)
         else:
             self.dispatcher.finish(job, outcome)
-
-    def _push(self, action: Any) -> None:
-        self.dispatcher._urgent.append(action)
 
 
 def typed(message: Any, params: Any, standard: Mapping[str, str]) -> tuple[Any, Any]:

@@ -22,6 +22,11 @@ class Inbox(Generic[T]):
         self._sizes: deque[int] = deque()
         self.size = self.dropped = 0
 
+    @property
+    def has_news(self) -> bool:
+        """Whether `take` would return or raise anything."""
+        return bool(self.items or self.dropped)
+
     def put(self, item: T, size: int) -> bool:
         """Return True if this began an overflow."""
         self.items.append(item)

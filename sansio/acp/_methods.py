@@ -11,7 +11,8 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from ..jsonrpc import ErrorCode, Model, RPCError
+from ..jsonrpc import Model
+from ..jsonrpc._jobs import no_such_method as no_such_method
 from ..jsonrpc._model import result_reader
 
 M = TypeVar("M", bound=Model)
@@ -125,7 +126,3 @@ def as_response(request: Any, result: Any) -> Any:
 @functools.cache
 def _result_class(kind: Any) -> Any:
     return kind.__orig_bases__[-1].__args__[0]
-
-
-def no_such_method(method: str) -> RPCError:
-    return RPCError(ErrorCode.METHOD_NOT_FOUND, f"method not found: {method[:200]}")

@@ -11,6 +11,7 @@ from ..http.server import ServerResponse
 from ..jsonrpc import ErrorCode
 from ._inbox import Inbox
 from ._methods import OPENING
+from ._streamable import member
 
 JSON = {"Content-Type": "application/json; charset=utf-8"}
 NDJSON = {"Content-Type": "application/x-ndjson; charset=utf-8"}
@@ -31,17 +32,10 @@ def _error(its_id: Any, code: int, reason: str) -> Message:
     return {"id": its_id, "error": {"code": int(code), "message": reason}}
 
 
-def _member(value: Any, *keys: str) -> Any:
-    """What the keys lead to, if that is a string or a number."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value if type(value) in (str, int, float) else None
-
-
 def stage_of(message: Message) -> str | None:
     """What a hook is told: "chunk", another update's kind, or a stop reason."""
-    kind = _member(message, "params", "update", "sessionUpdate")
-    stage: str | None = kind or _member(message, "result", "stopReason")
+    kind = member(message, "params", "update", "sessionUpdate")
+    stage: str | None = kind or member(message, "result", "stopReason")
     return "chunk" if kind == "agent_message_chunk" else stage
 
 
@@ -51,7 +45,7 @@ class Reply:
     def __init__(self, request: Message, number: int) -> None:
         self.method: str = request["method"]
         self.its_id, self.number = request["id"], number
-        self.session_id = _member(request, "params", "sessionId")
+        self.session_id = member(request, "params", "sessionId")
         self.messages: deque[tuple[Message, int]] = deque()
         self.size = 0
         self.answered = self.cancelled = False
@@ -106,12 +100,12 @@ class Router:
         except JSONError as error:
             return b"", _refusal(None, ErrorCode.PARSE_ERROR, f"parse error: {error}")
         if reason := _fault(message):
-            return b"", _refusal(_member(message, "id"), ErrorCode.INVALID_REQUEST, reason)
+            return b"", _refusal(member(message, "id"), ErrorCode.INVALID_REQUEST, reason)
         method = message.get("method")
         if method == "session/cancel":
-            return self._cancel(_member(message, "params", "sessionId"), message)
+            return self._cancel(member(message, "params", "sessionId"), message)
         if method == "$/cancel_request":
-            named = _member(message, "params", "requestId")
+            named = member(message, "params", "requestId")
             found = [each for each in self._replies.values() if each.its_id == named]
             if not found:
                 return b"", _NO_CONTENT
@@ -148,7 +142,7 @@ class Router:
                 del self._replies[reply.number]
                 self._send_held(reply.session_id)
             if "result" in message and reply.method in OPENING:
-                self._sessions.add(reply.session_id or _member(message, "result", "sessionId"))
+                self._sessions.add(reply.session_id or member(message, "result", "sessionId"))
             elif "result" in message and reply.method in ("session/close", "session/delete"):
                 self._sessions.discard(reply.session_id)
         return False
@@ -196,9 +190,9 @@ class Router:
 
     def _place(self, message: Message, size: int) -> bool:
         params = message.get("params")
-        session_id = _member(params, "sessionId")
+        session_id = member(params, "sessionId")
         replies = [each for each in self._replies.values() if not each.answered]
-        if (asking := self._replies.get(_member(params, "requestId"))) and "id" in message:
+        if (asking := self._replies.get(member(params, "requestId"))) and "id" in message:
             params["requestId"], replies = asking.its_id, [asking]  # type: ignore[index]
         streams = [each for each in replies if each.method in _STREAMING]
         fitting = [each for each in streams if each.session_id == session_id]
@@ -225,7 +219,7 @@ class Router:
         if accepted and reply.method == _PROMPT and self._waiting.items:
             self._waiting.dropped = 0
             for message, size in self._waiting.take():
-                if _member(message, "params", "sessionId") in (reply.session_id, None):
+                if member(message, "params", "sessionId") in (reply.session_id, None):
                     reply.add(message, size)
                 else:
                     self._waiting.put((message, size), size)
@@ -248,7 +242,7 @@ def _fault(message: Any) -> str:
         return "a message must be one JSON object"
     if message.get("jsonrpc") != "2.0":
         return 'jsonrpc must be "2.0"'
-    if message.get("id") is not None and _member(message, "id") is None:
+    if message.get("id") is not None and member(message, "id") is None:
         return "id must be a string, a number or null"
     is_response = "method" not in message and ("result" in message or "error" in message)
     return (

@@ -186,3 +186,11 @@ def asking_environment(
         # Of the patterns that match, the last one counts.
         rules[tool] = "deny" if "*" in denied else {"*": "ask", **denied} if denied else "ask"
     return {"OPENCODE_PERMISSION": json.dumps(rules, separators=(",", ":"))}
+
+
+def reads_missing_files_as_empty(agent: acp.InitializeResponse) -> bool:
+    """Whether the agent can create a file only if one that is missing reads as empty.
+
+    Gemini CLI reads a file before it writes it, and takes every error of that read as fatal.
+    """
+    return _name(agent) == "gemini-cli"

@@ -1,10 +1,12 @@
 """An agent on the standard library alone, which misbehaves as its argument says."""
 
+import io
 import json
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 how = sys.argv[1]
@@ -20,6 +22,11 @@ def update(**fields):
 
 def say(text):
     update(sessionUpdate="agent_message_chunk", content={"type": "text", "text": text})
+
+
+def stop(its_id):
+    print("stopped", file=sys.stderr, flush=True)
+    send(id=its_id, result={"stopReason": "cancelled"})
 
 
 def prompt(its_id):
@@ -53,6 +60,19 @@ def prompt(its_id):
         print(json.dumps(error))
         say("last words")
         return
+    if how == "trailing":  # All in one write.
+        sys.stdout, real = io.StringIO(), sys.stdout
+        say("12"), send(id=its_id, result={"stopReason": "end_turn"}), say("5")
+        update(sessionUpdate="plan", entries=[]), say("0")
+        os.write(1, sys.stdout.getvalue().encode())
+        sys.stdout = real
+        return
+    if how == "slow to stop":  # As OpenCode is, which also exits as soon as its input ends.
+        say("working")
+        next(sys.stdin)
+        threading.Timer(0.2, stop, [its_id]).start()
+        sys.stdin.read()
+        os._exit(0)
     if how == "untimely":
         say("during ")
     if how == "environment":

@@ -57,3 +57,7 @@ def is_running(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     except OSError:
         return False
+
+
+def driver_of(client):
+    return getattr(client, "_inner", client)._driver

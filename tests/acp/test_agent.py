@@ -5,12 +5,13 @@ import contextlib
 import contextvars
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from sansio import acp
 from sansio.jsonrpc import RPCError
-from tests.acp.support import handlers, joined, make_agent, text_of
+from tests.acp.support import driver_of, handlers, joined, make_agent, text_of
 from tests.harness import only
 
 
@@ -103,7 +104,7 @@ async def test_a_cancel_does_not_wait_for_a_client_that_leaves_a_request_open(rt
         turns = [rt.spawn(peer.call, "session/prompt", params)]
         await asked.wait()
         turns.append(rt.spawn(peer.call, "session/prompt", params))  # It waits in line.
-        await rt.until(lambda: len(peer._callbacks) == 2)
+        await rt.until(lambda: len(driver_of(peer)._callbacks) == 2)
         await rt(peer.notify("session/cancel", params))
         assert [await turn for turn in turns] == [{"stopReason": "cancelled"}] * 2
 
@@ -127,9 +128,9 @@ async def test_a_cancel_ends_a_long_line_of_prompts(rt):
 
     async with raw(rt, make_agent(rt, prompt)) as (peer, _):
         params, ends = await begin(rt, peer), []
-        with getattr(peer, "_lock", contextlib.nullcontext()):
+        with driver_of(peer).rt.lock:
             for _ in range(1000):
-                peer._start("session/prompt", params, lambda _: lambda *end: ends.append(end))
+                driver_of(peer).start("session/prompt", params, lambda *end: ends.append(end))
         await rt(peer.notify("session/cancel", params))
         await rt.until(lambda: len(ends) == 1000)
         assert ends == [({"stopReason": "cancelled"}, None)] * 1000
@@ -281,3 +282,37 @@ async def test_plans_and_tool_calls(rt):
     done = call.patched(end)
     assert (done.kind, done.status, done.raw_input) == ("read", "completed", {"at": 1})
     assert done.content[0].content.text == "seen"
+
+
+async def test_a_cancel_reaches_a_handler_that_is_in_an_except_clause(rt):
+    async def prompt(turn):
+        try:
+            raise OSError("the first model is down")
+        except OSError:
+            while True:
+                await rt(turn.say("falling back"))
+
+    async with joined(rt, make_agent(rt, prompt)) as client:
+        session = await rt(client.new_session())
+        async with rt.enter(session.stream("")) as turn:
+            await anext(rt.iterate(turn))
+            await rt(session.cancel())
+            await rt.collect(turn)
+    assert turn.result.stop_reason == "cancelled"
+
+
+@only("blocking")
+async def test_a_cancel_reaches_a_thread_that_the_handler_waits_for(rt):
+    def talk(turn):
+        while True:
+            turn.say(".")
+
+    def prompt(turn):
+        with ThreadPoolExecutor() as pool:
+            pool.submit(talk, turn).result()
+
+    async with joined(rt, rt.module("acp").Agent(prompt)) as client:
+        session = client.new_session()
+        with session.stream("") as turn:
+            next(turn), session.cancel(), list(turn)
+    assert turn.result.stop_reason == "cancelled"

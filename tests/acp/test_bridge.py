@@ -18,7 +18,7 @@ from sansio.jsonrpc import (
     Request,
     RPCError,
 )
-from tests.acp.support import is_running, joined, python, text_of
+from tests.acp.support import driver_of, is_running, joined, python, text_of
 
 ENVIRONMENT = python("import json, os; print(json.dumps(dict(os.environ)))")
 
@@ -204,7 +204,7 @@ with open("progress", "wb", 0) as progress:
     async with wrapped(rt, python(code)) as client:
         session = await rt(client.new_session(tmp_path))
         async with rt.enter(session.stream("")) as turn:
-            await rt.until(lambda: client._peer._held)
+            await rt.until(lambda: driver_of(client)._held)
             await rt.sleep(0.3)
             assert (tmp_path / "progress").stat().st_size < 64
             await rt(session.cancel())

@@ -1,11 +1,16 @@
 """Our client and our agent together, on each runtime."""
 
+import contextlib
+import inspect
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import attrs
 import pytest
 
 from sansio import ConnectionClosed, LocalProtocolError, acp
 from sansio.jsonrpc import Model, Request, RPCError
-from tests.acp.support import joined, make_agent, text_of
+from tests.acp.support import driver_of, joined, make_agent, text_of
 from tests.harness import only
 
 
@@ -225,7 +230,7 @@ async def test_a_slow_reader_holds_the_agent_back_and_loses_nothing(rt):
     async with joined(rt, make_agent(rt, prompt)) as client:
         slow, other = await rt(client.new_session()), await rt(client.new_session())
         async with rt.enter(slow.stream("1500")) as turn:
-            await rt.until(lambda: client._peer._held)
+            await rt.until(lambda: driver_of(client)._held)
             await rt.sleep(0.1)
             assert len(sent) < 400
             # Its reply is behind the backlog, so reading must go on.
@@ -269,7 +274,7 @@ async def test_on_update_keeps_its_place_when_it_notifies_or_cancels(rt):
     async def on_update(notification, context):
         if not seen:
             await rt(client.notify("_seen"))
-            await rt.until(lambda: client._peer._dispatcher._queue or seen)
+            await rt.until(lambda: driver_of(client).dispatcher._queue or seen)
             await rt(session.cancel())
             await rt.sleep(0.01)
         seen.append(notification.update.text)
@@ -346,7 +351,7 @@ def test_misuse_is_named(rt):
     module = rt.module("acp")
     with pytest.raises(TypeError, match="as a list"):
         module.Client("my-agent --acp")
-    with pytest.raises(TypeError, match="no option 'on_updates'"):
+    with pytest.raises(TypeError, match="'on_updates'"):
         module.Client(["a"], on_updates=print)
     with pytest.raises(ValueError, match="finite"):
         module.Client(["a"], close_timeout=float("inf"))
@@ -354,3 +359,61 @@ def test_misuse_is_named(rt):
         module.Client(["a"]).session("s")
     with pytest.raises(TypeError, match="require_auth"):
         module.Agent(print, require_auth=True)
+    logins = {"authenticate": print, "auth_methods": [acp.AuthMethodTerminal("tui", "Log in")]}
+    with pytest.raises(TypeError, match="never calls authenticate"):
+        module.Agent(print, **logins)
+    module.Agent(print, **logins, require_auth=False)
+    assert {"startup_timeout", "on_update"} <= inspect.signature(module.Client).parameters.keys()
+    assert {"max_sessions", "load_session"} <= inspect.signature(module.Agent).parameters.keys()
+
+
+@only("blocking")
+async def test_an_editor_gets_futures_and_handlers_on_its_executor(rt):
+    threads, called_back = set(), rt.event()
+
+    def note(*_):
+        threads.add(threading.current_thread().name)
+
+    with ThreadPoolExecutor(1, "editor") as executor:
+        async with joined(rt, echo_agent(rt), executor=executor, on_update=note) as client:
+            session = client.new_session()
+            future = session.submit("a b")
+            future.add_done_callback(note)
+            future.add_done_callback(lambda _: called_back.set())
+            assert future.result(30).stop_reason == "end_turn"
+            await called_back.wait()
+            for _ in range(20):  # The cancel may come before the turn has been sent.
+                future = session.submit("wait")
+                session.cancel()
+                assert future.result(30).stop_reason == "cancelled"
+            future = session.submit("wait")
+            await rt.until(lambda: session.state.prompting)
+            assert future.cancel()
+            assert session.submit("on").result(30).stop_reason == "end_turn"
+    assert threads == {"editor_0"}
+
+
+async def test_more_turns_than_places_all_run_or_are_cancelled(rt):
+    async def prompt(turn):
+        await rt(turn.sleep(float(turn.text)))
+
+    agent = make_agent(rt, prompt)
+    make = getattr(agent, "_inner", agent)._make_connection
+
+    def with_two_places(**options):
+        (connection := make(**options)).dispatcher._max_requests = 2
+        return connection
+
+    getattr(agent, "_inner", agent)._make_connection = with_two_places
+    async with joined(rt, agent) as client, contextlib.AsyncExitStack() as stack:
+        sessions = [await rt(client.new_session()) for _ in range(5)]
+        turns = [
+            await stack.enter_async_context(rt.enter(session.stream(seconds)))
+            for session, seconds in zip(sessions, ["60", "60", "60", "0", "0"], strict=True)
+        ]
+        for number in (2, 1, 0):
+            await rt(sessions[number].cancel())
+            await rt.collect(turns[number])
+        for turn in turns:
+            await rt.collect(turn)
+        assert [turn.result.stop_reason for turn in turns] == ["cancelled"] * 3 + ["end_turn"] * 2

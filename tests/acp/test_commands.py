@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -217,3 +218,15 @@ def test_headers_go_to_an_agent_at_a_url(run):
     assert keys == ["k"]
     status, _, err = run("prompt", "hi", "-H", "X-Key: k", "--", *ECHO)
     assert status == 2 and "go with --url" in err
+
+
+@pytest.mark.posix("a pty")
+def test_an_agents_stderr_cannot_steer_a_terminal():
+    import pty
+
+    ours, theirs = pty.openpty()
+    agent = python("import sys; print('\\x1b]0;title\\x07', file=sys.stderr)")
+    subprocess.run([*SANSIO, "acp", "prompt", "hi", "-v", "--", *agent], stderr=theirs, timeout=60)
+    shown = os.read(ours, 65536)
+    os.close(ours), os.close(theirs)
+    assert shown.count(b"\\u001b]0;title\\u0007") == 2 and b"\x1b]" not in shown

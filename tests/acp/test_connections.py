@@ -174,10 +174,10 @@ def test_the_end_fails_what_is_pending():
     pair.prompt()
     [failed] = pair.client.receive_eof()
     assert type(failed) is CallFailed and not pair.client.session("session-1").prompting
-    client = acp.ClientConnection(max_size=100)
+    client = acp.ClientConnection(max_size=500)
     call_id = client.initialize()
     with pytest.raises(RemoteProtocolError, match="max_size") as caught:
-        client.receive_data(b"x" * 200)
+        client.receive_data(b"x" * 600)
     assert [each.id for each in caught.value.completed] == [call_id]
 
 

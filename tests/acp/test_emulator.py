@@ -207,7 +207,9 @@ def test_a_client_that_leaves_before_its_stream_begins_cancels_its_turn():
         body = line({"id": 1, "method": "session/prompt", "params": params})
         with socket.create_connection(("127.0.0.1", urlsplit(http.url).port)) as raw:
             raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-            head = b"POST /v1/acp HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n" % len(body)
+            head = b"POST /v1/acp HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % len(
+                body
+            )
             raw.sendall(head + body)
             assert begun.wait(30)
         gone.set()

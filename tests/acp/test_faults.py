@@ -1,12 +1,13 @@
 """Agents that misbehave, as real child processes."""
 
+import contextlib
 import re
 
 import pytest
 
-from sansio import ConnectionClosed, RemoteProtocolError
+from sansio import ConnectionClosed, RemoteProtocolError, acp
 from sansio.jsonrpc import Unknown
-from tests.acp.support import client, is_running, program, text_of
+from tests.acp.support import client, driver_of, is_running, program, text_of
 
 
 def rogue(rt, how, **options):
@@ -54,9 +55,9 @@ async def test_a_flood_is_held_back(rt):
     async with rogue(rt, "flood", close_timeout=0.5) as connected:
         session = await rt(connected.new_session())
         async with rt.enter(session.stream("")) as turn:
-            await rt.until(lambda: connected._peer._held)
+            await rt.until(lambda: driver_of(connected)._held)
             await rt.sleep(0.05)
-            assert len(turn._queue.items) < 1500
+            assert len(getattr(turn, "_inner", turn)._queue.items) < 1500
             items = rt.iterate(turn)
             assert {(await anext(items)).text for _ in range(3000)} == {"x" * 1000}
     async with rogue(rt, "flood", close_timeout=0.5) as connected:
@@ -106,3 +107,36 @@ async def test_the_environment_is_inherited_unless_told_otherwise(rt, monkeypatc
     for options, text in [({}, "ours"), ({"inherit_env": False}, "unset")]:
         async with rogue(rt, "environment", **options) as connected:
             assert (await rt((await rt(connected.new_session())).prompt_text(""))).text == text
+
+
+@pytest.mark.parametrize("slow_handler", [False, True])
+async def test_text_that_comes_with_the_response_is_part_of_the_answer(rt, slow_handler):
+    async def on_update(notification, context):
+        await rt.sleep(0.01)
+
+    async with rogue(rt, "trailing", on_update=on_update if slow_handler else None) as connected:
+        session = await rt(connected.new_session())
+        for _ in range(2):
+            assert (await rt(session.prompt_text(""))).text == "1250"
+        assert await rt(session.take_updates()) == [acp.Plan()] * 2 * (not slow_handler)
+
+
+@pytest.mark.parametrize("error", [None, KeyError])
+async def test_leaving_lets_the_agent_stop_its_commands(rt, error):
+    with contextlib.suppress(KeyError):
+        async with rogue(rt, "slow to stop", close_timeout=60) as connected:
+            turn = (await rt(connected.new_session())).stream("")
+            await anext(rt.iterate(turn))
+            if error:
+                raise error
+    assert connected.transport.stderr == "stopped\n"
+
+
+async def test_a_timeout_holds_behind_a_turn_that_will_not_end(rt):
+    async with rogue(rt, "stubborn", request_timeout=None, close_timeout=0.5) as connected:
+        session = await rt(connected.new_session())
+        async with rt.enter(session.stream("")) as turn:
+            await anext(rt.iterate(turn))
+        for prompting in session.prompt, session.prompt_text:
+            with pytest.raises(TimeoutError, match="did not end a cancelled turn"):
+                await rt(prompting("", timeout=0.05))

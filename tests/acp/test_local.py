@@ -8,6 +8,7 @@ import pytest
 from sansio import acp
 from sansio.jsonrpc import RPCError
 from tests.acp.support import is_running, joined, make_agent, python, text_of
+from tests.harness import only
 
 SLEEPER = python("import os, time; print(os.getpid(), flush=True); time.sleep(60)")
 
@@ -117,8 +118,8 @@ async def test_commands(rt, work):
 
         done = await rt(agent.run_command(SLEEPER, timeout=0.05))
         assert done.exit_status == acp.TerminalExitStatus(signal="SIGKILL")
-        with pytest.raises(RPCError, match="cannot start 'no such'"):
-            await rt(agent.run_command(["no such"]))
+        with pytest.raises(RPCError, match="cannot start 'no-such'"):
+            await rt(agent.run_command(["no-such"]))
 
 
 async def test_terminals_are_bounded_and_end_with_their_release_or_the_client(rt, work):
@@ -154,7 +155,61 @@ async def test_a_cancelled_turn_releases_its_terminal(rt, work):
         session = await rt(client.new_session(work))
         async with rt.enter(session.stream("")) as turn:
             (shown,) = (await anext(rt.iterate(turn))).content
-            pid = client._terminals._open[shown.terminal_id].process.pid
+            pid = getattr(client, "_inner", client)._workspace._open[shown.terminal_id].process.pid
             await rt(session.cancel())
             assert (text_of(await rt.collect(turn)), turn.result.stop_reason) == ("", "cancelled")
         await rt.until(lambda: not is_running(pid))
+
+
+@pytest.mark.posix("sh")
+async def test_a_whole_command_line_runs_in_a_shell_and_arguments_do_not(rt, work):
+    (odd := work / "odd name; echo no").write_text("#!/bin/sh\necho yes")
+    odd.chmod(0o755)
+    shown = []
+    terminals = rt.module("acp").LocalTerminals(on_output=lambda _, text: shown.append(text))
+    async with agent_side(rt, work, terminals=terminals) as agent:
+        for argv, output in [
+            (["echo one && echo 't w o' | cat"], "one\nt w o\n"),
+            (["echo", "$HOME; echo no"], "$HOME; echo no\n"),
+            ([str(odd)], "yes\n"),
+        ]:
+            assert (await rt(agent.run_command(argv))).output == output
+            assert "".join(shown).endswith(output)
+
+
+@only("asyncio")
+@pytest.mark.parametrize("name", ["file", "linked", "new"])
+async def test_a_write_that_fails_leaves_the_file_as_it_was(rt, work, name):
+    resource = pytest.importorskip("resource")
+    (work / "linked").write_text("old" * 100)
+    (work / "other name").hardlink_to(work / "linked")
+    (work / "file").chmod(0o750)
+
+    def snapshot():
+        return {path.name: path.read_bytes() for path in work.iterdir() if path.is_file()}
+
+    before, usual = snapshot(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    async with agent_side(rt, work, files=rt.module("acp").LocalFiles()) as agent:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, usual[1]))
+        try:
+            with pytest.raises(RPCError, match="too large"):
+                await agent.write_text_file(name, "new" * 5000)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+        assert snapshot() == before
+        await agent.write_text_file(name, "new")
+    assert (work / name).read_text() == "new" and (work / "file").stat().st_mode & 0o777 == 0o750
+    assert (work / "other name").read_text() == (work / "linked").read_text()
+
+
+@only("asyncio")
+async def test_a_missing_file_is_empty_for_gemini_cli_if_it_may_write(rt, work):
+    async def prompt(turn):
+        await turn.say(repr(await turn.read_text_file("missing")))
+
+    agent = make_agent(rt, prompt, info=acp.Implementation("gemini-cli", "1"))
+    async with joined(rt, agent, files=rt.module("acp").LocalFiles()) as client:
+        assert (await (await client.new_session(work)).prompt_text("")).text == "''"
+    async with joined(rt, agent, files=rt.module("acp").LocalFiles(read_only=True)) as client:
+        with pytest.raises(RPCError, match="-32002"):
+            await (await client.new_session(work)).prompt("")

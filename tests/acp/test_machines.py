@@ -11,10 +11,9 @@ from hypothesis import strategies as st
 
 from sansio import LocalProtocolError, RemoteProtocolError, acp
 from sansio._json import loads
-from sansio.acp._chunks import read_update, write_update
 from sansio.acp._client import TextCollector
 from sansio.acp._methods import AGENT_GATES
-from sansio.jsonrpc import ABSENT, RPCError, Unknown, ValidationError
+from sansio.jsonrpc import ABSENT, RPCError, Unknown
 
 
 class Pair:
@@ -212,33 +211,6 @@ def test_what_is_unknown_is_kept_and_null_is_not_absence():
     assert (info.title, info.updated_at, info.to_json()["title"]) == (None, ABSENT, None)
     server = acp.McpServerHttp("a", "https://a/?hunter2", [acp.HttpHeader("b", "hunter2")])
     assert "hunter2" not in repr([server, acp.EnvVariable("c", "hunter2")])
-
-
-def members(**usual):
-    odd = st.sampled_from([None, 1, "x", [], {}, {"a": 1}])
-    more = dict.fromkeys(["messageId", "_meta", "annotations", "other"], odd)
-    fixed = st.fixed_dictionaries(usual)
-    loose = st.fixed_dictionaries({}, optional={k: v | odd for k, v in usual.items()})
-    with_one = [st.fixed_dictionaries({**usual, key: odd}) for key in more]
-    return st.integers(0, 9).flatmap(lambda n: fixed if n < 6 else st.one_of(loose, *with_one))
-
-
-KINDS = st.sampled_from(["agent_message_chunk", "agent_thought_chunk", "user_message_chunk"])
-TEXT = members(type=st.just("text"), text=st.text(st.characters()))
-
-
-@given(members(sessionId=st.text(), update=members(sessionUpdate=KINDS, content=TEXT)))
-def test_the_short_cut_for_chunks_agrees_with_the_models(params):
-    try:
-        expected = acp.SessionNotification.from_json(params)
-    except ValidationError:
-        with pytest.raises(ValidationError):
-            read_update(params)
-        return
-    assert read_update(params) == expected
-    if written := write_update(expected.session_id, expected.update):
-        plain = acp.SessionNotification(expected.session_id, expected.update).to_json()
-        assert loads(written) == {"jsonrpc": "2.0", "method": "session/update", "params": plain}
 
 
 @given(st.lists(st.text()), st.integers(0, 40))

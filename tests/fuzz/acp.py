@@ -4,16 +4,15 @@ from functools import cache
 from typing import get_args
 
 import sansio.acp
-from sansio import LocalProtocolError, RemoteProtocolError, _json
+from sansio import LocalProtocolError, RemoteProtocolError
 from sansio.acp import AgentMachine, ClientMachine, SessionNotification, _methods
-from sansio.acp._chunks import read_update, write_update
 from sansio.acp._client import TextCollector, salvage_update
 from sansio.jsonrpc import Model, Request, RPCError, Unknown, ValidationError
 from sansio.jsonrpc._model import message_reader, result_reader
 
 from .mutate import JSONMutator
 from .samples import lines_of, samples
-from .support import Target, check_model, json_lines, same, sent
+from .support import Target, check_model, json_lines, sent
 
 METHODS = {**_methods.AGENT_METHODS, **_methods.CLIENT_METHODS}
 
@@ -97,24 +96,7 @@ def check(knobs, wire):
                     to_client(client, message, data, collector)
 
 
-def check_short_cuts(params):
-    """Those for a plain chunk of text must do just what the general path does."""
-    outcomes = []
-    for reader in read_update, message_reader(SessionNotification):
-        try:
-            outcomes.append(reader(params))
-        except ValidationError as error:
-            outcomes.append(str(error))
-    same(*outcomes, "the short cut reads an update differently")
-    if not isinstance(message := outcomes[0], str):
-        usual = SessionNotification(message.session_id, message.update).to_json()
-        if data := write_update(message.session_id, message.update):
-            same(_json.loads(data)["params"], usual, "the short cut writes an update differently")
-
-
 def read(method, params):
-    if method == "session/update":
-        check_short_cuts(params)
     try:
         message = message_reader(_methods.model_of(method))(params)
     except ValidationError as error:

@@ -5,38 +5,55 @@ from typing import TYPE_CHECKING
 from ..._lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from ..._acp_local import LocalFiles, LocalTerminals
     from ..._os.opencode import asking_variables
-    from ...common.acp import BridgeOptions, Captured
-    from ._agent import Agent, AgentContext, Turn
+    from ..._os.workspace import LocalFiles, LocalTerminals
+    from ...common.acp._bridge import BridgeOptions
+    from ...common.acp._capture import Captured
+    from ...common.acp._client import ClientContext
+    from ...common.acp._context import AgentContext, Turn
+    from ...common.acp._options import AgentOptions, ClientOptions, SessionOptions
+    from ...common.acp._session import PromptStream, Session, Subscription
+    from ._agent import Agent
     from ._bridge import Bridge, capture
-    from ._client import Client, PromptStream, Session, Subscription
-    from ._http import load_registry
+    from ._client import Client
+    from ._endpoint import AgentEndpoint
+    from ._registry import load_registry
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
-            "..._acp_local": ["LocalFiles", "LocalTerminals"],
+            "._endpoint": ["AgentEndpoint"],
             "..._os.opencode": ["asking_variables"],
-            "._agent": ["Agent", "AgentContext", "Turn"],
+            "..._os.workspace": ["LocalFiles", "LocalTerminals"],
+            "...common.acp._bridge": ["BridgeOptions"],
+            "...common.acp._capture": ["Captured"],
             "._bridge": ["Bridge", "capture"],
-            "...common.acp": ["BridgeOptions", "Captured"],
-            "._client": ["Client", "PromptStream", "Session", "Subscription"],
-            "._http": ["load_registry"],
+            "._registry": ["load_registry"],
+            "...common.acp._client": ["ClientContext"],
+            "...common.acp._context": ["AgentContext", "Turn"],
+            "...common.acp._options": ["AgentOptions", "ClientOptions", "SessionOptions"],
+            "...common.acp._session": ["PromptStream", "Session", "Subscription"],
+            "._agent": ["Agent"],
+            "._client": ["Client"],
         },
     )
 
 __all__ = [
     "Agent",
     "AgentContext",
+    "AgentEndpoint",
+    "AgentOptions",
     "Bridge",
     "BridgeOptions",
     "Captured",
     "Client",
+    "ClientContext",
+    "ClientOptions",
     "LocalFiles",
     "LocalTerminals",
     "PromptStream",
     "Session",
+    "SessionOptions",
     "Subscription",
     "Turn",
     "asking_variables",

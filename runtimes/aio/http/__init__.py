@@ -21,6 +21,7 @@ if TYPE_CHECKING:
         Server,
         Upgrade,
     )
+    from ...common.http._guard import Guard
     from ._asgi import ASGIApp
     from ._client import Client
     from ._rpc import PostTransport, RPCApp
@@ -29,6 +30,7 @@ else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
+            "...common.http._guard": ["Guard"],
             "._rpc": ["PostTransport", "RPCApp"],
             "...common.http": [
                 "Post",
@@ -62,6 +64,7 @@ __all__ = [
     "ClientStream",
     "Dial",
     "EventOptions",
+    "Guard",
     "NotifyOptions",
     "Post",
     "PostOptions",

@@ -5,38 +5,56 @@ from typing import TYPE_CHECKING
 from ..._lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from ..._acp_local import LocalFiles, LocalTerminals
     from ..._os.opencode import asking_variables
-    from ...common.acp import BridgeOptions, Captured
-    from ._agent import Agent, AgentContext, Turn
+    from ..._os.workspace import LocalFiles, LocalTerminals
+    from ...common.acp._bridge import BridgeOptions
+    from ...common.acp._capture import Captured
+    from ...common.acp._options import SessionOptions
+    from ._agent import Agent, AgentContext, AgentOptions, Turn
     from ._bridge import Bridge, capture
-    from ._client import Client, PromptStream, Session, Subscription
-    from ._http import load_registry
+    from ._client import Client, ClientContext, ClientOptions, PromptStream, Session, Subscription
+    from ._endpoint import AgentEndpoint
+    from ._registry import load_registry
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
-            "..._acp_local": ["LocalFiles", "LocalTerminals"],
+            "._endpoint": ["AgentEndpoint"],
             "..._os.opencode": ["asking_variables"],
-            "._agent": ["Agent", "AgentContext", "Turn"],
+            "..._os.workspace": ["LocalFiles", "LocalTerminals"],
+            "...common.acp._bridge": ["BridgeOptions"],
+            "...common.acp._capture": ["Captured"],
             "._bridge": ["Bridge", "capture"],
-            "...common.acp": ["BridgeOptions", "Captured"],
-            "._client": ["Client", "PromptStream", "Session", "Subscription"],
-            "._http": ["load_registry"],
+            "._registry": ["load_registry"],
+            "...common.acp._options": ["SessionOptions"],
+            "._agent": ["Agent", "AgentContext", "AgentOptions", "Turn"],
+            "._client": [
+                "Client",
+                "ClientContext",
+                "ClientOptions",
+                "PromptStream",
+                "Session",
+                "Subscription",
+            ],
         },
     )
 
 __all__ = [
     "Agent",
     "AgentContext",
+    "AgentEndpoint",
+    "AgentOptions",
     "Bridge",
     "BridgeOptions",
     "Captured",
     "Client",
+    "ClientContext",
+    "ClientOptions",
     "LocalFiles",
     "LocalTerminals",
     "PromptStream",
     "Session",
+    "SessionOptions",
     "Subscription",
     "Turn",
     "asking_variables",

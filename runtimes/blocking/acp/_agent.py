@@ -1,41 +1,60 @@
-"""ACP agents, with threads."""
+"""ACP agents, for threads."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeVar, Unpack, overload
+from collections.abc import Callable, Coroutine, Mapping
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, Unpack, overload
 
 from sansio import acp
-from sansio.acp._turn import ToolFields, plan_of, tool_call_update
-from sansio.jsonrpc import Notification, Request
+from sansio.jsonrpc import Request
 
-from ..._acp_agent import AgentPeer, BaseAgent, BaseAgentContext, BaseTurn
-from .._peer import Context
-from .._stdio import stdio
-from .._transport import Transport
-from ._borrowing import BorrowingPeer
+from ...common._binding import options_of
+from ...common.acp import _agent as common
+from ...common.acp import _context as contexts
+from ...common.acp._options import Params, Result, ServingOptions, Stopping
+from .._face import Face, blocks
+from .._runtime import Threads
+
+if TYPE_CHECKING:
+    from .._transport import AnyTransport
 
 R = TypeVar("R")
 
 
-class AgentContext(BaseAgentContext, Context):
+class AgentContext(contexts.AgentContextBase):
     """A handler's way to the client. It stays usable after the handler has returned.
 
-    After a cancel, its next update, call or `sleep` raises an `RPCError`, to be let through.
-    Updates that it sends on its way out, from an `except` or `finally`, still precede the response.
+    After a cancel, its next update, call or `sleep` raises an `RPCError`, which you let through.
+    Updates that it sends after that, as from an `except` or `finally`, still precede the response.
+    Whatever the client did not advertise raises `acp.CapabilityError`.
     """
 
-    peer: _Peer
+    _rt: Threads
+
+    @property
+    def _inner(self) -> Self:
+        return self
+
+    def _run(self, coroutine: Coroutine[Any, Any, R]) -> R:
+        return self._rt.run(coroutine)
+
+    plan = blocks(contexts.AgentContext.plan)
+    start_tool_call = blocks(contexts.AgentContext.start_tool_call)
+    update_tool_call = blocks(contexts.AgentContext.update_tool_call)
+    request_permission = blocks(contexts.AgentContext.request_permission)
+    read_text_file = blocks(contexts.AgentContext.read_text_file)
+    write_text_file = blocks(contexts.AgentContext.write_text_file)
+    run_command = blocks(contexts.AgentContext.run_command)
+    notify = blocks(contexts.AgentContext.notify)
+    sleep = blocks(contexts.AgentContext.sleep)
 
     def update(self, update: acp.SessionUpdate) -> None:
         """Send any update. This waits only while the client is behind."""
-        with self.peer._lock:
-            must_pause = self._post_update(update)
-        if must_pause:
-            self.peer._drive(self._pausing())
-        elif self.peer._writing:
-            self.peer._let_writer_run()
+        with self._rt.lock:
+            if self._driver.ready():
+                self._driver.update(self._session or self.session, update)
+                return
+        self._run(self._update(update))
 
     def say(self, text: str) -> None:
         """Add to the agent's message."""
@@ -45,84 +64,61 @@ class AgentContext(BaseAgentContext, Context):
         """Add to the agent's reasoning."""
         self.update(acp.AgentThoughtChunk(acp.TextContent(text)))
 
-    def plan(self, entries: Iterable[str | acp.PlanEntry]) -> None:
-        """Show the whole plan. A string is a pending entry."""
-        self.update(plan_of(entries))
-
-    def start_tool_call(self, title: str, **fields: Unpack[ToolFields]) -> str:
-        """Report a tool call, and return its id."""
-        call = self._tool_call(title, fields)
-        self.update(call)
-        return call.tool_call_id
-
-    def update_tool_call(self, tool_call_id: str, **fields: Unpack[ToolFields]) -> None:
-        """Report a tool call's progress or end."""
-        self.update(tool_call_update(tool_call_id, fields))
-
-    def request_permission(self, tool_call_id: str, **fields: Unpack[ToolFields]) -> bool:
-        """Return whether the user allows a tool call. A cancelled outcome cancels the handler."""
-        return self.peer._drive(self._asking(tool_call_id, fields))
-
-    def read_text_file(
-        self, path: str | os.PathLike[str], *, line: int | None = None, limit: int | None = None
-    ) -> str:
-        """Read a file as the client has it. A relative path starts at the session's `cwd`."""
-        request = acp.ReadTextFileRequest(self.session.id, self._path(path), line, limit)
-        return self.call(request).content
-
-    def write_text_file(self, path: str | os.PathLike[str], content: str) -> None:
-        """Have the client write a file."""
-        self.call(acp.WriteTextFileRequest(self.session.id, self._path(path), content))
-
-    def run_command(
-        self,
-        argv: Sequence[str],
-        *,
-        cwd: str | None = None,
-        env: Mapping[str, str] | None = None,
-        max_bytes: int | None = None,
-        timeout: float | None = None,
-        tool_call_id: str | None = None,
-    ) -> acp.TerminalOutputResponse:
-        """Run a command in a terminal of the client's, which is shown in `tool_call_id`.
-
-        After `timeout` it is killed. The terminal is always released.
-        """
-        steps = self._running(argv, cwd, env, max_bytes, timeout, tool_call_id)
-        return self.peer._drive(steps)
-
     @overload
     def call(self, request: Request[R], /, *, timeout: float | None = None) -> R: ...
     @overload
     def call(self, method: str, /, params: Any = None, *, timeout: float | None = None) -> Any: ...
     def call(self, request: Any, /, params: Any = None, *, timeout: float | None = None) -> Any:
-        """Make any call. One that the client did not advertise raises `CapabilityError`."""
-        return self.peer._drive(self._calling(request, params, timeout))
+        return self._run(self._call(request, params, timeout))
 
-    def notify(self, notification: Notification | str, /, params: Any = None) -> None:
-        """Send any notification."""
-        self.peer._drive(self._notifying(notification, params))
+    call.__doc__ = contexts.AgentContext.call.__doc__
 
 
-class Turn(BaseTurn, AgentContext):
+class Turn(contexts.TurnBase, AgentContext):
     """What a prompt handler gets: the prompt, and an `AgentContext` to answer it with."""
 
 
-class _Peer(AgentPeer, BorrowingPeer):
-    _context_class = AgentContext
-    _turn_class = Turn
+AgentHandler: TypeAlias = Callable[[Params, AgentContext], Result]
 
 
-class Agent(BaseAgent[_Peer]):
-    """An agent made of `def prompt(turn)`, which may return a stop reason.
+class AgentOptions(ServingOptions, total=False):
+    """The options of `Agent`."""
 
-    Each other handler is `def handler(request, context)`, and advertises its capability.
+    authenticate: AgentHandler[acp.AuthenticateRequest, acp.EmptyResponse | None]
+    logout: AgentHandler[acp.LogoutRequest, acp.EmptyResponse | None]
+    new_session: AgentHandler[acp.NewSessionRequest, acp.NewSessionResponse | None]
+    load_session: AgentHandler[acp.LoadSessionRequest, acp.LoadSessionResponse | None]
+    resume_session: AgentHandler[acp.ResumeSessionRequest, acp.LoadSessionResponse | None]
+    list_sessions: AgentHandler[acp.ListSessionsRequest, acp.ListSessionsResponse]
+    close_session: AgentHandler[acp.CloseSessionRequest, acp.EmptyResponse | None]
+    delete_session: AgentHandler[acp.DeleteSessionRequest, acp.EmptyResponse | None]
+    set_mode: AgentHandler[acp.SetSessionModeRequest, acp.EmptyResponse | None]
+    set_config_option: AgentHandler[
+        acp.SetSessionConfigOptionRequest, acp.SetSessionConfigOptionResponse
+    ]
+    handlers: Mapping[Any, AgentHandler[Any, object]]
+
+
+class _ThreadAgent(common.Agent):
+    _contexts = AgentContext, Turn
+
+
+class Serves(Face):
+    def serve(self, transport: AnyTransport | None = None) -> None:
+        self._run(self._inner.serve(transport))
+
+    serve.__doc__ = common.Agent.serve.__doc__
+
+
+class Agent(Serves, of=common.Agent):
+    """An ACP agent, made of a prompt handler. Call `serve` to run it.
+
+    Its handlers are plain functions, which run in threads and may block. The rest is as for
+    `sansio.runtimes.aio.acp.Agent`.
     """
 
-    _peer_class = _Peer
-    _blocking = True
-
-    def serve(self, transport: Transport | None = None) -> None:
-        """Serve one client, on standard input and output by default, until it leaves."""
-        with self._connect(transport or stdio()) as peer:
-            peer.wait_closed()
+    @options_of(common.Agent)
+    def __init__(
+        self, prompt: Callable[[Turn], Stopping], /, **options: Unpack[AgentOptions]
+    ) -> None:
+        self._wrap(_ThreadAgent(Threads(), prompt, **options), owned=False)  # type: ignore[arg-type]

@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Unpack
+from typing import Unpack
 
 from sansio import acp
 
 from ...common._binding import options_of
 from ...common.acp import _bridge as common
 from ...common.acp import _capture
-from .._face import opens, runtime_for
+from .._face import opens
 from .._runtime import Threads
-
-if TYPE_CHECKING:
-    from .._transport import Transport
+from ._agent import Serves
 
 
-class Bridge:
-    __doc__ = common.Bridge.__doc__
-
+class Bridge(Serves, of=common.Bridge):
     @options_of(common.Bridge)
     def __init__(
         self,
@@ -27,13 +23,7 @@ class Bridge:
         /,
         **options: Unpack[common.BridgeOptions],
     ) -> None:
-        self._inner = common.Bridge(Threads(), adapter, **options)
-
-    def serve(self, transport: Transport | None = None) -> None:
-        rt = runtime_for(transport)
-        rt.run(self._inner._serve(rt, transport))
-
-    serve.__doc__ = common.Bridge.serve.__doc__
+        self._wrap(common.Bridge(Threads(), adapter, **options), owned=False)
 
 
 capture = opens(_capture.capture)

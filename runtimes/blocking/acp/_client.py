@@ -1,258 +1,174 @@
-"""The ACP client, with threads."""
+"""The ACP client, for threads."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, Literal, Self, TypeVar, Unpack, overload
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 from sansio import acp
-from sansio.acp._base import Meta
-from sansio.jsonrpc import Notification, NotificationReceived, Request
+from sansio.jsonrpc import NotificationReceived, Request
 
-from ..._acp_client import ClientPeer
-from ..._acp_peer import Handler
-from ..._acp_session import (
-    Asked,
-    BaseClient,
-    BasePromptStream,
-    BaseSession,
-    BaseSubscription,
-    ClientOptions,
-    Item,
-    SessionOptions,
-)
-from ..._command import Text
-from .._process import spawn
-from .._transport import Transport
-from .._turns import TurnPeer, TurnStream
+from ...common._binding import options_of
+from ...common.acp import _client as common
+from ...common.acp import _session as sessions
+from ...common.acp._options import ConnectingOptions, Permitting
+from .._face import Closes, Face, Items, Shown, blocks, plain, runtime_for, show
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor, Future
+
+    from sansio.acp._base import Meta
+
+    from ..._os.command import Text
+    from .._transport import AnyTransport
 
 R = TypeVar("R")
 
 
-class _Peer(ClientPeer, TurnPeer):
+class ClientContext(common.ClientContextBase):
+    """The second argument of a client's handlers. It says what is being handled."""
+
+    @property
+    def peer(self) -> Client:
+        """The client, on which the handler may call and notify in its turn."""
+        return show(self._client)  # type: ignore[no-any-return]
+
+    def sleep(self, seconds: float) -> None:
+        """Wait. A cancel ends the wait, by raising the `RPCError` that reports it."""
+        self._rt.run(self._sleep(seconds))  # type: ignore[attr-defined]
+
+
+class ClientOptions(ConnectingOptions, total=False):
+    """The options of `Client`."""
+
+    on_update: Callable[[acp.SessionNotification, ClientContext], object] | None
+    on_permission: Callable[[acp.RequestPermissionRequest, ClientContext], Permitting] | None
+    on_elicitation: (
+        Callable[[acp.CreateElicitationRequest, ClientContext], acp.CreateElicitationResponse]
+        | None
+    )
+    handlers: Mapping[Any, Callable[[Any, ClientContext], object]] | None
+
+
+class PromptStream(Items[R], of=sessions.PromptStream):
+    result = Shown["acp.PromptResponse"]()
+    answer = plain(sessions.PromptStream.answer)
+
+
+class Subscription(Items[NotificationReceived], of=sessions.Subscription):
     pass
 
 
-class PromptStream(BasePromptStream[Item], TurnStream[Item, acp.PromptResponse]):
-    """A turn's updates, in order; then `result` is its response. It starts when entered or read.
+class Session(Face, of=sessions.Session):
+    id = Shown[str]()
+    state = Shown["acp.SessionState"]()
+    response = Shown["acp.NewSessionResponse | acp.LoadSessionResponse | None"]()
+    prompt = blocks(sessions.Session.prompt)
+    prompt_text = blocks(sessions.Session.prompt_text)
+    cancel = blocks(sessions.Session.cancel)
+    take_updates = blocks(sessions.Session.take_updates)
+    configure = blocks(sessions.Session.configure)
+    set_mode = blocks(sessions.Session.set_mode)
+    set_config_option = blocks(sessions.Session.set_config_option)
+    close = blocks(sessions.Session.aclose)
 
-    Leaving its `with` block early cancels the turn, as does dropping it.
-    """
+    if TYPE_CHECKING:
 
-    _peer: _Peer
+        @overload
+        def stream(
+            self,
+            prompt: acp.Prompt,
+            *,
+            permissions: Literal[False] = False,
+            timeout: float | None = None,
+            meta: Meta = None,
+        ) -> PromptStream[acp.SessionUpdate]: ...
+        @overload
+        def stream(
+            self,
+            prompt: acp.Prompt,
+            *,
+            permissions: bool,
+            timeout: float | None = None,
+            meta: Meta = None,
+        ) -> PromptStream[sessions.TurnItem]: ...
+        def stream(self, prompt: acp.Prompt, **options: Any) -> PromptStream[Any]: ...
+    else:
+        stream = plain(sessions.Session.stream, PromptStream)
 
-
-class Subscription(BaseSubscription[_Peer]):
-    """An iterator over notifications, which ends with the connection.
-
-    Where some were dropped it raises `Overflow`, and can then be read on.
-    """
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self._close()
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> NotificationReceived:
-        while (item := next(self._items, None)) is None:
-            if not self._peer._drive(self._filling()):
-                raise StopIteration
-        return item
-
-    def close(self) -> None:
-        """Take no more. What has arrived can still be read."""
-        self._close()
-
-
-class Session(BaseSession[_Peer]):
-    """One conversation, with one turn at a time. A turn that times out is cancelled."""
-
-    @overload
-    def stream(
-        self,
-        prompt: acp.Prompt,
-        *,
-        permissions: Literal[False] = False,
-        timeout: float | None = None,
-        meta: Meta = None,
-    ) -> PromptStream[acp.SessionUpdate]: ...
-    @overload
-    def stream(
-        self,
-        prompt: acp.Prompt,
-        *,
-        permissions: bool,
-        timeout: float | None = None,
-        meta: Meta = None,
-    ) -> PromptStream[Asked]: ...
-    def stream(
-        self,
-        prompt: acp.Prompt,
-        *,
-        permissions: bool = False,
-        timeout: float | None = None,
-        meta: Meta = None,
-    ) -> PromptStream[Any]:
-        """Iterate over a turn. With `permissions`, it yields those requests too, to `answer`."""
-        return PromptStream(self, self._request(prompt, meta), permissions, timeout)
-
-    def prompt(
+    def submit(
         self, prompt: acp.Prompt, *, timeout: float | None = None, meta: Meta = None
-    ) -> acp.PromptResponse:
-        """Run a turn, and return its response. Its updates go to `on_update` or `take_updates`."""
-        return self._peer._drive(self._peer._prompting(self._request(prompt, meta), timeout))
+    ) -> Future[acp.PromptResponse]:
+        """Start a turn as `prompt` does, and return a future for its response.
 
-    def prompt_text(
-        self,
-        prompt: acp.Prompt,
-        *,
-        max_bytes: int = 1024 * 1024,
-        timeout: float | None = None,
-        meta: Meta = None,
-    ) -> acp.PromptText:
-        """Run a turn, and collect its text. If it fails, `take_updates` has the text so far."""
-        stream = self.stream(prompt, timeout=timeout, meta=meta)
-        return self._peer._drive(self._collecting(stream, max_bytes))
+        Cancelling the future cancels the turn. Its callbacks run on the client's executor, or
+        else on a thread of the client's.
+        """
+        from .._futures import in_background
 
-    def cancel(self) -> None:
-        """Ask the agent to end the turn, and answer its permission requests as cancelled."""
-        self._peer._drive(self._peer._notifying(acp.CancelNotification(self.id)))
-
-    def take_updates(self, *, timeout: float | None = 0) -> list[acp.SessionUpdate]:
-        """Return the updates that no stream has read, waiting up to `timeout` for one."""
-        return self._peer._drive(self._peer._taking(self._line.backlog, timeout))
-
-    def configure(self, settings: acp.SessionSettings) -> None:
-        """Apply `settings`, or raise `acp.SettingError` for one that the agent lacks."""
-        for request in settings.requests(self._client.agent, self.state):
-            self._peer._drive(self._client._asking(request))
-
-    def set_mode(self, mode_id: str) -> None:
-        """Choose one of `state.modes`."""
-        self._peer._drive(self._client._asking(acp.SetSessionModeRequest(self.id, mode_id)))
-
-    def set_config_option(self, config_id: str, value: str | bool) -> None:
-        """Set one of `state.config_options`."""
-        request = acp.SetSessionConfigOptionRequest(self.id, config_id, value)
-        self._peer._drive(self._client._asking(request))
-
-    def close(self) -> None:
-        """Have the agent cancel the session's work, and free it."""
-        self._peer._drive(self._client._asking(acp.CloseSessionRequest(self.id)))
+        with self._rt.lock:
+            stream = self._inner.stream(prompt, timeout=timeout, meta=meta)
+            stream._cancels = stream._line.cancels  # A cancel may come before its thread runs.
+            future: Any = in_background(self._rt, stream._response)
+            stop_waiting = future.withdraw
+            future.withdraw = lambda: (stream._close(), stop_waiting())  # At once, for the next.
+            return future  # type: ignore[no-any-return]
 
 
-class Client(BaseClient[_Peer]):
-    """Drives an agent: a command to start, the URL of an emulator, or an open transport.
+class _ThreadClient(common.Client):
+    _context = ClientContext
 
-    `with` starts and initializes it within `startup_timeout`, and ends it within
-    `close_timeout`. A handler is `def handler(params, context)`, and runs on a thread of the
-    client's. Any thread may use the client.
+
+class Client(Closes, of=common.Client):
+    """Drives an ACP agent. Use it in a `with` block, and open a session with `new_session`.
+
+    Any thread may use it. A handler is a plain function of `(params, context)`, which may block.
+    It runs on a thread of the client's, or on `executor` if you give one. The rest is as for
+    `sansio.runtimes.aio.acp.Client`.
     """
 
-    _peer_class = _Peer
-    _blocking = True
-
+    @options_of(common.Client)
     def __init__(
-        self, agent: Sequence[Text] | str | Transport, **options: Unpack[ClientOptions]
+        self,
+        agent: Sequence[Text] | str | AnyTransport,
+        *,
+        executor: Executor | None = None,
+        **options: Unpack[ClientOptions],
     ) -> None:
-        super().__init__(agent, **options)
+        rt = runtime_for(agent, executor)
+        with rt.lock:
+            self._wrap(_ThreadClient(rt, agent, **options))  # type: ignore[arg-type]
+
+    agent = Shown["acp.InitializeResponse"]()
+    closed = Shown[bool]()
+    close = blocks(common.Client.aclose)
+    authenticate = blocks(common.Client.authenticate)
+    logout = blocks(common.Client.logout)
+    new_session = blocks(common.Client.new_session, Session)
+    load_session = blocks(common.Client.load_session, Session)
+    resume_session = blocks(common.Client.resume_session, Session)
+    list_sessions = blocks(common.Client.list_sessions)
+    delete_session = blocks(common.Client.delete_session)
+    session = plain(common.Client.session, Session)
+    notify = blocks(common.Client.notify)
+    subscribe = plain(common.Client.subscribe, Subscription)
+
+    @property
+    def transport(self) -> Any:
+        """The transport. For a command it is the `ChildProcess`, with `pid` and `stderr`."""
+        from .. import _process  # noqa: F401  Loading it makes its face known to `show`.
+
+        with self._rt.lock:
+            return show(self._inner.transport)
 
     def open(self) -> Self:
-        """Do what entering the block does. Call `close` later."""
-        transport, options = self._agent, self._spawn_options()
-        if isinstance(transport, str):
-            from ._http import HTTPTransport
-
-            transport = HTTPTransport(transport, **self._picked("headers", "tls", "max_size"))
-        elif isinstance(transport, Sequence):
-            transport = spawn(transport, **options)
-        try:
-            self._connect(transport)._drive(self._initializing())
-        except BaseException as error:
-            if self._connected is None and transport is not self._agent:
-                transport.close()
-            self.__exit__(None, error, None)
-            raise
-        return self
-
-    def close(self) -> None:
-        """End the agent and its terminals. Raise `TimeoutError` if something would not end."""
-        self.__exit__(None, None, None)
-
-    def __enter__(self) -> Self:
-        return self.open()
-
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        if peer := self._connected:
-            try:
-                if error is None:
-                    peer._drive(self._parting())
-            finally:
-                if self._terminals:
-                    self._terminals.kill()
-                try:
-                    peer.__exit__(None, error, None)
-                finally:
-                    if self._terminals:
-                        self._terminals.close()
-
-    def authenticate(self, method_id: str, *, meta: Meta = None) -> None:
-        """Use one of `agent.auth_methods`. It may involve the user, so it has no deadline."""
-        self.call(acp.AuthenticateRequest(method_id, meta=meta))
-
-    def logout(self) -> None:
-        self._peer._drive(self._asking(acp.LogoutRequest()))
-
-    def new_session(self, cwd: Text = ".", **options: Unpack[SessionOptions]) -> Session:
-        """Begin a conversation. Most agents raise `AuthenticationRequired` until logged in."""
-        steps = self._opening(acp.NewSessionRequest, None, cwd, options)
-        return Session(self, self._peer._drive(steps))
-
-    def load_session(
-        self, session_id: str, cwd: Text = ".", **options: Unpack[SessionOptions]
-    ) -> Session:
-        """Reopen a conversation. Its history is then in `take_updates`."""
-        steps = self._opening(acp.LoadSessionRequest, session_id, cwd, options)
-        return Session(self, self._peer._drive(steps))
-
-    def resume_session(
-        self, session_id: str, cwd: Text = ".", **options: Unpack[SessionOptions]
-    ) -> Session:
-        """Reopen a conversation, without its history."""
-        steps = self._opening(acp.ResumeSessionRequest, session_id, cwd, options)
-        return Session(self, self._peer._drive(steps))
-
-    def list_sessions(self, cwd: Text | None = None) -> list[acp.SessionInfo]:
-        """Return the sessions of every page, or only those in `cwd`."""
-        return self._peer._drive(self._listing(cwd))
-
-    def delete_session(self, session_id: str) -> None:
-        self._peer._drive(self._asking(acp.DeleteSessionRequest(session_id)))
-
-    def session(self, session_id: str) -> Session:
-        """Return an open session by its id, such as a subagent's."""
-        with self._peer._lock:
-            return Session(self, self._peer._lines.line(session_id))
+        return self.__enter__()
 
     @overload
     def call(self, request: Request[R], /, *, timeout: float | None = None) -> R: ...
     @overload
     def call(self, method: str, /, params: Any = None, *, timeout: float | None = None) -> Any: ...
     def call(self, request: Any, /, params: Any = None, *, timeout: float | None = None) -> Any:
-        """Make any call: an extension's, or a standard one with all its fields."""
-        return self._peer._drive(self._peer._asking_agent(request, params, timeout))
+        return self._run(self._inner.call(request, params, timeout=timeout))
 
-    def notify(self, notification: Notification | str, /, params: Any = None) -> None:
-        """Send any notification."""
-        self._peer._drive(self._peer._notifying(notification, params))
-
-    def subscribe(self, *methods: str, max_items: int = 1024) -> Subscription:
-        """Queue these notifications, or all, from now on. Standard ones have typed `params`."""
-        return Subscription(self._peer, methods, max_items)
-
-    def _threaded(self, function: Handler) -> Handler:
-        return function
+    open.__doc__, call.__doc__ = common.Client.open.__doc__, common.Client.call.__doc__

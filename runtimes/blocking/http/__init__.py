@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         PostOptions,
         Upgrade,
     )
+    from ...common.http._guard import Guard
     from ._client import Client, ClientStream
     from ._rpc import PostTransport, RPCApp
     from ._server import Application, Producer, ResponseStream, Server, serve
@@ -24,6 +25,7 @@ else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
+            "...common.http._guard": ["Guard"],
             "._rpc": ["PostTransport", "RPCApp"],
             "...common.http": [
                 "Post",
@@ -51,6 +53,7 @@ __all__ = [
     "ClientStream",
     "Dial",
     "EventOptions",
+    "Guard",
     "NotifyOptions",
     "Post",
     "PostOptions",

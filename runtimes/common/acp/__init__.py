@@ -1,15 +1,58 @@
-"""Agent Client Protocol clients, agents and bridges, on any runtime."""
+"""Agent Client Protocol clients, agents and bridges, for any runtime."""
 
 from typing import TYPE_CHECKING
 
 from ..._lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from ..._os.opencode import asking_variables
+    from ..._os.workspace import LocalFiles, LocalTerminals
+    from ._agent import Agent
     from ._bridge import Bridge, BridgeOptions
     from ._capture import Captured, capture
+    from ._client import Client, ClientContext
+    from ._context import AgentContext, Turn
+    from ._endpoint import AgentEndpoint
+    from ._options import AgentOptions, ClientOptions, SessionOptions
+    from ._registry import load_registry
+    from ._session import PromptStream, Session, Subscription
 else:
     __getattr__, __dir__ = lazy_exports(
-        __name__, {"._bridge": ["Bridge", "BridgeOptions"], "._capture": ["Captured", "capture"]}
+        __name__,
+        {
+            "._endpoint": ["AgentEndpoint"],
+            "..._os.opencode": ["asking_variables"],
+            "..._os.workspace": ["LocalFiles", "LocalTerminals"],
+            "._agent": ["Agent"],
+            "._bridge": ["Bridge", "BridgeOptions"],
+            "._capture": ["Captured", "capture"],
+            "._client": ["Client", "ClientContext"],
+            "._context": ["AgentContext", "Turn"],
+            "._options": ["AgentOptions", "ClientOptions", "SessionOptions"],
+            "._registry": ["load_registry"],
+            "._session": ["PromptStream", "Session", "Subscription"],
+        },
     )
 
-__all__ = ["Bridge", "BridgeOptions", "Captured", "capture"]
+__all__ = [
+    "Agent",
+    "AgentContext",
+    "AgentEndpoint",
+    "AgentOptions",
+    "Bridge",
+    "BridgeOptions",
+    "Captured",
+    "Client",
+    "ClientContext",
+    "ClientOptions",
+    "LocalFiles",
+    "LocalTerminals",
+    "PromptStream",
+    "Session",
+    "SessionOptions",
+    "Subscription",
+    "Turn",
+    "asking_variables",
+    "capture",
+    "load_registry",
+]

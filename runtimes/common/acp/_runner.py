@@ -27,7 +27,7 @@ class Runner:
         self._driver, self._rt, self._session = driver, driver.rt, session
         bridge = self._bridge = driver.bridge
         adapter = self._adapter = bridge._make_adapter(session)
-        adapter.client = driver.agent.client or adapter.client
+        adapter.client = driver.acp.client or adapter.client
         adapter.child_env = self._environment()
         self._link = Link(adapter, bridge._startup_timeout, bridge._cancel_timeout)
         self._changed = self._rt.signal()
@@ -111,7 +111,7 @@ class Runner:
         elif isinstance(order, Request):
             self._call(order)
         elif isinstance(order, Notification):
-            driver.agent.send_notification(order)
+            driver.acp.send_notification(order)
         else:
             self._update(order)
 
@@ -119,12 +119,12 @@ class Runner:
         if not self._session.id:
             raise LocalProtocolError("an adapter that has no session cannot send updates")
         self._driver.updates += 1
-        self._driver.agent.send_update(self._session, update)
+        self._driver.acp.send_update(self._session, update)
 
     def _end(self, handling: Handling, outcome: Any) -> None:
         handling._interrupt = None
         self._driver.crew.end(handling, outcome, None)
-        if self._driver.agent.sessions.get(self._session.id) is not self._session:
+        if self._driver.acp.sessions.get(self._session.id) is not self._session:
             self._driver.detach(self.close)  # It did not open, was deleted, or was an errand.
 
     def _call(self, request: Request[Any]) -> None:
@@ -133,7 +133,7 @@ class Runner:
             self._ask(self._adapter.receive_response, request, error or result)
 
         try:
-            call_id = self._driver.agent.send_request(request)
+            call_id = self._driver.acp.send_request(request)
         except (LocalProtocolError, ConnectionClosed) as error:
             self._ask(self._adapter.receive_response, request, error)
         else:

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from ._client import Client
     from ._client_stream import ClientStream
     from ._dialling import Dial
+    from ._guard import Guard
     from ._options import BodyOptions, CallOptions, ClientOptions, EventOptions, NotifyOptions
     from ._post_transport import PostOptions, PostTransport
     from ._response_stream import ResponseStream
@@ -18,6 +19,7 @@ else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
+            "._guard": ["Guard"],
             "._rpc_app": ["Post", "RPCApp"],
             "._post_transport": ["PostOptions", "PostTransport"],
             "._client": ["Client"],
@@ -41,6 +43,7 @@ __all__ = [
     "ClientStream",
     "Dial",
     "EventOptions",
+    "Guard",
     "NotifyOptions",
     "Post",
     "PostOptions",

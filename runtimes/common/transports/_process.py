@@ -39,7 +39,8 @@ async def spawn(
         cwd: The working directory, by default the parent's.
         env: Variables to set. None as a value unsets one.
         inherit_env: False starts from an empty environment.
-        stderr: "keep" only keeps its end. "inherit" also copies it to our own stderr. A function
+        stderr: "keep" only keeps its end. "inherit" also copies it to our own stderr, with
+            control characters spelled out if that is a terminal. A function
             is also called with each chunk, from a background thread. "stdout" merges it into the
             transport instead.
         max_stderr: How many of the last bytes of stderr are kept.

@@ -17,24 +17,29 @@ from sansio.http.server import RequestRejected, ServerRequest
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^:\[\]]+))(?::[0-9]*)?")
 
 
-def is_loopback(host: str) -> bool:
-    """No name but "localhost" counts: what another resolves to is its owner's choice."""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
-
-
 class Guard:
-    """Checks requests. `hosts` are the names, beside loopback's, that the server goes by.
+    """Keeps other users and web pages away from an application that can run code.
 
-    `token` is random, or None with `auth=False`.
+    Call `check` with each request. It refuses one that has an `Origin`, one whose `Host` is neither
+    loopback nor among `hosts`, and one that lacks `Authorization: Bearer` with `token`. That is
+    random; hand it to callers, as by `token_file`. With `auth=False` there is no token, and then
+    any host but loopback raises `ValueError`.
     """
 
     def __init__(self, *, auth: bool = True, hosts: Iterable[str] = ()) -> None:
         # Hexadecimal, so that it never starts with a dash or needs quoting.
         self.token = secrets.token_hex(32) if auth else None
         self._hosts = {host.lower().strip("[]") for host in hosts}
+        if not auth and (others := [each for each in self._hosts if not self.is_loopback(each)]):
+            raise ValueError(f"without a token only loopback is served, not {min(others)!r}")
+
+    @staticmethod
+    def is_loopback(host: str) -> bool:
+        """Return whether a host is this machine. No name but "localhost" counts."""
+        try:
+            return ipaddress.ip_address(host).is_loopback
+        except ValueError:  # What another name resolves to is its owner's choice.
+            return host.lower() == "localhost"
 
     def check(self, request: ServerRequest, *, public: bool = False) -> None:
         """Raise `RequestRejected` unless the request may go on. A `public` one needs no token."""
@@ -44,7 +49,7 @@ class Guard:
         # A page that has rebound its name to this address sends no Origin, but that name.
         match = _HOST.fullmatch(headers.get("host", "").lower())
         host = (match[1] or match[2]) if match else ""
-        if not (is_loopback(host) or host in self._hosts):
+        if not (self.is_loopback(host) or host in self._hosts):
             raise RequestRejected(403, "the Host header does not name this server")
         if self.token is None or public:
             return

@@ -1,0 +1,198 @@
+"""What an agent's handlers get: a way to the client, and for a prompt the turn."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
+
+from sansio import acp
+from sansio.acp import _turn as messages
+from sansio.acp._turn import ToolFields
+from sansio.jsonrpc import Job, Notification, Request
+from sansio.jsonrpc._jobs import cancelled_error
+
+from ._handlers import ContextBase
+
+if TYPE_CHECKING:
+    from ._agent_driver import AgentDriver
+
+R = TypeVar("R")
+
+
+class AgentContextBase(ContextBase):
+    """The state of a context. The methods of `AgentContext` use nothing else of theirs."""
+
+    def __init__(self, driver: AgentDriver, job: Job, exchange: acp.Exchange) -> None:
+        self._job, self._interrupt = job, None
+        self._driver, self._rt, self._session = driver, driver.rt, exchange.session
+
+    @property
+    def session(self) -> acp.AgentSession:
+        """The session that the request is about: its `id`, `cwd`, `request`, and your `data`."""
+        if self._session is None:
+            raise LookupError(f"this {self.method} is about no open session")
+        return self._session
+
+    @property
+    def client(self) -> acp.InitializeRequest:
+        """The client's name and capabilities."""
+        return self._driver.acp.client  # type: ignore[return-value]
+
+    async def _update(self, update: acp.SessionUpdate) -> None:
+        """Send an update, for when the driver is not `ready`."""
+        driver, session = self._driver, self.session
+        self._stop_helpers()
+        await driver.make_room()
+        driver.update(session, update)
+        await driver.pause()
+
+    async def _call(self, request: Any, params: Any = None, timeout: float | None = None) -> Any:
+        self._stop_helpers()
+        return await self._driver.call(request, params, timeout)
+
+    def _stop_helpers(self) -> None:
+        """A cancel's scope reaches only the handler, and not a thread that it has handed work."""
+        crew = self._driver.crew
+        if self._job in crew.cancelled and crew.own_job() is None:
+            raise cancelled_error()
+
+    def _path(self, path: str | os.PathLike[str]) -> str:
+        return os.path.join(self.session.cwd, path)
+
+
+class TurnBase(AgentContextBase):
+    @property
+    def request(self) -> acp.PromptRequest:
+        """The prompt, with its content blocks and `meta`."""
+        return self._job.params  # type: ignore[no-any-return]
+
+    @property
+    def text(self) -> str:
+        """The prompt's text, with the URI of each file that it mentions in its place."""
+        return self._job.params.text  # type: ignore[no-any-return]
+
+
+class AgentContext(AgentContextBase):
+    """A handler's way to the client. It stays usable after the handler has returned.
+
+    A cancel ends the handler at its next wait or send. Updates that it sends after that, as from
+    an `except` or `finally`, still precede the response. Whatever the client did not advertise
+    raises `acp.CapabilityError`.
+    """
+
+    async def update(self, update: acp.SessionUpdate) -> None:
+        """Send any update. This waits only while the client is behind."""
+        if self._driver.ready():
+            self._driver.update(self._session or self.session, update)
+        else:
+            await self._update(update)
+
+    async def say(self, text: str) -> None:
+        """Add to the agent's message."""
+        update = acp.AgentMessageChunk(acp.TextContent(text))
+        if self._driver.ready():
+            self._driver.update(self._session or self.session, update)
+        else:
+            await self._update(update)
+
+    async def think(self, text: str) -> None:
+        """Add to the agent's reasoning."""
+        await self.update(acp.AgentThoughtChunk(acp.TextContent(text)))
+
+    async def plan(self, entries: Iterable[str | acp.PlanEntry]) -> None:
+        """Show the whole plan. A string is a pending entry."""
+        await self._update(messages.plan_of(entries))
+
+    async def start_tool_call(self, title: str, **fields: Unpack[ToolFields]) -> str:
+        """Report a tool call, and return the id by which to update it or ask about it."""
+        call = messages.tool_call(self.session, title, fields, lambda: os.urandom(4).hex())
+        await self._update(call)
+        return call.tool_call_id
+
+    async def update_tool_call(self, tool_call_id: str, **fields: Unpack[ToolFields]) -> None:
+        """Report a tool call's progress or end."""
+        await self._update(messages.tool_call_update(tool_call_id, fields))
+
+    async def request_permission(self, tool_call_id: str, **fields: Unpack[ToolFields]) -> bool:
+        """Return whether the user allows a tool call. A cancelled outcome cancels the handler.
+
+        For options of your own, `call` a `RequestPermissionRequest`.
+        """
+        request = messages.permission_request(self.session.id, tool_call_id, fields)
+        response = await self._call(request)
+        if isinstance(response.outcome, acp.CancelledOutcome):
+            self._driver.crew.cancel(self._job)
+            await self._rt.check_cancelled()
+            raise cancelled_error()
+        return request.chosen(response) is request.options[0]
+
+    async def read_text_file(
+        self, path: str | os.PathLike[str], *, line: int | None = None, limit: int | None = None
+    ) -> str:
+        """Read a file as the client has it, or `limit` lines of it from `line`, counted from 1.
+
+        A relative path starts at the session's `cwd`.
+        """
+        request = acp.ReadTextFileRequest(self.session.id, self._path(path), line, limit)
+        return (await self._call(request)).content  # type: ignore[no-any-return]
+
+    async def write_text_file(self, path: str | os.PathLike[str], content: str) -> None:
+        """Have the client write a file. A relative path starts at the session's `cwd`."""
+        await self._call(acp.WriteTextFileRequest(self.session.id, self._path(path), content))
+
+    async def run_command(
+        self,
+        argv: Sequence[str],
+        *,
+        cwd: str | None = None,
+        env: Mapping[str, str] | None = None,
+        max_bytes: int | None = None,
+        timeout: float | None = None,
+        tool_call_id: str | None = None,
+    ) -> acp.TerminalOutputResponse:
+        """Run a command in a terminal of the client's, and return its output and exit status.
+
+        The terminal is shown in the tool call `tool_call_id`, and keeps the last `max_bytes` of
+        output. After `timeout` seconds the command is killed. The terminal is always released.
+        """
+        where = None if cwd is None else self._path(cwd)
+        request = messages.terminal_request(self.session.id, argv, where, env, max_bytes)
+        ids = self.session.id, (await self._call(request)).terminal_id
+        try:
+            if tool_call_id is not None:
+                shown = [acp.TerminalReference(ids[1])]
+                await self._update(acp.ToolCallUpdate(tool_call_id, content=shown))
+            try:
+                await self._call(acp.WaitForTerminalExitRequest(*ids), None, timeout)
+            except TimeoutError:
+                await self._call(acp.KillTerminalRequest(*ids))
+                await self._call(acp.WaitForTerminalExitRequest(*ids))
+            return await self._call(acp.TerminalOutputRequest(*ids))  # type: ignore[no-any-return]
+        finally:
+            if not self._driver.ended:  # It is owed even after a cancel, so it is not awaited.
+                self._driver.start(acp.ReleaseTerminalRequest(*ids), None, lambda *_: None)
+
+    @overload
+    async def call(self, request: Request[R], /, *, timeout: float | None = None) -> R: ...
+    @overload
+    async def call(
+        self, method: str, /, params: Any = None, *, timeout: float | None = None
+    ) -> Any: ...
+    async def call(
+        self, request: Any, /, params: Any = None, *, timeout: float | None = None
+    ) -> Any:
+        """Make any call, such as an elicitation or an extension. It raises as `Peer.call` does."""
+        return await self._call(request, params, timeout)
+
+    async def notify(self, notification: Notification | str, /, params: Any = None) -> None:
+        """Send any notification."""
+        await self._driver.notify(notification, params)
+
+    async def sleep(self, seconds: float) -> None:
+        """Wait. A cancel ends the wait, and the handler."""
+        await self._sleep(seconds)
+
+
+class Turn(TurnBase, AgentContext):
+    """What a prompt handler gets: the prompt, and an `AgentContext` to answer it with."""

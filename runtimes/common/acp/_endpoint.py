@@ -1,0 +1,232 @@
+"""An agent as an HTTP application, for ACP's remote transports."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from sansio import ConnectionClosed, sse
+from sansio.acp._streamable import CONNECTION_ID, Envelope
+from sansio.acp._switchboard import Outlet, Switchboard, connection_id, read_post
+from sansio.http.server import RequestRejected, ServerRequest, ServerResponse, StreamResponse
+
+from .. import websocket
+from .._runtime import Runtime
+from .._waits import outlast, until
+from ..http._mailbox import Mailbox
+from ..transports._stream import CLOSED, Stream
+from ._agent import Servable, serve_on
+from ._handlers import LOGGER
+from ._relay import Relay
+
+if TYPE_CHECKING:
+    from ..._os.command import Text
+    from ..http import Guard, Upgrade
+
+_ACCEPTED = ServerResponse(status=202)
+# For the answer to `initialize`, for the client to open its stream, and for room in a stream.
+_PATIENCE_SECONDS = 60
+_CLOSE_SECONDS = 20
+
+
+class AgentEndpoint:
+    """An HTTP application that serves an agent at `path`, by streamable HTTP and by WebSocket.
+
+    Give it to `http.serve`, inside its own `with` block, whose end closes every connection. Both
+    transports are drafts of ACP's, and are as the official Python SDK has them. WebSocket needs
+    the `ws` extra.
+
+    Args:
+        agent: An `Agent`, a `Bridge`, or a command that is started for each connection.
+        guard: Checks each request's token, `Origin` and `Host`. Whoever gets past it can do all
+            that the agent can, so pass None only for a harmless agent, or behind your own checks.
+        path: The one path that is served.
+        max_connections: Further clients are refused with 503.
+    """
+
+    def __init__(
+        self,
+        rt: Runtime,
+        agent: Servable | Sequence[Text],
+        *,
+        guard: Guard | None,
+        path: str = "/acp",
+        max_connections: int = 256,
+    ) -> None:
+        self._agent = Relay(agent) if isinstance(agent, Sequence) else agent
+        if isinstance(self._agent, Servable) and self._agent._rt.suspends != rt.suspends:
+            raise TypeError("the agent belongs to another runtime")
+        self._rt, self._guard, self._path = rt, guard, path
+        self._max_connections = max_connections
+        self._links: dict[str, _RemoteClient] = {}
+        self._sockets: set[Stream] = set()
+        self._changed = rt.signal()
+        self._closed = False
+
+    async def __call__(
+        self, request: ServerRequest
+    ) -> ServerResponse | StreamResponse[Any] | Upgrade:
+        """Answer a request."""
+        if self._guard:
+            self._guard.check(request)
+        if request.path != self._path:
+            raise RequestRejected(404, f"not found; the agent is at {request.prefix}{self._path}")
+        if websocket.requested(request):
+            self._check_room()
+            return websocket.accept(request, self._on_socket, headers={CONNECTION_ID: _new_id()})
+        if request.method not in ("GET", "POST", "DELETE"):
+            raise RequestRejected(405, "not allowed", headers={"Allow": "GET, POST, DELETE"})
+        message = read_post(request) if request.method == "POST" else None
+        if message and message.is_request and message.method == "initialize":
+            return await self._initialize(request, message)
+        link = self._links.get(connection_id(request))
+        if link is None or link.left:
+            raise RequestRejected(404, f"the {CONNECTION_ID} names no open connection")
+        if request.method == "GET":
+            return StreamResponse.sse(_Pouring(link, link.board.open(request)).produce)
+        if message is None:
+            link.leave()
+        else:
+            link.board.receive(request, message)
+            await link.post(request.body)
+        return _ACCEPTED
+
+    async def aclose(self) -> None:
+        """End every connection, and wait until their handlers and children have ended."""
+        self._closed = True
+        for link in list(self._links.values()):
+            link.leave()
+        for socket in list(self._sockets):
+            self._rt.start(self._rt.call, socket.aclose)  # type: ignore[arg-type]
+        await outlast(self._rt, self._changed, lambda: not self._count, _CLOSE_SECONDS)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()
+
+    @property
+    def _count(self) -> int:
+        return len(self._links) + len(self._sockets)
+
+    def _check_room(self) -> None:
+        if self._closed or self._count >= self._max_connections:
+            reason = (
+                "is closing" if self._closed else "has all the clients it may (max_connections)"
+            )
+            raise RequestRejected(503, f"the server {reason}")
+
+    async def _initialize(self, request: ServerRequest, message: Envelope) -> ServerResponse:
+        self._check_room()
+        link = self._links[name := _new_id()] = _RemoteClient(self._rt, request.peer, message)
+        self._rt.start(self._serve_link, name, link)
+        try:
+            await link.post(request.body)
+            greeting = link.board.greeting
+            if not await link.until(lambda: greeting.messages):
+                raise RequestRejected(502, "the agent did not answer initialize")
+        except BaseException:
+            link.leave()
+            raise
+        self._rt.start(link.expect_listener)
+        headers = {"Content-Type": "application/json", CONNECTION_ID: name}
+        return ServerResponse(greeting.take()[0], headers=headers)
+
+    async def _serve_link(self, name: str, link: _RemoteClient) -> None:
+        try:
+            await self._serve(link)
+        finally:
+            await link.aclose()
+            del self._links[name]
+            self._changed.notify_all()
+
+    def _on_socket(self, socket: Stream) -> Any:
+        """On an event loop this returns a coroutine, and on threads it blocks."""
+        serving = self._serve_socket(socket)
+        return serving if self._rt.suspends else self._rt.run(serving)  # type: ignore[attr-defined]
+
+    async def _serve_socket(self, socket: Stream) -> None:
+        self._sockets.add(socket)
+        try:
+            await self._serve(socket)
+        finally:
+            self._sockets.remove(socket)
+            self._changed.notify_all()
+
+    async def _serve(self, stream: Stream) -> None:
+        try:
+            await self._rt.call(serve_on, stream._rt, self._agent, stream)
+        except Exception as error:
+            LOGGER.warning("the connection with %s failed: %s", stream._peer_name, error)
+
+
+def _new_id() -> str:
+    return os.urandom(16).hex()
+
+
+class _RemoteClient(Mailbox):
+    """The agent's transport to one client of streamable HTTP."""
+
+    def __init__(self, rt: Runtime, name: str, initialize: Envelope) -> None:
+        super().__init__(rt, name or "a client")
+        self.board, self.moved = Switchboard(initialize), rt.signal()
+        self.left = False
+
+    async def post(self, body: bytes) -> None:
+        await self._deliver(body.removeprefix(b"\xef\xbb\xbf"))
+
+    async def until(self, condition: Any, timeout: float | None = _PATIENCE_SECONDS) -> bool:
+        await until(self._rt, self.moved, lambda: self.left or condition(), timeout)
+        return bool(condition())
+
+    async def expect_listener(self) -> None:
+        if not await self.until(lambda: self.board.main.is_open):
+            self.leave()
+
+    def leave(self) -> None:
+        self.left = True
+        self._hang_up(ConnectionClosed("the client has left"))
+        self.moved.notify_all()
+
+    async def send(self, data: bytes, *, timeout: float | None = None) -> None:
+        if self.left:
+            raise ConnectionClosed(CLOSED)
+        outlet = self.board.route(data)
+        self.moved.notify_all()
+        while outlet.is_full and not self.left:
+            if not await self.until(lambda: not outlet.is_full) and not outlet.is_open:
+                self.leave()
+
+    async def aclose(self) -> None:
+        self.leave()
+        await super().aclose()
+
+
+class _Pouring:
+    """Takes an outlet's messages to the stream of a GET."""
+
+    def __init__(self, link: _RemoteClient, outlet: Outlet) -> None:
+        self._rt, self._link, self._outlet = link._rt, link, outlet
+
+    async def produce(self, stream: Any) -> None:
+        rt, link, outlet = self._rt, self._link, self._outlet
+        if outlet.is_open:  # Two GETs have crossed.
+            return
+        outlet.is_open = True
+        link.moved.notify_all()
+        try:
+            while await link.until(lambda: outlet.messages or outlet.ended, None):
+                if not (messages := outlet.take()):
+                    break
+                link.moved.notify_all()
+                await rt.call(
+                    stream.send, b"".join([sse.encode(each.decode()) for each in messages])
+                )
+        finally:
+            outlet.is_open = False
+            if (
+                outlet is link.board.main
+            ):  # Nothing resumes a stream, so the client takes it so too.
+                link.leave()

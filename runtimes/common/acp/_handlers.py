@@ -1,0 +1,44 @@
+"""What ACP's two sides share: the table of a user's handlers, and the base of their contexts."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from sansio.jsonrpc._jobs import cancelled_error, route
+
+from .._runtime import Runtime, Signal
+from .._waits import check_callback, until
+from ..jsonrpc._crew import Handling
+
+LOGGER = logging.getLogger("sansio.acp")
+
+
+class Handlers(dict[str, Callable[..., Any]]):
+    """Handlers by method name. `handled` names the same methods as the connections take them."""
+
+    def __init__(self, rt: Runtime, *tables: Mapping[Any, Any] | None) -> None:
+        given = {k: v for table in tables for k, v in (table or {}).items() if v is not None}
+        self.handled = list(given)
+        for key, handler in given.items():
+            self[method := route(key, handler)[0]] = handler
+            check_callback(rt, f"the handler of {method}", handler)
+
+
+class ContextBase(Handling):
+    """A context has no face of its own on threads: the blocking class is a subclass of this."""
+
+    _rt: Runtime
+    _woken: Signal | None = None
+
+    async def _sleep(self, seconds: float) -> None:
+        self._woken = self._woken or self._rt.signal()
+        if await until(self._rt, self._woken, lambda: self.cancelled, seconds):
+            await self._rt.check_cancelled()
+            raise cancelled_error()  # The caller is a task or thread beside the handler.
+
+    def _cancel(self) -> None:
+        super()._cancel()
+        if self._woken:
+            self._woken.notify_all()

@@ -1,8 +1,10 @@
 """The A2A server under any requests, and the A2A client under any replies. Nothing is dialled."""
 
 import itertools
+from contextlib import suppress
 from functools import cache
 from math import inf
+from unittest.mock import patch
 from urllib.parse import unquote
 
 import sansio.a2a
@@ -11,12 +13,12 @@ from sansio.a2a import A2AError, AgentCard, AgentInterface, Task, TaskReducer, c
 from sansio.a2a._artifacts import file_name, preview
 from sansio.a2a._operations import OPERATIONS
 from sansio.a2a.flows import RemoteAgent
-from sansio.a2a.server import PushPolicy, TaskLimits
-from sansio.a2a.server._endpoint import Streaming
-from sansio.a2a.server._engine import Engine
+from sansio.a2a.server import Agent, PushPolicy, TaskLimits
 from sansio.http import Backoff, ConnectError, Headers, Response, flows
-from sansio.http.server import RequestRejected, ServerRequest
-from tests.simulation.a2a import Host, Store, endpoint_of
+from sansio.http.server import RequestRejected, ServerRequest, StreamResponse
+from sansio.runtimes.common.a2a import AgentApp
+from sansio.runtimes.common.a2a._host import Host
+from tests.simulation.a2a import Handler, Store
 from tests.simulation.world import World
 
 from .a2a import EVENTS, RESULTS, SPECIAL, example
@@ -87,53 +89,55 @@ def stream_of(body):
 # The server
 
 
-class Webhooks(Host):
-    """Its webhooks answer from memory."""
+class Webhooks:
+    """Stands in for the server's HTTP client, and answers from memory."""
 
-    def perform(self, effect):
-        return play(effect.flow, itertools.repeat([204, {}, None]))
+    async def run(self, flow):
+        return play(flow, itertools.repeat([204, {}, None]))
 
-    def report(self, message, error=None):
-        if error:
-            raise error
 
-    def send(self, data):
+class Stream:
+    async def send(self, data):
         for event in sse.SSEDecoder().receive_data(data):
             _json.loads(event.data)
 
+    def abort(self):
+        pass
 
-def serve(host, endpoint, request):
-    try:
-        reply = yield from host.run(endpoint.handle(request))
-    except RequestRejected as rejection:
-        reply = rejection.response
-    if isinstance(reply, Streaming):
-        yield from host.run(reply.work(), host)
+
+async def serve(app, request):
+    with suppress(RequestRejected):
+        if isinstance(reply := await app(request), StreamResponse):
+            await reply.producer(Stream())
 
 
 def check_server(knobs, wire):
     """A line is `[method, target, headers, body]`. The first task has the id "a"."""
 
-    def scenario():
-        yield from host.run(engine.open())
-        for line in [requests()[0], *json_lines(wire, 5)]:
-            match line:
-                case [str(method), str(target), dict(fields), body] if target.isascii():
-                    path, _, query = target.partition("?")
-                    data = b"" if body is None else _json.dumps(body)
-                    request = ServerRequest(
-                        method, unquote(path), query=query, headers=headers_of(fields), body=data
-                    )
-                    world.spawn(serve(host, endpoint, request))
-                    yield None, knobs[1] % 3 * 1.5
-        yield from host.run(engine.close())
+    async def scenario(world):
+        world.cuts = True  # So a warning is no finding, though a logged exception is.
+        app = AgentApp(
+            world,
+            Agent(AgentCard(name="fuzzed"), Handler(world)),
+            store=Store(inf, 100),
+            push=PushPolicy(allow=["192.0.2.0/24"]),
+            deduplicate=bool(knobs[2] & 1),
+            limits=TaskLimits(lease=100, grace_period=0),
+            open_list=True,
+        )
+        async with app:
+            for line in [requests()[0], *json_lines(wire, 5)]:
+                match line:
+                    case [str(method), str(target), dict(fields), body] if target.isascii():
+                        path, _, query = target.partition("?")
+                        data = b"" if body is None else _json.dumps(body)
+                        options = {"query": query, "headers": headers_of(fields), "body": data}
+                        world.spawn(serve(app, ServerRequest(method, unquote(path), **options)))
+                        await world.sleep(knobs[1] % 3 * 1.5)
 
-    world = World(knobs[0])
-    host = Webhooks(world, Store(inf, 100))
-    host.new_id = itertools.chain(["worker", "a"], map(str, itertools.count())).__next__
-    engine = Engine(host, host.store, TaskLimits(lease=100), PushPolicy(allow=["192.0.2.0/24"]))
-    endpoint = endpoint_of(engine, bool(knobs[2] & 1))
-    world.run(scenario())
+    ids = itertools.chain(["worker", "a"], map(str, itertools.count()))
+    with patch.multiple(Host, new_id=lambda _: next(ids), _client=lambda *_: Webhooks()):
+        World(knobs[0]).run(scenario)
 
 
 @cache

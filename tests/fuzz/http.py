@@ -168,7 +168,7 @@ http_server = Target(check_server, requests, (*WORDS, *HEAD_WORDS), max_size=512
 FLOWS = [
     lambda request, size: flows.events(request, reconnect=Backoff(max_tries=1), max_size=size),
     lambda request, size: flows.ndjson(request, max_size=size),
-    lambda request, size: flows.call(request, "m", max_size=size, id=1),
+    lambda request, size: flows.call(request, "m", max_size=size + 40, id=1),
     lambda request, size: flows.fetch(request, max_size=size),
 ]
 

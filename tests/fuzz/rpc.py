@@ -156,7 +156,7 @@ def check(knobs, wire):
         "lenient": bool(flags & 4),
         "batches": not flags & 8,
         "max_depth": 4 + limit % 8 if flags & 16 else 256,
-        "max_size": limit + 1 if flags > 224 else 2**20,
+        "max_size": limit + 200 if flags > 224 else 2**20,
     }
     lines = wire.split(b"\n")
     for line in lines[:4]:

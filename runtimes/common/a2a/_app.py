@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 import sys
+import weakref
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from functools import partial
@@ -29,6 +30,7 @@ from sansio.http.server import (
 from sansio.http.server._origins import Origins, preflight
 
 from ...stores import Store, StoreError
+from .. import _telemetry as telemetry
 from .._runtime import Runtime
 from ..http import Producer, ResponseStream, Server
 from ..http._server import start
@@ -159,6 +161,10 @@ class AgentApp(StoredTasks):
             run.raised(error)
 
     async def _handle(self, host: Host, run: Run) -> None:
+        with telemetry.holding(run):
+            await self._call_handler(host, run)
+
+    async def _call_handler(self, host: Host, run: Run) -> None:
         try:
             if not run.started:
                 await host.drive(run.wait_to_start())
@@ -180,10 +186,16 @@ class AgentApp(StoredTasks):
         if self._open is None or self._endpoint is None or self._process != os.getpid():
             raise self._not_running()
         host = self._open[0]
-        reply = await host.drive(self._endpoint.handle(request), None, request)
+        with telemetry.serving(span := telemetry.a2a_call(request.path, request.headers)):
+            reply = await host.drive(self._endpoint.handle(request), None, request)
         if isinstance(reply, ServerResponse):
+            if span:
+                span.end()
             return reply
-        return StreamResponse.sse(_Events(host, reply.work).produce, headers=reply.headers)
+        events = _Events(host, reply.work)
+        if span:  # If the client has left by now, the producer is dropped without being run.
+            events.ended = weakref.finalize(events, span.end)
+        return StreamResponse.sse(events.produce, headers=reply.headers)
 
     def _not_running(self) -> RequestRejected:
         block = "async with" if self._rt.suspends else "with"
@@ -199,10 +211,14 @@ class _Events:
 
     def __init__(self, host: Host, work: Callable[[], Work[bool]]) -> None:
         self._rt, self._host, self._work = host._rt, host, work
+        self.ended: Callable[[], object] = bool
 
     async def produce(self, stream: ResponseStream) -> None:
-        if not await self._host.drive(self._work(), stream):
-            stream.abort()
+        try:
+            if not await self._host.drive(self._work(), stream):
+                stream.abort()
+        finally:
+            self.ended()
 
 
 class _Guarded:

@@ -15,6 +15,7 @@ from sansio.a2a.server._effects import Attend, Call, Query, Send, Wait, Work
 from sansio.a2a.server.storage import Store, StoreError
 from sansio.http.server import RequestRejected, ServerRequest
 
+from .. import _telemetry as telemetry
 from .._runtime import Runtime, Scope, Signal
 from .._runtime import Work as Job
 from .._waits import outlast, until
@@ -33,6 +34,9 @@ class Host:
 
     wall_time = staticmethod(time.time)
     random = staticmethod(random.random)
+    note_call = staticmethod(telemetry.note_call)
+    note_refusal = staticmethod(telemetry.note_refusal)
+    note_failed_push = staticmethod(telemetry.note_failed_push)
 
     def __init__(self, rt: Runtime, store: Store, lease: float, **push_options: Any) -> None:
         self._rt = rt

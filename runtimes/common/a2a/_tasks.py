@@ -16,6 +16,7 @@ from sansio.a2a.server._run import Run
 from sansio.a2a.server._taking import leave, take
 
 from ...stores import Store, open_store
+from .. import _telemetry as telemetry
 from .._runtime import Ending, Runtime, Scope
 from ._context import TaskContext
 from ._host import Host, logger
@@ -142,7 +143,7 @@ class StoredTasks:
         host, engine = self._running()
         run = await host.drive(take(engine, task_id, timeout, wait))
         try:
-            with self._scope_for(run):
+            with telemetry.holding(run), self._scope_for(run):
                 yield self._context(run, host)
         except TaskStopped:
             if not run.over:  # It is another task's.

@@ -20,6 +20,7 @@ from sansio.http._url import PROXY_KEYS, join_url, proxies_from
 from sansio.sse import Event
 
 from ..._os.forks import WATCHED
+from .. import _telemetry as telemetry
 from .._runtime import Runtime
 from .._waits import check_callback
 from ._client_stream import ClientStream
@@ -231,4 +232,7 @@ class Client:
         rest, names = dict(given), RequestOptions.__annotations__
         options: Any = {name: rest.pop(name) for name in names if name in rest}
         request = self._request(url, options)
-        return self.stream(function(request, *args, **rest), total_timeout=request.total_timeout)
+        flow = function(request, *args, **rest)
+        if function is flows.call:
+            flow = telemetry.traced(flow, "jsonrpc", args[0])
+        return self.stream(flow, total_timeout=request.total_timeout)

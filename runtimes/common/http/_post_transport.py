@@ -90,6 +90,7 @@ class PostTransport(Mailbox):
         self._open: set[_Post] = set()
         self._callers = 0  # Tasks that post calls.
         self._failures: dict[Any, Exception] = {}
+        self._headers_of_calls: dict[Any, dict[str, str]] = {}  # Their traces, if there are any.
         self._posted = rt.signal()
 
     async def send(self, data: bytes, *, timeout: float | None = None) -> None:
@@ -170,6 +171,8 @@ class PostTransport(Mailbox):
         try:
             with post.scope:
                 headers = self.headers
+                if trace := self._headers_of_calls.get(next(iter(post.call_ids), None)):
+                    headers |= trace
                 if self._headers_for:
                     headers |= await self._rt.handle(self._headers_for, post.message)
                 request = self._request.replace(headers=headers)

@@ -14,6 +14,7 @@ from sansio.http.server._origins import Origins, preflight
 from sansio.http.server._rpc import Posted
 from sansio.jsonrpc._dialects import choose_cancellation
 
+from .. import _telemetry as telemetry
 from .. import websocket
 from .._binding import options_of
 from .._runtime import Runtime
@@ -122,7 +123,8 @@ class RPCApp:
 
     def _peer(self, rt: Runtime, transport: object, post: Post) -> Peer:
         peer: Peer = object.__new__(self._peer_class)
-        Peer.__init__(peer, rt, transport, **self._options)
+        with telemetry.continuing(post.request.headers):
+            Peer.__init__(peer, rt, transport, **self._options)
         peer.state[Post] = post
         return peer
 

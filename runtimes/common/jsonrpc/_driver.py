@@ -14,6 +14,7 @@ from sansio.jsonrpc._dialects import check_limits
 from sansio.jsonrpc._jobs import cancelled_error
 
 from ..._os.forks import WATCHED
+from .. import _telemetry as telemetry
 from .._runtime import Runtime, Scope, Work
 from .._waits import check_callback, sleep, time_left, until
 from ..transports._stream import Stream
@@ -82,6 +83,10 @@ class Driver:
         self._at_end = False
         self.calm_until = -math.inf  # Until then, a sender need not look for cancels or the end.
         self.closing = Closing(self, grace_period, close_timeout)
+        if telemetry.tracer():
+            from ._spans import Spans
+
+            Spans(self)
         WATCHED.add(self)
         try:
             self._start_loop(self._write)

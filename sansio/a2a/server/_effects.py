@@ -86,6 +86,15 @@ class Host(Protocol):
     def report(self, message: str, error: BaseException | None = None) -> None:
         """Tell the operator."""
 
+    def note_call(self, method: str) -> None:
+        """For traces: name the request that is being answered."""
+
+    def note_refusal(self, error: Exception) -> None:
+        """For traces: that request is answered with an error."""
+
+    def note_failed_push(self, error: Exception) -> None:
+        """For metrics: one try at a webhook has failed."""
+
 
 def wait_until(
     host: Host, signal: Signal, condition: Callable[[], object], timeout: float

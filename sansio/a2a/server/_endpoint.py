@@ -130,7 +130,8 @@ class Endpoint:
         except RequestRejected:
             raise
         except Exception as error:
-            return exchange.refuse(self._public(error))
+            self._engine.host.note_refusal(refusal := self._public(error))
+            return exchange.refuse(refusal)
         finally:
             self._engine.count_request(-1)
 
@@ -156,6 +157,7 @@ class Endpoint:
             raise
         except Exception as error:
             refusal = self._public(error)
+        self._engine.host.note_refusal(refusal)
         if refusal.www_authenticate:
             exchange.headers["WWW-Authenticate"] = refusal.www_authenticate
         elif refusal.http[0] == 401:
@@ -167,6 +169,7 @@ class Endpoint:
         request, limits = exchange.request, self._engine.limits
         read = _read_rpc if request.path == "/" else _read_rest
         kind, params = read(exchange, limits.max_values)
+        self._engine.host.note_call(kind.METHOD)
         dialect, id = exchange.dialect, exchange.id
         if dialect.version not in self._versions:
             reason = f"A2A version {dialect.version} is not served; use {self._versions[0]}"

@@ -187,7 +187,8 @@ class _Delivery:
             events = f"{webhook.delivered + 1}-{number}"
             try:
                 yield Fetch(post(self._policy, config_of(webhook), body, events), to_webhook=True)
-            except _Refused:
+            except _Refused as error:
+                engine.host.note_failed_push(error)
                 engine.host.report(f"{self._name} was not called: the PushPolicy does not allow it")
                 self._done = webhook.target
             except (OSError, ProtocolError, HTTPError) as error:
@@ -201,6 +202,7 @@ class _Delivery:
     def _failed(self, webhook: Webhook, number: int, error: Exception) -> float | None:
         """Return the time until the next try, or None after skipping this push."""
         host, backoff = self._engine.host, self._policy.backoff
+        host.note_failed_push(error)
         if not self._failures:
             self._failing_since = host.monotonic()
         self._failures, self._tried = self._failures + 1, number

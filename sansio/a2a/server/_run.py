@@ -139,6 +139,15 @@ class Run:
         """The message is in the store, as part of a task."""
         return self.stored >= self.opening and self.reply is None
 
+    @property
+    def outcome(self) -> str:
+        """How the holder has left the task, in a word for traces and metrics."""
+        if self.reply or self.error:
+            return "message" if self.reply else "refused"
+        if self._state.settled:
+            return self._state.label
+        return "canceled" if self.cancelled else "handed-off"
+
     def begin(self) -> None:
         if self.begun:
             return

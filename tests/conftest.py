@@ -7,6 +7,8 @@ from hypothesis import HealthCheck, settings
 
 pytest_plugins = ["tests.harness"]
 
+_UNDER_WINE = sys.platform == "win32" and "WINEPREFIX" in os.environ
+
 # Under nohup or in the background these are ignored, and the children that tests send them to
 # would inherit that. A handler is not inherited.
 for _name in ("SIGINT", "SIGHUP"):
@@ -34,12 +36,15 @@ settings.load_profile("quick")
 def pytest_configure(config):
     config.addinivalue_line("markers", "posix(what): needs something that Windows lacks")
     config.addinivalue_line("markers", "windows: runs only on Windows, or under Wine")
+    config.addinivalue_line("markers", "not_under_wine(why): meets a limit of Wine's")
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
         if sys.platform == "win32" and (mark := item.get_closest_marker("posix")):
             item.add_marker(pytest.mark.skip(f"needs POSIX: {mark.args[0]}"))
+        elif _UNDER_WINE and (mark := item.get_closest_marker("not_under_wine")):
+            item.add_marker(pytest.mark.skip(f"under Wine, {mark.args[0]}"))
         elif sys.platform != "win32" and item.get_closest_marker("windows"):
             item.add_marker(pytest.mark.skip("needs Windows: run it by .ci/wine"))
             item.add_marker("may_skip")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 from sansio import Decoder
 
 from ..common._binding import bind
-from ..common.transports import _adapters, _frames, _memory
+from ..common.transports import _frames, _memory
 from ..common.transports._stream import AnyTransport as AnyTransport
 from ..common.transports._stream import MessageTransport as MessageTransport
 from ..common.transports._stream import Stream as Stream
@@ -30,8 +30,3 @@ def read_frames(
 
 
 read_frames.__doc__ = _frames.read_frames.__doc__
-
-
-def adapt(transport: Transport) -> Stream:
-    """For the classes that do not take a `Runtime` yet."""
-    return _adapters.adapt(EventLoop(), transport)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Protocol, TypeAlias, TypeVar
 
-from sansio import ConnectionClosed, Decoder
+from sansio import Decoder
 
 from .._os.link import CHUNK
-from ..common.transports import _adapters, _frames, _memory, _stream
+from ..common.transports import _frames, _memory, _stream
 from ._face import Closes, Items, show
 from ._runtime import Threads
 
@@ -77,30 +77,6 @@ class Stream(Closes, of=_stream.Stream):
     def close(self) -> None:
         """Close, from any thread. Waiting and later calls raise `ConnectionClosed`."""
         self._run(self._inner.aclose())
-
-    # The rest is for the classes that do not take a `Runtime` yet.
-
-    @property
-    def _peer_name(self) -> str:
-        return self._inner._peer_name
-
-    def _try_send(self, data: bytes) -> int:
-        with self._rt.lock:
-            return self._inner._try_send(data)
-
-    def _readable(self) -> bool:
-        return self._inner._readable()
-
-    def _abort(self) -> None:
-        self._inner._abort()
-
-    def _cause(self) -> ConnectionClosed | None:
-        return self._run(self._inner._cause())  # type: ignore[no-any-return]
-
-
-def adapt(transport: Transport) -> Stream:
-    """For the classes that do not take a `Runtime` yet."""
-    return show(_adapters.adapt(Threads(), transport))  # type: ignore[no-any-return]
 
 
 def memory_pair(*, buffer_size: int = CHUNK) -> tuple[Stream, Stream]:

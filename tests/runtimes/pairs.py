@@ -33,6 +33,11 @@ async def drive(runtime, coroutine):
     return await coroutine if runtime.suspends else show(runtime.run(coroutine))
 
 
+def try_send(transport, data):
+    with inner(transport)._rt.lock:
+        return inner(transport)._try_send(data)
+
+
 async def make_pair(rt, kind):
     if kind == "memory":
         return rt.api.memory_pair()

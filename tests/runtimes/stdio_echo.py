@@ -37,7 +37,8 @@ async def serve_async():
             await stream.send(data[stream._try_send(data) :])
 
 
-print("stray banner", end="")
+if "tidy" not in options:
+    print("stray banner", end="")
 try:
     if runtime == "blocking":
         serve()

@@ -21,7 +21,8 @@ for module, names in [
 for name in "", ".aio", ".blocking", ".testing":
     package = importlib.import_module("sansio.runtimes" + name)
     for module in pkgutil.iter_modules(package.__path__, package.__name__ + "."):
-        importlib.import_module(module.name)
+        if not module.name.endswith("proactor"):
+            importlib.import_module(module.name)
 
 from sansio.runtimes import blocking
 with blocking.listen_tcp() as listener, blocking.connect_tcp(*listener.address) as client:
@@ -49,7 +50,7 @@ def test_a_stdio_server_loads_only_what_it_needs():
 
 
 def test_both_runtimes_export_the_same_names():
-    assert aio.__all__ == blocking.__all__
+    assert set(aio.__all__) ^ set(blocking.__all__) == {"EventLoop", "Threads"}
     for runtime in aio, blocking:
         assert all(getattr(runtime, name) and name in dir(runtime) for name in runtime.__all__)
         assert not hasattr(runtime, "missing")

@@ -13,7 +13,7 @@ import pytest
 
 from sansio import ConnectionClosed
 from tests.harness import only
-from tests.runtimes.pairs import FLOOD, inner, read_all, read_exactly, read_line
+from tests.runtimes.pairs import FLOOD, drive, inner, read_all, read_exactly, read_line, try_send
 
 pytestmark = pytest.mark.posix("sh and signals")
 
@@ -34,7 +34,7 @@ def runs(pid):
 
 async def test_both_pipes_full_at_once(rt):
     async with rt.enter(rt.api.spawn(["cat"])) as child:
-        assert child._try_send(b"first") == 5
+        assert try_send(child, b"first") == 5
         sending = rt.spawn(child.send, bytes(FLOOD))
         assert await read_exactly(rt, child, FLOOD + 5) == b"first" + bytes(FLOOD)
         await sending
@@ -131,7 +131,7 @@ async def test_a_death_is_explained(rt, death, status, words):
         with pytest.raises(ConnectionClosed, match=f"'sh' .*{words}.*\nboom") as caught:
             await rt(child.send(bytes(FLOOD)))
         assert await rt(child.receive()) == b""
-        for error in caught.value, await rt(child._cause()):
+        for error in caught.value, await drive(inner(child)._rt, inner(child)._cause()):
             assert (error.returncode, error.stderr) == (status, "boom\n")
 
 

@@ -70,6 +70,7 @@ async def test_accept_outlasts_passing_faults(rt, monkeypatch, caplog):
     assert caplog.text.count("cannot accept on") == 1
 
 
+@pytest.mark.not_under_wine("a reset reads as a plain end")
 async def test_a_reset_is_an_error_after_the_data(rt):
     async with rt.enter(rt.api.listen_tcp()) as listener:
         with socket.create_connection(listener.address) as rude:

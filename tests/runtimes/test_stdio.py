@@ -13,6 +13,7 @@ import pytest
 
 from sansio import LocalProtocolError
 from tests.harness import wait_until_asleep
+from tests.runtimes.pairs import try_send
 
 pytestmark = pytest.mark.posix("sh and signals")
 
@@ -126,7 +127,7 @@ async def test_a_full_stdout_blocks_neither_reading_nor_closing(rt, kind):
         async with rt.enter(rt.api.stdio()) as stream:
             with pytest.raises(LocalProtocolError, match="in use"):
                 await rt(rt.api.stdio())
-            assert sum(iter(lambda: stream._try_send(DATA), 0)) > 0
+            assert sum(iter(lambda: try_send(stream, DATA), 0)) > 0
             sending = rt.spawn(stream.send, DATA)
             os.write(to_server, b"x")
             assert await rt(stream.receive()) == b"x"

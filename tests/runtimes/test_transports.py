@@ -3,13 +3,15 @@
 import asyncio
 import itertools
 import random
+from functools import partial
 
 import anyio
 import pytest
 
 from sansio import ConnectionClosed, LocalProtocolError
+from sansio.runtimes.common import transports
 from tests.harness import only
-from tests.runtimes.pairs import FLOOD, KINDS, open_pair, read_all, read_exactly
+from tests.runtimes.pairs import FLOOD, KINDS, inner, open_pair, read_all, read_exactly, try_send
 
 aio_only = only("asyncio", "trio")
 
@@ -55,7 +57,7 @@ async def test_close_from_another_task_wakes_both_directions(rt, kind):
         for later in left.receive, lambda: left.send(b"x"):
             with pytest.raises(ConnectionClosed, match="is closed"):
                 await rt(later())
-        assert left._try_send(b"x") == 0
+        assert try_send(left, b"x") == 0
 
 
 async def test_sending_to_a_closed_peer_fails(rt, kind):
@@ -69,10 +71,10 @@ async def test_sending_to_a_closed_peer_fails(rt, kind):
 @pytest.mark.parametrize("ending", ["close", "abort"])
 async def test_a_peer_blocked_on_a_full_window_learns_of_the_close(rt, kind, ending):
     async with open_pair(rt, kind) as (left, right):
-        while sum(iter(lambda: left._try_send(bytes(100_000)), 0)):
+        while sum(iter(lambda: try_send(left, bytes(100_000)), 0)):
             await rt.sleep(0.05)
         sending = rt.spawn(left.send, bytes(FLOOD))
-        await rt(rt.close(right) if ending == "close" else right._abort())
+        await rt(rt.close(right) if ending == "close" else inner(right)._abort())
         with pytest.raises(ConnectionError):
             await sending
 
@@ -91,7 +93,7 @@ async def test_reading_goes_on_while_a_write_is_blocked(rt, kind):
     async with open_pair(rt, kind) as (left, right):
         sending = rt.spawn(left.send, bytes(FLOOD))
         await rt(right.receive(1))
-        assert left._try_send(b"must not cut in") == 0
+        assert try_send(left, b"must not cut in") == 0
         await rt(right.send(b"hello"))
         assert await read_exactly(rt, left, 5) == b"hello"
         assert not sending.done
@@ -102,7 +104,7 @@ async def test_reading_goes_on_while_a_write_is_blocked(rt, kind):
 @pytest.mark.parametrize("kind", ["memory", "tcp", "unix"])
 async def test_try_send_takes_what_fits(rt, kind):
     async with open_pair(rt, kind) as (left, right):
-        taken = sum(iter(lambda: left._try_send(bytes(100_000)), 0))
+        taken = sum(iter(lambda: try_send(left, bytes(100_000)), 0))
         await rt(left.send_eof())
         assert len(await read_all(rt, right)) == taken > 0
 
@@ -187,15 +189,15 @@ async def test_an_idle_connection_can_be_probed_and_aborted(rt, kind):
     async with open_pair(rt, kind) as (left, right):
         await rt(right.send(b"x"))
         await rt(left.receive())
-        assert not left._readable()
-        right._abort()
-        await rt.until(left._readable)
+        assert not inner(left)._readable()
+        inner(right)._abort()
+        await rt.until(inner(left)._readable)
         assert await rt(left.receive()) == b""
 
 
 @aio_only
 async def test_anyio_streams_are_adapted(rt):
-    adapt = rt.module("_transport").adapt
+    adapt = partial(transports.adapt, rt.api.EventLoop())
     async with await rt.api.listen_tcp() as listener:
         stream = adapt(await anyio.connect_tcp(*listener.address))
         async with stream, await listener.accept() as peer:
@@ -212,4 +214,4 @@ async def test_anyio_streams_are_adapted(rt):
 
 async def test_what_is_no_transport_is_named(rt):
     with pytest.raises(TypeError, match=r"str is not .* it has no receive"):
-        rt.module("_transport").adapt("localhost:80")
+        rt.api.read_frames("localhost:80", None)

@@ -16,8 +16,9 @@ import websockets.sync.server
 
 from sansio import ConnectionClosed, LocalProtocolError, RemoteProtocolError
 from sansio.http import HTTPError
-from sansio.http.server import ServerResponse
+from sansio.http.server import RequestRejected, ServerRequest, ServerResponse
 from sansio.runtimes import aio, testing
+from sansio.runtimes.aio import websocket as aio_websocket
 from tests.harness import PATIENCE, RUNTIMES, only
 from tests.http.server.hosts import Host, until
 from tests.runtimes.pairs import contexts
@@ -119,6 +120,16 @@ def test_the_origin_is_checked(site, origin, origins, allowed):
     origin = site.url if origin == "own" else origin
     with contextlib.nullcontext() if allowed else refusal, site.dial(origin=origin):
         pass
+
+
+def test_a_page_that_points_its_own_name_here_is_refused():
+    def ask(origin):
+        headers = {"Host": "site.test", "Origin": origin, "Sec-WebSocket-Version": "13"}
+        return aio_websocket.accept(ServerRequest("GET", "/", headers=headers), print)
+
+    assert ask("https://site.test")
+    with pytest.raises(RequestRejected, match="origins="):
+        ask("http://site.test")
 
 
 def test_close_codes_travel_both_ways(site, caplog):
@@ -262,8 +273,6 @@ def test_starlettes_websocket_is_a_transport(accepted):
     async def call(port):
         async with aio.Peer(await aio_websocket.connect(f"ws://127.0.0.1:{port}")) as peer:
             return await peer.call("echo", ["é"], timeout=PATIENCE)
-
-    from sansio.runtimes.aio import websocket as aio_websocket
 
     with under_uvicorn(app) as port:
         assert asyncio.run(call(port)) == ["é"]

@@ -33,12 +33,16 @@ def interrupted_waits():
         blocking.spawn([*PYTHON, "import sys; sys.stdin.read()"]) as child,
         http.Client(proxies={}) as client,
     ):
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}/"
+        peer.notify("hello")  # The key must meet a wait, and not the import of something lazy.
+        with contextlib.suppress(TimeoutError):
+            client.fetch(url, total_timeout=0.1)
         for wait in [
             *(stream.receive, listener.accept, child.receive, child.wait),
             lambda: peer.call("ping"),
             lambda: peer.submit("ping").result(),
             lambda: stream.send(bytes(100_000_000)),
-            lambda: client.fetch(f"http://127.0.0.1:{silent.getsockname()[1]}/"),
+            lambda: client.fetch(url),
         ]:
             with contextlib.suppress(KeyboardInterrupt):
                 threading.Timer(0.3, press_ctrl_c).start()

@@ -23,6 +23,7 @@ from ._socket import GOING_AWAY, INTERNAL_ERROR, NORMAL, Settings, WebSocket, re
 
 _GUID = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"  # RFC 6455 §1.3
 _KEY = re.compile(r"[A-Za-z0-9+/]{22}==")
+_NO_NAME = re.compile(r"(localhost|[0-9.]+|\[[0-9a-f:.]+\])(:[0-9]+)?")
 _UPGRADE = {"Upgrade": "websocket", "Connection": "Upgrade"}
 _HEAD_TIMEOUT = 30
 
@@ -52,7 +53,8 @@ def accept(
         handler: Is called with the `WebSocket`, which closes when it returns: with code 1011
             if it raises, and 1001 if the server shuts down.
         origins: The other sites whose pages may connect, such as "https://app.example", or "*"
-            for all. The server's own pages always may, and so may clients that are no browser.
+            for all. Clients that are no browser always may. So may the server's own pages, if they
+            came by https, from localhost or from an IP address.
         subprotocols: Those that are spoken here. The first that the client offers too is chosen.
         headers: More headers for the reply.
         max_size: The most bytes in a message. A larger one closes the connection with code 1009.
@@ -84,9 +86,11 @@ def _check_origin(fields: Headers, allowed: Collection[str]) -> None:
     origin = fields.get("origin", "").lower()
     if "origin" not in fields or {origin, "*"} & {each.lower().rstrip("/") for each in allowed}:
         return
-    # The scheme is not compared, since a proxy in front may have ended the TLS.
+    # The server's own pages may. But a page can point its own name at any address, so a name counts
+    # only under TLS, where the browser has checked it. A proxy in front may have ended the TLS.
     scheme, _, authority = origin.partition("://")
-    if scheme not in ("http", "https") or authority != fields.get("host", "").lower():
+    proven = scheme == "https" or (scheme == "http" and _NO_NAME.fullmatch(authority))
+    if not proven or authority != fields.get("host", "").lower():
         raise RequestRejected(403, "pages of that origin may not connect; the server sets origins=")
 
 

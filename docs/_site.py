@@ -26,6 +26,7 @@ SECTIONS = {
     "eca": "ECA",
     "tools": "Tools",
     "migrating.md": "More",
+    "windows.md": "More",
     "performance.md": "More",
     "changelog.md": "More",
     "examples": "Examples",

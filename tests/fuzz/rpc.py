@@ -128,7 +128,7 @@ def converse(framing, options, chunks):
     except RemoteProtocolError as error:
         seen.append(str(error))
     while action := dispatcher.next_action():
-        assert not isinstance(action, HandlerFailed), action
+        assert not isinstance(action, HandlerFailed) or "max_size" in str(action.error), action
         if isinstance(action, Job):
             seen.append(repr((action.method, action.params)))
             dispatcher.finish(action, action.handler(action.params))

@@ -7,6 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from sansio.a2a import AgentCard
+from sansio.a2a.server import Agent
+from sansio.runtimes.blocking import a2a
+
 HERE = Path(__file__).parent
 posix = pytest.mark.skipif(os.name != "posix", reason="Twisted's reactor watches no Windows pipe")
 
@@ -20,9 +24,17 @@ def python(*arguments):
 
 
 @posix
-@pytest.mark.parametrize("scene", ["rules", "peer_and_child", "cancelled_handler", "http_client"])
+@pytest.mark.parametrize(
+    "scene", ["rules", "peer_and_child", "cancelled_handler", "http_client", "acp_client"]
+)
 def test_twisted(scene):
     python("under_twisted.py", scene)
+
+
+def test_the_a2a_client_under_twisted():
+    agent = Agent(AgentCard(name="echo"), lambda context: context.write(context.text))
+    with a2a.serve(agent) as server:
+        python("under_twisted.py", "a2a_client", server.url)
 
 
 @posix

@@ -6,7 +6,7 @@ from importlib import import_module
 
 from .world import World
 
-PROTOCOLS = ("jsonrpc", "sse", "a2a", "eca")
+PROTOCOLS = ("jsonrpc", "sse", "acp", "a2a", "eca")
 
 
 def simulate(protocol, seed):

@@ -14,7 +14,7 @@ from .world import World
 EXPECTED = {
     "jsonrpc": ["results", "TimeoutError", "ConnectionClosed", "cancelled handlers", "full links"],
     "sse": ["resumptions", "streams completed", "streams given up", "calls failed"],
-    "acp": ["turns: end_turn", "turns: cancelled", "questions that crossed a cancel"],
+    "acp": ["turns: end_turn", "turns: cancelled", "questions that were withdrawn", "last words"],
     "a2a": ["tasks: input-required", "tasks: canceled", "subscriptions", "store faults"],
     "eca": ["turns: finished", "turns: cancelled", "turns: ConnectionClosed", "approvals"],
 }

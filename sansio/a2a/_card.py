@@ -26,6 +26,8 @@ class AgentInterface(Model):
 
 @attrs.frozen(kw_only=True)
 class AgentExtension(Model):
+    """An extension that the agent offers. A caller must ask for one that is `required`."""
+
     uri: str = ""
     description: Quiet[str] = ""
     required: Quiet[bool] = False
@@ -34,6 +36,8 @@ class AgentExtension(Model):
 
 @attrs.frozen(kw_only=True)
 class AgentCapabilities(Model):
+    """The optional parts of A2A that the agent has."""
+
     streaming: bool = False
     push_notifications: bool = False
     extended_agent_card: Quiet[bool] = False
@@ -68,6 +72,8 @@ class SecurityRequirement(Model):
 
 @attrs.frozen(kw_only=True)
 class AgentSkill(Model):
+    """One thing that the agent can do, described for people and for other agents."""
+
     id: str = ""
     name: str = ""
     description: str = ""
@@ -80,6 +86,8 @@ class AgentSkill(Model):
 
 @attrs.frozen(kw_only=True)
 class AgentProvider(Model):
+    """Who runs the agent."""
+
     organization: str = ""
     url: str = ""
 

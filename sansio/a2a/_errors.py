@@ -51,24 +51,32 @@ _PRECONDITION = (400, "FAILED_PRECONDITION")
 
 
 class ParseError(A2AError):
+    """The agent could not read the request as JSON."""
+
     code, reason, http = -32700, "INVALID_REQUEST", _INVALID
     summary = "The request is not valid JSON"
     hint = "Check that the URL is an A2A endpoint, and that no proxy changes the body."
 
 
 class InvalidRequestError(A2AError):
+    """The request is not one that the agent's binding allows."""
+
     code, reason, http = -32600, "INVALID_REQUEST", _INVALID
     summary = "The request is not valid"
     hint = "Check that the agent speaks this binding and version of A2A."
 
 
 class MethodNotFoundError(A2AError):
+    """The agent has no such operation, in any dialect that was tried."""
+
     code, reason, http = -32601, "METHOD_NOT_FOUND", (404, "NOT_FOUND")
     summary = "The agent does not have this operation"
     hint = "Check the URL, and try another binding or version if the agent has one."
 
 
 class InvalidParamsError(A2AError):
+    """A value in the request is wrong, and the message names it."""
+
     code, reason, http = -32602, "INVALID_PARAMS", _INVALID
     summary = "The parameters are not valid"
     hint = "Correct the value that the agent names."
@@ -83,35 +91,47 @@ class ServerError(A2AError):
 
 
 class InternalError(ServerError):
+    """The agent's own code failed."""
+
     summary = "The agent had an internal error"
     hint = "The cause is in the agent's own log."
 
 
 class TaskNotFoundError(A2AError):
+    """There is no such task, or it is another caller's."""
+
     code, reason, http = -32001, "TASK_NOT_FOUND", (404, "NOT_FOUND")
     summary = "Task not found"
     hint = "Check the id: the task may have expired, or belong to another caller."
 
 
 class TaskNotCancelableError(A2AError):
+    """The task has ended, or the agent cannot stop it."""
+
     code, reason, http = -32002, "TASK_NOT_CANCELABLE", _PRECONDITION
     summary = "The task cannot be canceled"
     hint = "It has probably ended already; get the task to see its state."
 
 
 class PushNotSupportedError(A2AError):
+    """The agent calls no webhooks."""
+
     code, reason, http = -32003, "PUSH_NOTIFICATION_NOT_SUPPORTED", _PRECONDITION
     summary = "Push notifications are not supported"
     hint = "Subscribe to the task, or get it from time to time."
 
 
 class UnsupportedOperationError(A2AError):
+    """The agent does not do this, or not for a task that has ended."""
+
     code, reason, http = -32004, "UNSUPPORTED_OPERATION", _PRECONDITION
     summary = "The operation is not supported"
     hint = "See the capabilities on the agent's card; if the task has ended, start another."
 
 
 class ContentTypeNotSupportedError(A2AError):
+    """The agent does not take a part of this media type."""
+
     code, reason, http = -32005, "CONTENT_TYPE_NOT_SUPPORTED", _INVALID
     summary = "The content type is not supported"
     hint = "Use one of the input modes on the agent's card."
@@ -126,25 +146,31 @@ class InvalidResponseError(A2AError):
 
 
 class ExtendedCardNotConfiguredError(A2AError):
+    """The card promises an extended card, but the agent has none."""
+
     code, reason, http = -32007, "EXTENDED_AGENT_CARD_NOT_CONFIGURED", _PRECONDITION
     summary = "The agent has no extended card"
     hint = "Use its public card."
 
 
 class ExtensionRequiredError(A2AError):
+    """The call did not ask for an extension that the card requires."""
+
     code, reason, http = -32008, "EXTENSION_SUPPORT_REQUIRED", _PRECONDITION
     summary = "The agent requires an extension"
     hint = "Ask for the extensions that the agent's card marks as required."
 
 
 class VersionNotSupportedError(A2AError):
+    """The agent does not speak this version of A2A."""
+
     code, reason, http = -32009, "VERSION_NOT_SUPPORTED", _PRECONDITION
     summary = "This version of A2A is not supported"
     hint = "Choose a version that the agent's card lists."
 
 
 class AuthenticationError(A2AError):
-    """HTTP 401."""
+    """The credentials are missing or wrong (HTTP 401), or could not be had."""
 
     reason, http = "UNAUTHENTICATED", (401, "UNAUTHENTICATED")
     summary = "Authentication is required"
@@ -152,7 +178,7 @@ class AuthenticationError(A2AError):
 
 
 class PermissionDeniedError(A2AError):
-    """HTTP 403."""
+    """The caller is known, but may not do this (HTTP 403)."""
 
     reason, http = "PERMISSION_DENIED", (403, "PERMISSION_DENIED")
     summary = "Permission denied"
@@ -160,7 +186,7 @@ class PermissionDeniedError(A2AError):
 
 
 class RateLimitError(A2AError):
-    """HTTP 429."""
+    """The agent wants fewer calls (HTTP 429). `retry_after` may say how long to wait."""
 
     reason, http = "RESOURCE_EXHAUSTED", (429, "RESOURCE_EXHAUSTED")
     summary = "Too many requests"

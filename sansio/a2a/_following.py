@@ -68,8 +68,8 @@ class Following:
         self._quiet = False  # A plain send emits nothing.
         self._delivered = 0
         self._message: Message | None = None  # The latest event, if that was a Message.
+        self._sent: Message | None = None  # The message, until it is in the task's history.
         # Of a message that continues a task:
-        self._sent: Message | None = None  # Itself, until it is in the task's history.
         self._unacknowledged = ""  # Its id, until the agent shows that it has it.
         self._before: TaskStatus | None = None  # The status that it answers, until that changes.
         # Of streams:
@@ -200,6 +200,7 @@ class Following:
     def _prepare(self, message: Message) -> Flow[None]:
         """Note what a continued task holds already, to tell this turn from the earlier ones."""
         self._task_id, self._unacknowledged = message.task_id, message.message_id
+        self._sent = message
         for _ in range(2 if message.task_id else 0):
             try:
                 task = yield from self._fetch()
@@ -208,7 +209,6 @@ class Following:
             except (A2AError, OSError):
                 continue  # The message may get through all the same.
             self._ledger.record(task)
-            self._sent = message
             self._before = task.status if task.state.settled else None
             return
 
@@ -350,7 +350,7 @@ class Following:
         if not isinstance(event, Task):
             if isinstance(event, StatusUpdate):
                 self._before = None
-                self._note_sent()
+                self._note_sent(event)
             return [self._ledger.record(event)]
         if self._task_id and event.id != self._task_id and not missed:
             # The agent has opened another task in place of the one that was continued.
@@ -361,12 +361,17 @@ class Following:
             self._before, self._unacknowledged = None, ""
         return self._ledger.catch_up(event, missed=missed)
 
-    def _note_sent(self) -> None:
-        """Put the message that continued the task in its history, since no event will."""
+    def _note_sent(self, update: StatusUpdate) -> None:
+        """Put the message in the task's history, where a stream has no snapshot that holds it."""
         sent, self._sent = self._sent, None
-        if sent is None or (task := self._reducer.task) is None or task.id != sent.task_id:
+        if sent is None:
             return
-        if all(message.message_id != sent.message_id for message in task.history):
+        if (task := self._reducer.task) is None:
+            task = Task(id=update.task_id, context_id=update.context_id, status=TaskStatus())
+            self._reducer.apply(attrs.evolve(task, history=(sent,)))
+        elif task.id == sent.task_id and sent.message_id not in (
+            m.message_id for m in task.history
+        ):
             self._reducer.apply(sent)
 
     def _read(self, reply: Reply, *, first: bool, late: bool = False) -> Flow[OSError | None]:

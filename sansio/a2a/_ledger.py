@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
@@ -26,6 +27,7 @@ from ._models import (
 from ._reducer import TaskReducer
 
 Parts = tuple[Part, ...]
+_HALF = re.compile("[\ud800-\udfff]")
 
 
 def remainder(start: Sequence[Part], whole: Parts) -> Parts | None:
@@ -295,7 +297,7 @@ class WholeCharacters:
         for index, event in enumerate(events):
             if type(event) is ArtifactUpdate:
                 for part in event.artifact.parts:
-                    if (text := part.text) and not text.isascii():
+                    if (text := part.text) and not text.isascii() and _HALF.search(text):
                         events[index] = self._mended(event)
                         break
 

@@ -32,6 +32,8 @@ def _member(cls: Any, value: object, prefix: str) -> Any:
 
 
 class Role(enum.Enum):
+    """Who wrote a message."""
+
     UNSPECIFIED = "ROLE_UNSPECIFIED"
     USER = "ROLE_USER"
     AGENT = "ROLE_AGENT"
@@ -222,6 +224,8 @@ class Task(Model):
 
 @attrs.frozen(kw_only=True)
 class StatusUpdate(Model):
+    """An event: the task has a new state, or the agent has something to say about it."""
+
     task_id: str = ""
     context_id: str = ""
     status: TaskStatus
@@ -298,5 +302,7 @@ class TaskPage(Model):
 
 @attrs.frozen(kw_only=True)
 class PushConfigPage(Model):
+    """One page of a task's webhooks."""
+
     configs: tuple[PushConfig, ...] = ()
     next_page_token: Quiet[str] = ""

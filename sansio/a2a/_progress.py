@@ -16,26 +16,37 @@ class Progress:
 
     def __init__(self) -> None:
         self._texts: list[str] = []
+        self._in_pieces = False  # Some message was plainly a piece of a longer text.
+        self._joined: str | None = None
 
     def add(self, text: str) -> str:
         """Return as much of the text as is not a repeat."""
-        last = self._texts[-1] if self._texts else ""
+        self._joined = None
         count = self.repeated(text)
-        # One piece may well equal the piece before it, as in "very ", "very ".
-        if count > 1 or (count == 1 and not _is_piece(text)):
+        # Among a model's tokens, one may well be the same as those before it, as in "1", "0", "0".
+        is_token = (self._in_pieces or _is_piece(text)) and len(text.split()) == 1
+        if count and (not is_token or 1 < count == len(self._texts)):
             self._texts[-count:] = [text]
             return ""
-        if _goes_on_from(last, text):
-            self._texts[-1] = text
+        if self._extends(text):
+            last, self._texts[-1] = self._texts[-1], text
             return text[len(last) :]
         self._texts.append(text)
+        self._in_pieces |= _is_piece(text)
         return text
 
     def continues(self, text: str) -> bool:
         """Whether this text, if it came next, would belong on the same line as the last."""
+        if not self._texts:
+            return False
+        return self._extends(text) or _joins(self._texts[-1], text, self._in_pieces)
+
+    def _extends(self, text: str) -> bool:
+        """Whether the text is all of the last one, and then another word."""
         last = self._texts[-1] if self._texts else ""
-        in_pieces = any(map(_is_piece, self._texts[-8:]))
-        return bool(last) and (_goes_on_from(last, text) or _joins(last, text, in_pieces))
+        if not last[:1].isalnum() or not text.startswith(last) or len(text.split()) < 2:
+            return False
+        return len(text) > len(last) and not (last[-1].isalnum() and text[len(last)].isalnum())
 
     def repeated(self, text: str) -> int:
         """Return how many of the latest messages add up to this text, or 0 if none do."""
@@ -51,12 +62,13 @@ class Progress:
 
     @property
     def text(self) -> str:
-        in_pieces = any(map(_is_piece, self._texts))
-        texts = self._texts if in_pieces else list(dict.fromkeys(self._texts))
-        joined = texts[:1]
-        for last, text in pairwise(texts):
-            joined.append(text if _joins(last, text, in_pieces) else f"\n{text}")
-        return mended("".join(joined))
+        if self._joined is None:
+            texts = self._texts if self._in_pieces else list(dict.fromkeys(self._texts))
+            joined = texts[:1]
+            for last, text in pairwise(texts):
+                joined.append(text if _joins(last, text, self._in_pieces) else f"\n{text}")
+            self._joined = mended("".join(joined))
+        return self._joined
 
 
 def _is_piece(text: str) -> bool:
@@ -70,10 +82,3 @@ def _joins(last: str, text: str, in_pieces: bool) -> bool:
     # A model's tokens end inside words too, but a capital after a sentence starts afresh.
     ended = " " in last.strip() or (last[-1] in ".!?" and last[-2:-1].islower())
     return in_pieces and not (ended and text[0].isupper())
-
-
-def _goes_on_from(last: str, text: str) -> bool:
-    """Whether the text is all of the last one and some more words."""
-    if not last[:1].isalnum() or len(text) <= len(last) or not text.startswith(last):
-        return False
-    return not (last[-1].isalnum() and text[len(last)].isalnum())

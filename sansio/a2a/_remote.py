@@ -39,8 +39,16 @@ _Result = TypeVar("_Result", Task, Task | Message)
 
 
 class SendOptions(TypedDict, total=False):
-    """`task_id` continues a task, and `context_id` starts one in a conversation. `metadata`
-    is the request's; for the message's own, send a `Message`."""
+    """The options of `ask`, `send` and `stream`.
+
+    Attributes:
+        task_id: The task that the message answers, which is input-required or auth-required.
+        context_id: The conversation in which to start a new task.
+        metadata: The request's metadata. For the message's own, send a `Message`.
+        accepted_output_modes: The media types that you can use.
+        history_length: The most messages that the returned task should have.
+        push_config: A webhook that is to hear of the task.
+    """
 
     task_id: str
     context_id: str
@@ -51,6 +59,18 @@ class SendOptions(TypedDict, total=False):
 
 
 class ListOptions(TypedDict, total=False):
+    """The options of `list_tasks` and `iter_tasks`.
+
+    Attributes:
+        context_id: Only the tasks of this conversation. A server with no sign-in may insist on it.
+        state: Only those in this state.
+        updated_after: Only those whose status has changed since this time.
+        page_size: The most tasks in a page, from 1 to 100.
+        page_token: The `next_page_token` of the page before.
+        history_length: The most messages that each task should have.
+        include_artifacts: Whether the tasks should have their artifacts.
+    """
+
     context_id: str
     state: TaskState | str | None
     updated_after: datetime | None
@@ -63,22 +83,34 @@ class ListOptions(TypedDict, total=False):
 class RemoteAgent:
     """What a client knows of one agent. Each method returns a flow, and does nothing itself.
 
-    `url` is the agent's base URL or its card's; `card_url` is for a card that lives elsewhere,
-    and with `use_card=False` the URL is the endpoint. `binding` and `version` override the card.
+    The runtimes' `Client` runs these flows, takes these options, and describes each method.
 
-    With `card_keys`, which needs the `auth` extra, the card must be signed by one of those keys,
-    and only the members that the signature covers are used.
-
-    `credentials` and `headers` go to the origin of `url` and to `trusted_origins`, and to no
-    other. `on_secret` hears of each secret before it is sent, so that a log can hide it.
-
-    `request_timeout` bounds a silence in calls that need no work of the agent. Sends and streams
-    wait as long as it takes, unless there is an `idle_timeout`. `reconnect` paces the tries after
-    a cut, and None turns them off. `poll_interval` is the longest wait between two polls.
-    `max_size` is the limit for one reply or event.
-
-    Over 0.3 HTTP+JSON, Python's SDKs put a file's bytes in base64 twice, and other servers once.
-    The client tells which from the agent's error replies, unless `double_base64` says.
+    Args:
+        url: The agent's base URL, or the URL of its card.
+        card_url: The card, if it lives somewhere else.
+        use_card: If false, `url` is the endpoint, and no card is fetched.
+        binding: The binding to use, whatever the card says.
+        version: The version of A2A to use, whatever the card says.
+        credentials: A `Bearer`, `Basic`, `APIKey` or `ClientCredentials`.
+        headers: More headers for each request. Like the credentials, they go only to the origin
+            of `url` and to `trusted_origins`.
+        trusted_origins: Other origins that may have the credentials. An http origin that is
+            named here may be called although `url` is https.
+        extensions: The URIs of the extensions to ask for.
+        card_keys: Keys of which one must have signed the card, or else calls raise `CardError`.
+            Only the members that the signature covers are used. It needs the `auth` extra.
+        cache: Where cards are kept, if clients are to share them.
+        downloads: Which of the URLs in an agent's artifacts may be fetched. By default, none.
+        request_timeout: The longest silence, in seconds, in a call that needs no work of the agent.
+        idle_timeout: The longest silence in a send or a stream, where it counts as a cut.
+        reconnect: How to pace the tries after a cut. None fails at the first.
+        on_reconnect: A plain function that is called before each of those waits.
+        poll_interval: The longest wait between two polls. It is an eighth of that while the task
+            is changing.
+        max_size: The limit in bytes for one reply or event.
+        double_base64: Whether the agent has a file's bytes in base64 twice over 0.3 HTTP+JSON, as
+            Python's SDKs do. By default the client tells from the agent's error replies.
+        on_secret: Hears of each secret before it is sent, so that a log can hide it.
     """
 
     def __init__(

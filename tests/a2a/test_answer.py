@@ -57,6 +57,7 @@ ANSWERS = [
     ([*working("The ", "kettle", "The kettle"), DONE], "The kettle"),
     ([*working("Let me see", "It ", "is", "It is"), DONE], "Let me see\nIt is"),
     ([*working("Let ", "me ", "see.", "It ", "is"), DONE], "Let me see.\nIt is"),
+    ([*working("Pay ", "1", "0", "0", "00", " ", "00"), DONE], "Pay 10000 00"),
     ([*working("It", "It is", "It is on"), DONE], "It is on"),
     ([*working("very ", "very ", "hot"), DONE], "very very hot"),
     ([*working("Done \ud83c", "\udf89"), DONE], "Done 🎉"),

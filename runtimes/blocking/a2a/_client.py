@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, TypeVar, Unpack
 
 from sansio.a2a import CardCache, Event, Message, Task, TaskState
@@ -62,7 +62,7 @@ class Client(Closes, of=common.Client):
     get_task = blocks(common.Client.get_task)
     cancel_task = blocks(common.Client.cancel_task)
     list_tasks = blocks(common.Client.list_tasks)
-    iter_tasks = plain(common.Client.iter_tasks, _Emitted[Task])
+    iter_tasks = plain(common.Client.iter_tasks, Iterator[Task])  # type: ignore[type-abstract]
     set_push_config = blocks(common.Client.set_push_config)
     get_push_config = blocks(common.Client.get_push_config)
     list_push_configs = blocks(common.Client.list_push_configs)

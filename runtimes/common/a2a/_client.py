@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
@@ -171,7 +171,7 @@ class Client:
         """Return one page of the caller's tasks. Few servers of 0.3 can do this."""
         return await self._run(self._agent.list_tasks(**options))
 
-    def iter_tasks(self, **options: Unpack[ListOptions]) -> Emitted[Task]:
+    def iter_tasks(self, **options: Unpack[ListOptions]) -> AsyncIterator[Task]:
         """Iterate over the tasks of every page."""
         return Emitted(self._http.stream(self._agent.iter_tasks(**options)))
 

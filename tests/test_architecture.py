@@ -24,8 +24,15 @@ LAYERS = {
     "sansio.eca": 3,
     "sansio.bridges": 4,
     "sansio.runtimes": 5,
-    "sansio.runtimes.apps": 6,
-    "sansio.runtimes.cli": 7,
+    "sansio.runtimes._os": 6,
+    "sansio.runtimes.stores": 7,
+    "sansio.runtimes.common": 8,
+    "sansio.runtimes.aio": 9,
+    "sansio.runtimes.blocking": 9,
+    "sansio.runtimes.integrations": 10,
+    "sansio.runtimes.testing": 10,
+    "sansio.runtimes.apps": 11,
+    "sansio.runtimes.cli": 12,
 }
 MODULES = {
     ".".join((*prefix, *path.relative_to(ROOT).with_suffix("").parts)): path
@@ -74,10 +81,20 @@ def test_the_core_has_no_io_clock_or_chance():
 
 
 def test_imports_point_one_way():
+    wrong = [
+        (module, name)
+        for module in MODULES.keys() - {"sansio.runtimes.__init__"}  # It exports `Runtime`.
+        for name in imports(module)
+        if layer(name) not in (None, layer(module)) and LAYERS[layer(name)] >= LAYERS[layer(module)]
+    ]
+    assert wrong == []
+
+
+def test_what_waits_knows_no_event_loop():
     for module in MODULES:
-        for name in imports(module):
-            if layer(name) not in (None, layer(module)):
-                assert LAYERS[layer(name)] < LAYERS[layer(module)], (module, name)
+        if layer(module) in ("sansio.runtimes.common", "sansio.runtimes._os"):
+            loops = {name.split(".")[0] for name in imports(module)} & {"anyio", "asyncio", "trio"}
+            assert not loops, module
 
 
 def test_apps_use_public_names_only():

@@ -52,9 +52,6 @@ _PROBE_BYTES = 16 * 1024 * 1024
 # Seconds without movement, for the steps of `handle_stall`.
 _DEADLOCK, _LAST_RESORT = 2, 5
 
-Handler = Callable[..., Any]
-Handlers = Mapping[Any, Handler]
-_route = route
 Outcome = CallSucceeded | CallFailed | Problem
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from sansio._public import publish
 from sansio.a2a.server.storage import Store, StoreError
 
 __all__ = ["Store", "StoreError", "open_store"]
@@ -46,3 +47,6 @@ def open_store(
         return PostgresStore(url, max_age, max_tasks, schema)
     # Not quoted, since it may hold a password.
     raise ValueError('a store\'s URL is "memory:", "sqlite:///PATH" or "postgresql://..."')
+
+
+publish(globals())

@@ -6,6 +6,8 @@ Names load at first use, since making every model would be most of an agent's st
 import importlib
 from typing import TYPE_CHECKING
 
+from sansio._public import publish
+
 # Searched in order, so the modules that start-up needs come first.
 _MODULES = (
     "_errors",
@@ -221,7 +223,8 @@ else:
         for module in _MODULES if name in __all__ else ():
             members = vars(importlib.import_module(f".{module}", __name__))
             if name in members:
-                globals()[name] = members[name]
+                globals().update({each: members[each] for each in members.keys() & __all__})
+                publish(globals())
                 return members[name]
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

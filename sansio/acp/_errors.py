@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from .._errors import LocalProtocolError
+from .._errors import LocalProtocolError, SansioError
 from ..jsonrpc import RPCError
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class AuthenticationRequired(RPCError):
         return f"{super().__str__()}. The agent's authentication methods: {offers or 'none'}"
 
 
-class Overflow(Exception):
+class Overflow(SansioError):
     """A bounded queue went unread, and its `dropped` oldest items are gone. The rest follow."""
 
     def __init__(self, dropped: int, limit: str) -> None:

@@ -1,5 +1,7 @@
 """ECA (Editor Code Assistant) without I/O: its messages, a client, and an editor's state."""
 
+from sansio._public import publish
+
 from ._config import split_options
 from ._connection import ClientConnection, Event
 from ._content import (
@@ -180,3 +182,5 @@ __all__ = [
     "WorkspaceFolder",
     "split_options",
 ]
+
+publish(globals())

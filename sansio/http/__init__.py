@@ -1,5 +1,7 @@
 """HTTP/1.1 for streams and RPC: a client's values and errors. Its work is in `flows`."""
 
+from sansio._public import publish
+
 from ._backoff import Backoff, Reconnect
 from ._headers import Headers, HeadersLike
 from ._messages import (
@@ -27,3 +29,5 @@ __all__ = [
     "RequestOptions",
     "Response",
 ]
+
+publish(globals())

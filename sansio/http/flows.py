@@ -6,6 +6,8 @@ so can a loop of your own over another HTTP client. When a flow ends, in any way
 closes the responses that are still open, so a flow never yields from a `finally`.
 """
 
+from sansio._public import publish
+
 from ._effects import Close, Effect, Emit, Flow, Now, Open, Random, Read, Resolve, Sleep
 from ._event_source import events
 from ._frames import FrameReader, MessageReader, ndjson
@@ -37,3 +39,5 @@ __all__ = [
     "notify",
     "read_body",
 ]
+
+publish(globals())

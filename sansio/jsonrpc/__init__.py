@@ -1,5 +1,7 @@
 """JSON-RPC 2.0 without I/O: correlation, typed messages and dispatch order."""
 
+from sansio._public import publish
+
 from ._connection import Connection
 from ._dialects import Framing
 from ._dispatch import Dispatcher
@@ -47,3 +49,5 @@ __all__ = [
     "ValidationError",
     "Wire",
 ]
+
+publish(globals())

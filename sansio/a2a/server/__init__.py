@@ -3,6 +3,8 @@
 `AgentApp` and `serve`, in `sansio.runtimes.aio.a2a` and `sansio.runtimes.blocking.a2a`, run it.
 """
 
+from sansio._public import publish
+
 from ._agent import Agent, Outcome, TaskLimits
 from ._auth import Authenticator, Identity, Verdict, api_key_auth, basic_auth, bearer_auth
 from ._errors import TaskGoneError, TaskStopped
@@ -24,3 +26,5 @@ __all__ = [
     "basic_auth",
     "bearer_auth",
 ]
+
+publish(globals())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import threading
 from collections.abc import AsyncIterable, AsyncIterator, Collection, Iterable, Mapping
 from contextlib import suppress
@@ -13,6 +14,7 @@ from starlette.background import BackgroundTask
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from sansio import ConnectionClosed
 from sansio.http import Headers
 from sansio.http.server import StreamResponse
 from sansio.sse import Event
@@ -24,7 +26,7 @@ from ..common.http._service import Exchange
 
 __all__ = ["EventSourceResponse"]
 
-_CLEAN_UP = 0.5  # Seconds for which a response waits on a thread that is still in its iterator.
+_CLEAN_UP = 0.5  # Seconds for which a response waits for its iterator to end.
 _END = object()
 
 # It knows every open stream of an event loop, and ends them when uvicorn is told to stop.
@@ -64,6 +66,7 @@ class EventSourceResponse(Response):
         self.status_code, self.background = status_code, background
         self._iterable, self._keep_alive = iterable, keep_alive
         self._failure: Exception | None = None
+        self._iterating = True
         self.init_headers(headers)
         self._response()  # A bad option raises in the route.
 
@@ -85,21 +88,32 @@ class EventSourceResponse(Response):
             with suppress(OSError):  # The client has left.
                 await host._reply(exchange, self._response(), receive, send)
 
-        try:
-            await host._count(reply)
-        finally:
-            with anyio.CancelScope(shield=True):
-                await self._close()
+        await host._count(reply)
         if self._failure:
             raise self._failure
         if self.background is not None:
             await self.background()
 
     async def _produce(self, stream: ResponseStream) -> None:
+        try:
+            loop = asyncio.get_running_loop()
+        except RuntimeError:  # On trio, clean-up that awaits is shielded, as it is everywhere.
+            loop = None
+        if loop is None:
+            return await self._relay(stream)
+        # asyncio's own cancel comes once, so a generator may await in its `finally` clause.
+        task = loop.create_task(self._relay(stream))
+        try:
+            await asyncio.shield(task)
+        finally:
+            if self._iterating:
+                task.cancel()
+            with anyio.move_on_after(_CLEAN_UP, shield=True):
+                await asyncio.wait([task])
+
+    async def _relay(self, stream: ResponseStream) -> None:
         source = self._iterable
-        items = self._iterable = (
-            aiter(source) if isinstance(source, AsyncIterable) else _Plain(source)
-        )
+        items = aiter(source) if isinstance(source, AsyncIterable) else _Plain(source)
         try:
             async for item in items:
                 if type(item) is str:
@@ -107,15 +121,14 @@ class EventSourceResponse(Response):
                 else:
                     await _send(stream, item)
         except Exception as error:
-            if not stream.closed:
+            if not (stream.closed and isinstance(error, ConnectionClosed)):
                 self._failure = error
                 stream.abort()
-            else:
-                raise
-
-    async def _close(self) -> None:
-        if aclose := getattr(self._iterable, "aclose", None):
-            await aclose()
+        finally:
+            self._iterating = False
+            if aclose := getattr(items, "aclose", None):
+                with anyio.CancelScope(shield=True):
+                    await aclose()
 
 
 async def _send(stream: ResponseStream, item: Any) -> None:

@@ -79,7 +79,7 @@ class Exchange:
             raise RemoteProtocolError(f"the reply to {self.request} switches protocols")
         if not isinstance(event, h11.Response):
             return None
-        headers = Headers.from_bytes(event.headers.raw_items())
+        headers = Headers._parsed(event.headers.raw_items())
         if event.http_version < b"1.1" or "close" in _tokens(headers, "connection"):
             self.reusable = False
         self._start_body(event.status_code, headers)

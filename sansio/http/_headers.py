@@ -52,6 +52,11 @@ class Headers:
         """Take fields as h11 and ASGI spell them."""
         return cls([(name.decode("latin-1"), value.decode("latin-1")) for name, value in fields])
 
+    @classmethod
+    def _parsed(cls, fields: Iterable[tuple[bytes, bytes]]) -> Headers:
+        """Take fields that h11 has checked."""
+        return cls._of([(name.decode(), value.decode("latin-1")) for name, value in fields])
+
     def to_bytes(self) -> list[tuple[bytes, bytes]]:
         """Spell the fields for h11 or ASGI."""
         return [(name.encode("ascii"), value.encode("latin-1")) for name, value in self._fields]
@@ -73,11 +78,13 @@ class Headers:
     def without(self, *names: str) -> Headers:
         """Return a copy that lacks these fields."""
         dropped = {name.lower() for name in names}
-        return self._of(field for field in self._fields if field[0].lower() not in dropped)
+        return self._of([field for field in self._fields if field[0].lower() not in dropped])
 
     def __or__(self, other: HeadersLike) -> Headers:
         """Return a copy in which the fields of `other` replace those of the same names."""
-        added = Headers(other)._fields
+        added = other._fields if isinstance(other, Headers) else Headers(other)._fields
+        if not (added and self._fields):
+            return self._of(added) if added else self
         return self._of(self.without(*[name for name, _ in added])._fields + added)
 
     @staticmethod
@@ -117,4 +124,4 @@ class Headers:
 
 def media_type(headers: Headers) -> str:
     """Return the Content-Type in lower case and without parameters, or "" if there is none."""
-    return re.split("[;,]", headers.get("content-type", ""))[0].strip().lower()
+    return headers.get("content-type", "").partition(";")[0].partition(",")[0].strip().lower()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from contextlib import suppress
 from typing import Any
 
@@ -37,7 +38,7 @@ def call(
     """
     if id is None:
         id = 1 + int((yield Random()) * (2**31 - 1))
-    connection = jsonrpc.Connection(None, max_size=max_size, first_id=id)
+    connection = jsonrpc.Connection(None, max_size=sys.maxsize, first_id=id)  # The reader limits.
     call_id = connection.send_request(method, params)
     response = yield from _post(request, *connection.messages_to_send())
     yield Emit()
@@ -83,7 +84,7 @@ def call(
 
 def notify(request: Request, method: jsonrpc.Notification | str, params: Any = None) -> Flow[None]:
     """POST a JSON-RPC notification. Any 2xx reply is a success."""
-    connection = jsonrpc.Connection(None)
+    connection = jsonrpc.Connection(None, max_size=sys.maxsize)
     connection.send_notification(method, params)
     yield Close((yield from _post(request, *connection.messages_to_send())))
 

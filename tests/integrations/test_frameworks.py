@@ -14,6 +14,7 @@ import fastapi
 import pydantic
 import pytest
 import uvicorn
+from fastapi.testclient import TestClient
 
 from sansio import ConnectionClosed
 from sansio.http import HTTPError
@@ -138,6 +139,7 @@ def test_the_producer_ends_when_the_client_leaves(manner):
                 yield "x" * 1000
             await anyio.sleep_forever()
         finally:
+            await anyio.sleep(0.01)  # Clean-up may wait.
             ended.set()
 
     def plain():
@@ -189,3 +191,12 @@ def test_open_streams_do_not_hold_up_uvicorns_shutdown():
         finally:
             server.kill()
     assert b"Finished server process" in log and b"Traceback" not in log
+
+
+def test_it_streams_on_trio_too():
+    async def items():
+        yield {"a": 1}
+
+    app = fastapi.FastAPI()
+    app.get("/")(lambda: EventSourceResponse(items()))
+    assert TestClient(app, backend="trio").get("/").content == b'data: {"a":1}\n\n'

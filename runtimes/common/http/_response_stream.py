@@ -21,6 +21,7 @@ from ._service import DISCONNECTED, GRACE, SHUTTING_DOWN, SLICE, UNREAD, Exchang
 
 _GAP = 0.0001  # Seconds after a send within which the next belongs to the same burst.
 _TURN = 0.001  # Seconds for which a burst may gather, and keep an event loop to itself.
+_LONE_TURN = 0.01  # The same for a producer whose events are apart, but which may never wait.
 _BATCH = 64 * 1024  # A send waits while this much is unsent.
 _LAST_CALL = 0.1  # Seconds for what is unsent to go out when the server shuts down.
 
@@ -56,7 +57,7 @@ class ResponseStream:
         self._writing = False  # Bytes have left `_unsent`, and have not all gone out.
         self._behind = False  # They are those that `try_write` has kept.
         self._has_writer = write is None
-        self._last_send, self._turn_ends = -inf, 0.0
+        self._last_send = self._turn_ends = self._gives_way = -inf
         self._reason: str | None = None  # Why it ended, which is "" for a clean end.
         self._given_up = False  # Whether what is unsent will stay so.
         self._filled, self._moved, self._ended = rt.signal(), rt.signal(), rt.signal()
@@ -122,13 +123,24 @@ class ResponseStream:
     # Sending
 
     def _offer(self, data: bytes) -> bool:
-        """Add to a burst that is gathering, if there is one and it has room."""
-        if self._gathering and type(data) is bytes and (now := self._now()) < self._turn_ends:
+        """Add to a burst that is gathering, or write a lone event, if that takes no wait."""
+        if type(data) is not bytes:
+            return False
+        now = self._now()
+        if self._gathering and now < self._turn_ends:
             self._unsent += data
             self._last_send = now
             self._gathering = len(self._unsent) < _BATCH
             return True
-        return False
+        return now < self._gives_way and self._write_alone(data, now)
+
+    def _write_alone(self, data: bytes, now: float) -> bool:
+        clear = self._reason is None and not (self._unsent or self._writing)
+        if not (clear and self._try_write and now - self._last_send > _GAP and len(data) < _BATCH):
+            return False
+        self._write_now(self._try_write, data, now)
+        self._last_send = self._now()
+        return True
 
     async def _send(self, data: bytes) -> None:
         rt = self._rt
@@ -136,41 +148,46 @@ class ResponseStream:
             raise LocalProtocolError(
                 f"send takes bytes, not {type(data).__name__}; use send_event or send_json"
             )
-        await rt.check_cancelled()
         began = self._now()
-        if len(self._unsent) >= _BATCH:
-            self._flush()
-            await self._until(lambda: len(self._unsent) < _BATCH or self.closed)
-        if self._reason is not None:
-            await rt.check_cancelled()
-            raise self._closed_error()
-        self._unsent += data
+        await rt.check_cancelled()
         lone, turn_is_over = began - self._last_send > _GAP, began >= self._turn_ends
-        if lone or turn_is_over:
-            self._flush()
-        if self._unsent:
-            self._wake_writer()
-            self._gathering = len(self._unsent) < _BATCH
+        if not self._write_alone(data, began):
+            if len(self._unsent) >= _BATCH:
+                self._flush()
+                await self._until(lambda: len(self._unsent) < _BATCH or self.closed)
+            if self._reason is not None:
+                await rt.check_cancelled()
+                raise self._closed_error()
+            self._unsent += data
+            if lone or turn_is_over:
+                self._flush()
+            if self._unsent:
+                self._wake_writer()
+                self._gathering = len(self._unsent) < _BATCH
         if turn_is_over or (lone and self._unsent):
             await rt.give_way(bool(self._unsent))
             self._turn_ends = self._now() + _TURN
+            self._gives_way = self._turn_ends + _LONE_TURN if rt.suspends else inf
         self._last_send = self._now()
 
     def _flush(self) -> None:
         """Write what can go without a wait."""
         if self._try_write and self._unsent and not self._writing:
-            if not self._try_write(self._take()):
-                self._writing = self._behind = True
-                self._wake_writer()
+            self._write_now(self._try_write, self._take(), self._now())
             self._moved.notify_all()
+
+    def _write_now(self, try_write: Callable[[bytes], bool], data: bytes, now: float) -> None:
+        self._body.sent(data, now)
+        if self._tap and data:
+            self._tap.sent(data)
+        if not try_write(data):
+            self._writing = self._behind = True
+            self._wake_writer()
 
     def _take(self) -> bytes:
         data = bytes(self._unsent[:SLICE])
         del self._unsent[:SLICE]
         self._gathering = False
-        self._body.sent(data, self._now())
-        if self._tap and data:
-            self._tap.sent(data)
         return data
 
     async def _until(self, condition: Callable[[], object]) -> None:
@@ -221,7 +238,10 @@ class ResponseStream:
         if self._given_up or not (self._unsent or self._behind):
             return None
         self._writing, self._behind = True, False
-        return self._take()
+        self._body.sent(data := self._take(), self._now())
+        if self._tap and data:
+            self._tap.sent(data)
+        return data
 
     # Ending
 

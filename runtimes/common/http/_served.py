@@ -130,7 +130,8 @@ class Served:
     async def _exchange(self) -> None:
         machine, rt = self.machine, self._rt
         while machine.awaits_input(now := rt.now()):
-            await self._flush()
+            if machine.has_request:  # It may be waiting for a 100 Continue.
+                await self._flush()
             await self._receive(finite(machine.next_deadline() - now))
         if not machine.begin(self._stopping):
             return

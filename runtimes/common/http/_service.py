@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -43,20 +42,20 @@ UNREAD = "the client read nothing within send_timeout"
 _INTERNAL_ERROR = ServerResponse.text("internal server error\n", status=500)
 
 
-class Upgrade(ABC):
+class Upgrade:
     """A response that takes its connection over for another protocol, as a WebSocket does.
 
     Nothing has been sent when a method is called. The connection closes when it returns, and it
     is cancelled when the server shuts down. Under WSGI the client gets a 501 in its place.
     """
 
-    @abstractmethod
     async def _on_stream(self, request: ServerRequest, transport: Stream, rest: bytes) -> None:
         """Speak on the built-in server's transport. `rest` came behind the request."""
+        raise NotImplementedError
 
-    @abstractmethod
     async def _on_asgi(self, rt: Runtime, request: ServerRequest, receive: Any, send: Any) -> None:
         """Speak in an ASGI scope of the type "websocket", of which nothing has been received."""
+        raise NotImplementedError
 
 
 AnyResponse = ServerResponse | StreamResponse | Upgrade

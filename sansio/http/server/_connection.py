@@ -172,7 +172,8 @@ class ServerConnection:
         """Queue a reply, or a stream's head. `date`, in seconds since the epoch, fills in Date."""
         if self._state is not _State.HANDLING:
             raise LocalProtocolError("there is no request to respond to")
-        self._release()
+        if self._upload:
+            self._release()
         fields = fields_of(response)
         for name, value in response.headers:
             name = name.lower()
@@ -273,9 +274,7 @@ class ServerConnection:
                 return None
 
     def _begin(self, event: h11.Request) -> None:
-        headers = Headers._of(
-            [(name.decode(), value.decode("latin-1")) for name, value in event.headers.raw_items()]
-        )
+        headers = Headers._parsed(event.headers.raw_items())
         target = event.target.decode()
         if target[0] != "/" and (absolute := _ABSOLUTE.fullmatch(target)):  # RFC 9112 §3.2.2
             headers |= {"Host": absolute[1]}

@@ -56,16 +56,23 @@ def test_a_framework_gets_the_whole_answer(name):
     record(f"{name}-call.json", json.dumps(call) + "\n")
 
 
-@pytest.fixture(scope="module", params=["adk serve", "strands serve", "adk host"])
-def peer(request, model_url, tmp_path_factory):
-    """A framework's agent on its own server, or with "host" on ours, through the example."""
-    name, action = request.param.split()
-    folder, port = tmp_path_factory.mktemp("path"), peers.free_port()
+def running(name, action, model_url, folder):
+    """Run a framework's agent on its own server or, through the example, an executor on ours."""
     shutil.copytree(ROOT / "sansio", folder / "sansio")
     shutil.copytree(ROOT / "runtimes", folder / "sansio/runtimes")
-    shutil.copy(ROOT / "docs/examples/a2a_executor.py", folder)
-    argv = ["env", "GOOGLE_API_KEY=dummy", f"PYTHONPATH={folder}", *program(name)]
-    with peers.listening([*argv, action, str(port), model_url], port) as url:
+    path, port = f"{folder}:{ROOT / 'docs/examples'}:{peers.PROGRAMS}", peers.free_port()
+    if action == "serve":
+        argv = [*program(name), "serve"]
+    else:
+        argv = [program("adk")[0], ROOT / "tests/live/programs/executor_host.py", name]
+    argv = ["env", "GOOGLE_API_KEY=dummy", f"PYTHONPATH={path}", *argv, str(port), model_url]
+    return peers.listening(argv, port)
+
+
+@pytest.fixture(scope="module", params=["adk serve", "strands serve", "adk host"])
+def peer(request, model_url, tmp_path_factory):
+    name, action = request.param.split()
+    with running(name, action, model_url, tmp_path_factory.mktemp("path")) as url:
         yield name, action, url
 
 
@@ -96,11 +103,13 @@ def test_we_get_a_frameworks_answer_once(peer, kind):
         record(f"{name}-{kind}.sse", reply.text)
 
 
-def test_a_frameworks_task_can_be_cancelled(peer):
-    _, action, url = peer
-    if action != "host":
-        pytest.skip("that is the framework's own server")
-    with Client(url) as client, client.stream("DO:slow;") as stream:
-        client.cancel_task(stream.task_id)
-        list(stream)
+def test_an_executor_on_our_server_asks_streams_and_is_cancelled(tmp_path):
+    with running("echo", "host", "", tmp_path) as url, Client(url) as client:
+        question = client.ask("ask")
+        assert (question.state, question.text) == (TaskState.INPUT_REQUIRED, "Echo what?")
+        with client.stream("a b c", task_id=question.task_id) as stream:
+            assert [event.text for event in stream if event.text] == ["a ", "b ", "c"]
+        with client.stream("slow " * 99) as stream:
+            client.cancel_task(stream.task_id)
+            list(stream)
     assert stream.state is TaskState.CANCELED

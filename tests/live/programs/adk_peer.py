@@ -1,4 +1,4 @@
-"""Google ADK: `serve PORT MODEL_URL`, `host PORT MODEL_URL` on sansio's server, or `call URL`."""
+"""Google ADK: `serve PORT MODEL_URL`, or `call URL`."""
 
 import asyncio
 import sys
@@ -28,20 +28,6 @@ def serve(port, model_url):
     uvicorn.run(app, port=int(port), log_level="warning")
 
 
-async def host(port, model_url):
-    from a2a_executor import handler_for
-    from google.adk.a2a.executor.a2a_agent_executor import A2aAgentExecutor
-
-    from sansio.a2a import AgentCard, server
-    from sansio.runtimes.aio import a2a
-
-    executor = A2aAgentExecutor(runner=InMemoryRunner(forecaster(model_url)))
-    async with a2a.serve(
-        server.Agent(AgentCard(name="adk"), handler_for(executor)), port=int(port)
-    ):
-        await asyncio.Event().wait()
-
-
 async def call(url):
     """Print the final response, as an application built on ADK would take it."""
     remote = RemoteA2aAgent(name="remote", agent_card=f"{url}/.well-known/agent-card.json")
@@ -54,5 +40,7 @@ async def call(url):
     print(final)
 
 
-if work := {"serve": serve, "host": host, "call": call}[sys.argv[1]](*sys.argv[2:]):
-    asyncio.run(work)
+if __name__ == "__main__" and sys.argv[1] == "call":
+    asyncio.run(call(*sys.argv[2:]))
+elif __name__ == "__main__":
+    serve(*sys.argv[2:])

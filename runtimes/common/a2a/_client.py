@@ -21,10 +21,12 @@ from sansio.a2a import (
     TaskPage,
     TaskReducer,
 )
+from sansio.a2a import codec as ops
 from sansio.a2a.flows import Chunk, ListOptions, RemoteAgent, SendOptions
 from sansio.http.flows import Flow
 
 from ..._os.new_file import NewFile, SaveProgress, named_parts
+from .. import _telemetry as telemetry
 from .. import http as _http
 from .._binding import options_of
 from .._runtime import Runtime
@@ -100,8 +102,11 @@ class Client:
         """Ask for these extensions, and no others, in the calls from now on."""
         self._agent.extensions = uris
 
-    async def _run(self, flow: Flow[T]) -> T:
-        stream = self._http.stream(flow)
+    def _start(self, flow: Flow[Any], operation: type | None) -> _http.ClientStream[Any]:
+        return self._http.stream(telemetry.traced(flow, "a2a", operation))
+
+    async def _run(self, flow: Flow[T], operation: type | None = None) -> T:
+        stream = self._start(flow, operation)
         async with Emitted[Any](stream):  # The flow emits nothing, so entering runs it to its end.
             return stream.result  # type: ignore[no-any-return]
 
@@ -115,7 +120,7 @@ class Client:
 
     async def extended_card(self) -> AgentCard:
         """Return the card that the agent shows to an authenticated caller."""
-        return await self._run(self._agent.extended_card())
+        return await self._run(self._agent.extended_card(), ops.GetExtendedCard)
 
     async def interface(self) -> AgentInterface:
         """Return the URL, binding and version that calls use, by the card as last seen."""
@@ -127,7 +132,7 @@ class Client:
         It is `send` with one type of result. A task that failed is returned too, so look at the
         answer's `state`.
         """
-        return await self._run(self._agent.ask(content, **options))
+        return await self._run(self._agent.ask(content, **options), ops.SendMessage)
 
     async def send(
         self, content: Content, *, wait: bool = True, **options: Unpack[SendOptions]
@@ -143,12 +148,12 @@ class Client:
                 message, so it may or may not have it.
             TaskLostError: The task could not be followed to its end. The error has its id.
         """
-        return await self._run(self._agent.send(content, wait=wait, **options))
+        return await self._run(self._agent.send(content, wait=wait, **options), ops.SendMessage)
 
     def stream(self, content: Content, **options: Unpack[SendOptions]) -> TaskStream:
         """Send a message once, and iterate over the answer's events. It raises as `send` does."""
         flow = self._agent.stream(content, reducer=(reducer := TaskReducer()), **options)
-        return TaskStream(self._http.stream(flow), reducer)
+        return TaskStream(self._start(flow, ops.SendStreamingMessage), reducer)
 
     def subscribe(self, task_id: str, *, until_terminal: bool = False) -> TaskStream:
         """Follow a task, starting with the task as it is, even if it has ended.
@@ -157,39 +162,41 @@ class Client:
         """
         reducer = TaskReducer()
         flow = self._agent.subscribe(task_id, until_terminal=until_terminal, reducer=reducer)
-        return TaskStream(self._http.stream(flow), reducer)
+        return TaskStream(self._start(flow, ops.SubscribeToTask), reducer)
 
     async def get_task(self, task_id: str, *, history_length: int | None = None) -> Task:
         """Return a task with at most so many of its messages, or raise `TaskNotFoundError`."""
-        return await self._run(self._agent.get_task(task_id, history_length=history_length))
+        return await self._run(
+            self._agent.get_task(task_id, history_length=history_length), ops.GetTask
+        )
 
     async def cancel_task(self, task_id: str, *, metadata: Mapping[str, Any] | None = None) -> Task:
         """Cancel a task and return it. If it has ended, raise `TaskNotCancelableError`."""
-        return await self._run(self._agent.cancel_task(task_id, metadata=metadata))
+        return await self._run(self._agent.cancel_task(task_id, metadata=metadata), ops.CancelTask)
 
     async def list_tasks(self, **options: Unpack[ListOptions]) -> TaskPage:
         """Return one page of the caller's tasks. Few servers of 0.3 can do this."""
-        return await self._run(self._agent.list_tasks(**options))
+        return await self._run(self._agent.list_tasks(**options), ops.ListTasks)
 
     def iter_tasks(self, **options: Unpack[ListOptions]) -> AsyncIterator[Task]:
         """Iterate over the tasks of every page."""
-        return Emitted(self._http.stream(self._agent.iter_tasks(**options)))
+        return Emitted(self._start(self._agent.iter_tasks(**options), ops.ListTasks))
 
     async def set_push_config(self, task_id: str, config: PushConfig) -> PushConfig:
         """Add a webhook to a task, or change the one with the same id. Return it, with its id."""
-        return await self._run(self._agent.set_push_config(task_id, config))
+        return await self._run(self._agent.set_push_config(task_id, config), ops.SetPushConfig)
 
     async def get_push_config(self, task_id: str, config_id: str) -> PushConfig:
         """Return one of a task's webhooks."""
-        return await self._run(self._agent.get_push_config(task_id, config_id))
+        return await self._run(self._agent.get_push_config(task_id, config_id), ops.GetPushConfig)
 
     async def list_push_configs(self, task_id: str) -> list[PushConfig]:
         """Return all of a task's webhooks."""
-        return await self._run(self._agent.list_push_configs(task_id))
+        return await self._run(self._agent.list_push_configs(task_id), ops.ListPushConfigs)
 
     async def delete_push_config(self, task_id: str, config_id: str) -> None:
         """Remove one of a task's webhooks."""
-        await self._run(self._agent.delete_push_config(task_id, config_id))
+        await self._run(self._agent.delete_push_config(task_id, config_id), ops.DeletePushConfig)
 
     def _chunks(self, part: Part) -> Emitted[Chunk]:
         return Emitted(self._http.stream(self._agent.read(part)))

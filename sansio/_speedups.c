@@ -33,6 +33,7 @@
 #define FUNCTION(name, flags) {#name, (PyCFunction)(void (*)(void))name, flags, NULL}
 
 static PyMethodDef functions[] = {
+    FUNCTION(adopt_event, METH_O),
     FUNCTION(whole_chunks, METH_VARARGS),
     FUNCTION(use_tables, METH_VARARGS),
     FUNCTION(quick, METH_O),

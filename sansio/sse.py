@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, NoReturn, TypeVar, overload
 
 from ._errors import LocalProtocolError
-from ._framing import MAX_SIZE, PIECE, BaseDecoder, BytesLike, accelerated
+from ._framing import ACCELERATED, MAX_SIZE, PIECE, BaseDecoder, BytesLike, accelerated
 from ._json import loads
 
 __all__ = ["Comment", "Event", "SSEDecoder", "encode", "encode_comment"]
@@ -35,6 +35,11 @@ if TYPE_CHECKING:
     _Item = typing_extensions.TypeVar("_Item", default=Event)
 else:
     _Item = TypeVar("_Item")
+
+if ACCELERATED:
+    from ._speedups import adopt_event
+
+    adopt_event(Event)
 
 _new: Any = tuple.__new__  # A third of the cost of calling Event.
 _LONG = 4096  # A longer line of data is decoded where it lies.

@@ -21,10 +21,26 @@ find(const char *at, const char *end, char byte)
     return found ? found : end;
 }
 
-/* Append a new reference to a list, or pass on the failure that NULL stands for. */
+/* An empty list with room for an item, which saves growing it for the first. */
+static inline PyObject *
+new_list(void)
+{
+    PyObject *list = PyList_New(1);
+    if (list)
+        Py_SET_SIZE(list, 0);
+    return list;
+}
+
+/* Append a new reference to a list of our own, or pass on the failure that NULL stands for. */
 static inline int
 emit(PyObject *list, PyObject *item)
 {
+    Py_ssize_t size = PyList_GET_SIZE(list);
+    if (item && size < ((PyListObject *)list)->allocated) {
+        Py_SET_SIZE(list, size + 1);
+        PyList_SET_ITEM(list, size, item);
+        return 0;
+    }
     int status = item ? PyList_Append(list, item) : -1;
     Py_XDECREF(item);
     return status;

@@ -86,7 +86,7 @@ receive(Decoder *self, PyObject *data, Parser parse)
 {
     data = self->open && PyBytes_CheckExact(data) ? Py_NewRef(data)
                                                   : call(self, "_admit", "(O)", data);
-    PyObject *out = data && PyBytes_Check(data) ? PyList_New(0) : NULL;
+    PyObject *out = data && PyBytes_Check(data) ? new_list() : NULL;
     if (out) {
         const char *at = PyBytes_AS_STRING(data), *end = at + PyBytes_GET_SIZE(data);
         Py_BEGIN_CRITICAL_SECTION(self);

@@ -5,8 +5,8 @@
 
 typedef struct {
     char *start, *at, *end;
-    PyObject *bytes; /* Where `start` points, once `small` is outgrown. */
-    char small[2048];
+    PyObject *bytes; /* Where `start` points, once `first` is outgrown. */
+    char first[2048];
 } Output;
 
 static int
@@ -19,7 +19,7 @@ grow(Output *out, Py_ssize_t more)
     if (out->bytes)
         _PyBytes_Resize(&out->bytes, capacity);
     else if ((out->bytes = PyBytes_FromStringAndSize(NULL, capacity)))
-        memcpy(PyBytes_AS_STRING(out->bytes), out->small, size);
+        memcpy(PyBytes_AS_STRING(out->bytes), out->first, size);
     if (out->bytes == NULL)
         return -1;
     out->start = PyBytes_AS_STRING(out->bytes);
@@ -229,8 +229,8 @@ static PyObject *
 encode(PyObject *value, Py_ssize_t max_depth)
 {
     Output out;
-    out.start = out.at = out.small;
-    out.end = out.small + sizeof(out.small);
+    out.start = out.at = out.first;
+    out.end = out.first + sizeof(out.first);
     out.bytes = NULL;
     if (write_value(&out, Py_NewRef(value), (int)Py_MIN(max_depth, MOST_LEVELS), 0) < 0)
         Py_CLEAR(out.bytes);

@@ -66,14 +66,13 @@ is_too_deep(const char *at, const char *end, Py_ssize_t room)
 static PyObject *
 scan_whole(PyObject *data)
 {
-    PyObject *text = PyUnicode_CheckExact(data)
-                         ? Py_NewRef(data)
-                         : PyUnicode_DecodeUTF8(PyBytes_AS_STRING(data), PyBytes_GET_SIZE(data), NULL);
+    PyObject *text = PyUnicode_CheckExact(data) ? Py_NewRef(data)
+                                                : PyUnicode_FromEncodedObject(data, NULL, NULL);
     PyObject *found = text ? PyObject_CallFunction(stdlib_scan, "Oi", text, 0) : NULL;
     PyObject *value = NULL;
     if (found) { /* The value, and where it ended. */
         Py_ssize_t at = PyLong_AsSsize_t(AT(found, 1)), size = PyUnicode_GET_LENGTH(text);
-        while (at < size && (PyUnicode_READ_CHAR(text, at) == '\n' || PyUnicode_READ_CHAR(text, at) == '\r'))
+        while (at < size && PyUnicode_READ_CHAR(text, at) == '\n')
             at++;
         value = at == size ? Py_NewRef(AT(found, 0)) : NULL;
     }

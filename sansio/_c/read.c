@@ -41,7 +41,7 @@ read_array(PyObject *shape, PyObject *data, int room)
 {
     if (!PyList_CheckExact(data) && !PyTuple_CheckExact(data))
         return NULL;
-    PyObject *items = PyList_New(0), *item;
+    PyObject *items = new_list(), *item;
     for (Py_ssize_t i = 0; items && (item = item_at(data, i)); i++) {
         PyObject *value = read_value(AT(shape, SHAPE_OF), item, room);
         Py_DECREF(item);
@@ -107,8 +107,10 @@ static PyObject *
 reshaped(PyObject *reading, PyObject *data)
 {
     PyObject *reshape = AT(reading, READING_RESHAPE), *key, *value;
+    if (reshape == Py_None)
+        return Py_NewRef(data);
     int plain = 1;
-    for (Py_ssize_t at = 0; reshape != Py_None && plain > 0 && next_member(data, &at, &key, &value);) {
+    for (Py_ssize_t at = 0; plain > 0 && next_member(data, &at, &key, &value);) {
         plain = PySet_Contains(AT(reading, READING_PLAIN), key);
         Py_DECREF(key);
         Py_DECREF(value);
@@ -171,7 +173,8 @@ read_union(PyObject *shape, PyObject *data, int room)
     if (is_object && AT(tags, UNION_TAG_KEY) != Py_None) {
         PyObject *tag = member_at(data, AT(tags, UNION_TAG_KEY));
         may_be_unknown = tag && PyUnicode_CheckExact(tag);
-        PyObject *kind = may_be_unknown ? PyDict_GetItemWithError(AT(tags, UNION_TAGGED), tag) : NULL;
+        PyObject *tagged = AT(tags, UNION_TAGGED);
+        PyObject *kind = may_be_unknown ? PyDict_GetItemWithError(tagged, tag) : NULL;
         Py_XDECREF(tag);
         if (kind || PyErr_Occurred())
             return kind ? read_record(kind, data, room - 1) : NULL;

@@ -9,7 +9,13 @@ static PyObject *message; /* The default type of an event. */
 static inline const char *
 line_end(const char *at, const char *end, unsigned *wide)
 {
-    for (; end - at >= BLOCK; at += BLOCK) {
+    if (end - at < BLOCK) {
+        for (; at < end && *at != '\r' && *at != '\n'; at++)
+            *wide |= *at & 0x80;
+        return at;
+    }
+    for (const char *last = end - BLOCK;; at += BLOCK) {
+        at = Py_MIN(at, last); /* The last block may overlap the one before. */
         Block block = load_block(at);
         unsigned stops = either(block, '\r', '\n');
         if (stops) {
@@ -17,10 +23,9 @@ line_end(const char *at, const char *end, unsigned *wide)
             return at + lowest_bit(stops);
         }
         *wide |= not_ascii(block);
+        if (at == last)
+            return end;
     }
-    for (; at < end && *at != '\r' && *at != '\n'; at++)
-        *wide |= *at & 0x80;
-    return at;
 }
 
 static inline PyObject *
@@ -46,21 +51,10 @@ sse_add_data(Decoder *self, const char *value, Py_ssize_t size, unsigned wide)
     return append(&self->data, "\n", 1, 0) < 0 ? -1 : append(&self->data, value, size, 0);
 }
 
+/* Emit an event with this data, a new reference, or pass on the failure that NULL stands for. */
 static inline int
-sse_dispatch(Decoder *self, PyObject *out)
+sse_emit(Decoder *self, PyObject *text, PyObject *out)
 {
-    if (self->last_id != self->id)
-        store(&self->last_id, Py_NewRef(self->id));
-    if (self->data_size == 0)
-        return store(&self->type, Py_NewRef(message));
-    PyObject *text = self->text;
-    self->text = NULL;
-    self->data_size = 0;
-    if (text == NULL) {
-        PyObject *data = take(&self->data, "", 0);
-        text = data ? utf8_text(PyBytes_AS_STRING(data), PyBytes_GET_SIZE(data)) : NULL;
-        Py_XDECREF(data);
-    }
     PyTypeObject *class = (PyTypeObject *)self->event_class;
     PyObject *event = text ? PyObject_GC_NewVar(PyObject, class, 3) : NULL;
     if (event == NULL) {
@@ -74,7 +68,27 @@ sse_dispatch(Decoder *self, PyObject *out)
     PyTuple_SET_ITEM(event, 1, text);
     PyTuple_SET_ITEM(event, 2, Py_NewRef(self->id));
     self->type = Py_NewRef(message);
+    if (self->last_id != self->id)
+        store(&self->last_id, Py_NewRef(self->id));
     return emit(out, event); /* Strings make no cycle, so the collector is not told of it. */
+}
+
+static int
+sse_dispatch(Decoder *self, PyObject *out)
+{
+    if (self->data_size == 0) {
+        store(&self->last_id, Py_NewRef(self->id));
+        return store(&self->type, Py_NewRef(message));
+    }
+    PyObject *text = self->text;
+    self->text = NULL;
+    self->data_size = 0;
+    if (text == NULL) {
+        PyObject *data = take(&self->data, "", 0);
+        text = data ? utf8_text(PyBytes_AS_STRING(data), PyBytes_GET_SIZE(data)) : NULL;
+        Py_XDECREF(data);
+    }
+    return sse_emit(self, text, out);
 }
 
 /* Streams repeat a few types of event, so the last one that was named is kept. */
@@ -98,8 +112,6 @@ sse_line(Decoder *self, const char *line, Py_ssize_t size, unsigned wide, PyObje
 {
     if (size == 0)
         return sse_dispatch(self, out);
-    if (size >= 6 && IS(line, 6, "data: "))
-        return sse_add_data(self, line + 6, size - 6, wide);
     Py_ssize_t name = 0;
     while (name < size && name <= 5 && line[name] != ':') /* No known name is longer. */
         name++;
@@ -142,6 +154,17 @@ sse_parse(Decoder *self, const char *at, const char *end, PyObject *out)
             self->after_cr = next == end;
             next += next < end && *next == '\n';
         }
+        /* Nearly every event ends in its only line of data, and a blank line that has come too. */
+        int alone = self->data_size == 0 && self->tail.size == 0;
+        if (alone && next < end && size >= 6 && IS(at, 6, "data: ")) {
+            int blank = *next == '\n' ? 1 : end - next > 1 && IS(next, 2, "\r\n") ? 2 : 0;
+            if (blank) {
+                if (sse_emit(self, field_text(at + 6, size - 6, wide), out) < 0)
+                    return -1;
+                at = next + blank;
+                continue;
+            }
+        }
         PyObject *cut = NULL;
         if (join_tail(self, &at, &size, &cut) < 0)
             return -1;
@@ -155,3 +178,32 @@ sse_parse(Decoder *self, const char *at, const char *end, PyObject *out)
 }
 
 DECODER(SSEDecoder, sse_parse);
+
+/* Python's way of freeing an instance of any class costs more than parsing an event does. */
+static void
+event_dealloc(PyObject *event)
+{
+    PyTypeObject *class = Py_TYPE(event);
+    if (!PyObject_GC_IsTracked(event) && PyTuple_GET_SIZE(event) == 3) { /* As sse_emit makes it. */
+        for (int i = 0; i < 3; i++)
+            Py_XDECREF(PyTuple_GET_ITEM(event, i));
+        class->tp_free(event);
+        Py_DECREF(class);
+        return;
+    }
+    PyObject_GC_UnTrack(event);
+    Py_TRASHCAN_BEGIN(event, event_dealloc) /* Other events may hold anything, to any depth. */
+    PyTuple_Type.tp_dealloc(event);
+    Py_DECREF(class);
+    Py_TRASHCAN_END
+}
+
+/* adopt_event(cls): free the instances of this named tuple with event_dealloc. */
+static PyObject *
+adopt_event(PyObject *Py_UNUSED(module), PyObject *class)
+{
+    if (!PyType_Check(class) || ((PyTypeObject *)class)->tp_base != &PyTuple_Type)
+        return PyErr_Format(PyExc_TypeError, "expected a named tuple");
+    ((PyTypeObject *)class)->tp_dealloc = event_dealloc;
+    Py_RETURN_NONE;
+}

@@ -38,7 +38,8 @@ fill_text(int kind, void *data, Py_ssize_t length, const unsigned char *at,
         if (code >= 0xF0) {
             if (end - at < 3 || !FOLLOWS(at[0]) || !FOLLOWS(at[1]) || !FOLLOWS(at[2]))
                 return 0;
-            code = (code & 0x0F) << 18 | (at[0] & 0x3F) << 12 | (at[1] & 0x3F) << 6 | (at[2] & 0x3F);
+            code = (code & 0x0F) << 18 | (at[0] & 0x3F) << 12 | (at[1] & 0x3F) << 6 |
+                   (at[2] & 0x3F);
             if (code < 0x10000 || code > 0x10FFFF)
                 return 0;
             at += 3;
@@ -71,7 +72,8 @@ utf8_text(const char *bytes, Py_ssize_t size)
     unsigned wide = 0, over_latin1 = 0, over_bmp = 0;
     char last[BLOCK] = {0};
     for (Py_ssize_t at = 0; at < size; at += BLOCK) {
-        Block block = load_block(size - at < BLOCK ? memcpy(last, bytes + at, size - at) : bytes + at);
+        Py_ssize_t rest = size - at;
+        Block block = load_block(rest < BLOCK ? memcpy(last, bytes + at, rest) : bytes + at);
         unsigned high = not_ascii(block);
         if (high) {
             wide = 1;

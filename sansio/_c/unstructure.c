@@ -74,7 +74,7 @@ unstructure_nested(PyObject *value)
 {
     PyObject *result, *key, *item;
     if (PyTuple_CheckExact(value) || PyList_CheckExact(value)) {
-        result = PyList_New(0);
+        result = new_list();
         for (Py_ssize_t i = 0; result && (item = item_at(value, i)); i++) {
             if (emit(result, unstructure(NULL, item)) < 0)
                 Py_CLEAR(result);

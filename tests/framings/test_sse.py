@@ -1,9 +1,11 @@
 import pickle
+import sys
+import weakref
 
 import pytest
 
 from sansio import LocalProtocolError
-from sansio.sse import Comment, Event, encode, encode_comment
+from sansio.sse import Comment, Event, SSEDecoder, encode, encode_comment
 
 from .support import every_split, outcome, pieces, settled
 
@@ -109,3 +111,31 @@ def test_a_value_that_cannot_be_carried_is_refused(fields):
 def test_only_text_is_encoded(fields):
     with pytest.raises(TypeError, match="must be a str"):
         encode(**fields)
+
+
+def test_events_of_any_making_are_freed():
+    class Mine(Event):
+        pass
+
+    class Payload:
+        pass
+
+    payload = Payload()
+    watched, counts = weakref.ref(payload), (sys.getrefcount(Event), sys.getrefcount(Mine))
+    nested = Mine(data=payload)
+    for _ in range(200_000):  # Deeper than the C stack would go.
+        nested = Event(data=nested)
+    decoded = SSEDecoder().receive_data(b"data: x\n\n" * 100)
+    del payload, nested, decoded
+    assert watched() is None
+    assert (sys.getrefcount(Event), sys.getrefcount(Mine)) == counts
+
+
+@pytest.mark.parametrize(
+    "odd", ["é", "€", "🙂", b"\xff", b"\xed\xa0\x80", b"\xf0\x9f", b"\xc0\xaf"]
+)
+def test_a_wide_or_bad_character_is_decoded_wherever_it_stands(new_decoder, odd):
+    raw = odd.encode() if isinstance(odd, str) else odd
+    values = [b"a" * before + raw + b"b" * after for before in range(40) for after in range(40)]
+    events = new_decoder().receive_data(b"".join(b"data: %b\n\n" % value for value in values))
+    assert [event.data for event in events] == [str(value, "utf-8", "replace") for value in values]

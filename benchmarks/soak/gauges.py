@@ -75,7 +75,9 @@ def _tasks(runtime: str) -> int:
 
 def read(runtime: str) -> dict[str, float]:
     gc.collect()
-    sys._clear_type_cache()  # It keeps up to 4,096 attribute names alive.
+    (
+        getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
+    )()  # It keeps up to 4,096 attribute names alive.
     getattr(_LIBC, "malloc_trim", bool)(0)
     values = (
         resident_kib(),

@@ -1,3 +1,4 @@
+import gc
 import pickle
 import sys
 import weakref
@@ -120,15 +121,19 @@ def test_events_of_any_making_are_freed():
     class Payload:
         pass
 
+    def references():
+        gc.collect()
+        return sys.getrefcount(Event), sys.getrefcount(Mine)
+
     payload = Payload()
-    watched, counts = weakref.ref(payload), (sys.getrefcount(Event), sys.getrefcount(Mine))
+    watched, counts = weakref.ref(payload), references()
     nested = Mine(data=payload)
     for _ in range(200_000):  # Deeper than the C stack would go.
         nested = Event(data=nested)
     decoded = SSEDecoder().receive_data(b"data: x\n\n" * 100)
     del payload, nested, decoded
     assert watched() is None
-    assert (sys.getrefcount(Event), sys.getrefcount(Mine)) == counts
+    assert references() == counts
 
 
 @pytest.mark.parametrize(

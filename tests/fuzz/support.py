@@ -40,7 +40,7 @@ def check_leaks(target, inputs):
     def measure():
         for data in inputs:
             target.run(data)
-        sys._clear_type_cache()
+        (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
         gc.collect()
         return tracemalloc.get_traced_memory()[0], *map(sys.getrefcount, shared)
 

@@ -335,11 +335,12 @@ class Connection:
             return []
         cause = cause or ConnectionClosed("the peer closed the connection")
         try:
-            events = self._read(self._decoder.receive_eof()) if self._decoder else []
+            last = self._decoder.receive_eof() if self._decoder else []
         except RemoteProtocolError as error:
             self._break(error, _reworded(cause, f"{error}; {cause}"))
             raise
-        return events + self.close(cause)
+        self._closed = cause
+        return self._read(last) + self.close(cause)
 
     def close(self, cause: ConnectionClosed | None = None) -> list[Event]:
         """Stop receiving, though the stream has not ended, and fail every pending call."""
@@ -423,7 +424,9 @@ class Connection:
             if is_response and its_id in self._calls:
                 method = self._calls.pop(its_id)[0]
                 error = RemoteProtocolError(f"cannot read the response to {method!r}: {reason}")
-                events.append(CallFailed(int(its_id), error))
+                # A last line with no newline was cut short, and why the peer left says more.
+                failure = self._closed_error() if self._closed else error
+                events.append(CallFailed(int(its_id), failure))
         return len(events) > before
 
     def _is_jsonrpc(self, message: Any) -> bool:

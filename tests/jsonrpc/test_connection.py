@@ -294,3 +294,11 @@ def test_two_sides_that_gave_up_on_large_calls_do_not_both_stop_reading():
     dispatcher.receive_data(line(id=call_id, result="late"))
     dispatcher.run_jobs()
     assert not dispatcher.wants_input
+
+
+def test_a_response_that_the_end_cuts_short_fails_its_call_with_the_cause_of_the_end():
+    connection = Connection("ndjson")
+    connection.send_request("a")
+    connection.receive_data(b'{"jsonrpc":"2.0","id":1,"result":"hal')
+    [failed] = connection.receive_eof(ConnectionClosed("the child died", returncode=3))
+    assert (type(failed.error), failed.error.returncode) == (ConnectionClosed, 3)

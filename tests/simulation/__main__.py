@@ -26,6 +26,7 @@ def main():
             except Exception:
                 if not failed:
                     traceback.print_exc()
+                    sys.unraisablehook = lambda _: None  # A failed run leaves its tasks behind.
                 failed.append(seed)
         spent = time.process_time() - began
         verdict = f"{len(failed)} FAILED, the first being {failed[:10]}" if failed else "all passed"

@@ -118,7 +118,7 @@ class Editor:
         except RPCError as error:
             assert error.code == 7, error
             ending = "error"
-        except (ConnectionClosed, RemoteProtocolError):  # A cut may leave half a response.
+        except ConnectionClosed:
             ending = "lost"
         assert ending != "cancelled" or name in self.cancelled, "a cancel ends the wrong turn"
         self.endings[name] = ending

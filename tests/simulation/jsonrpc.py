@@ -94,8 +94,7 @@ class Side:
         elif isinstance(outcome, ConnectionClosed):
             assert self.end.cut, "a call is lost on a sound link"
         elif isinstance(outcome, RemoteProtocolError):
-            jammed = "max_queued_bytes" in str(outcome) and self.queue == 50
-            assert jammed or self.end.cut, outcome  # A cut may leave half a response.
+            assert "max_queued_bytes" in str(outcome) and self.queue == 50, outcome
             self.abandoned += 1
         elif outcome.code == ErrorCode.TOO_MANY_REQUESTS:
             assert number not in self.other.arrived and self.other.limit == 3

@@ -67,7 +67,9 @@ class AgentChoice:
             self._options["env"] = {**launch.env, **asking}
         self.settings = acp.SessionSettings(launch.choices, ask=ask, environment_set=not launch.url)
 
-    def client(self, **options: Any) -> Client:
+    def client(
+        self, *, on_terminal_output: Callable[[str, str], object] | None = None, **options: Any
+    ) -> Client:
         """Return a client that is not yet open. `options` are those of `Client`."""
         args, launch = self._args, self.launch
         if limit := args.startup_timeout or (launch.downloads and 300):
@@ -77,7 +79,7 @@ class AgentChoice:
         return Client(
             launch.url or launch.command,
             files=LocalFiles(read_only=args.files == "read") if args.files else None,
-            terminals=LocalTerminals() if args.terminals else None,
+            terminals=LocalTerminals(on_output=on_terminal_output) if args.terminals else None,
             **{"capabilities": acp.ClientCapabilities(session=session), **self._options, **options},
         )
 

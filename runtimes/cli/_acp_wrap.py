@@ -6,12 +6,13 @@ import argparse
 import os
 import subprocess
 import uuid
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from sansio import acp
 
-from .._os.command import locate
+from .._os.command import environment, locate
 from ._acp_serve import add_environment_arguments
 from ._output import UsageError
 from ._serving import run_blocking
@@ -33,6 +34,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=_run)
 
 
+def run_in_terminal(argv: Sequence[str], env: Mapping[str, str | None]) -> int:
+    """Run a program, such as a login, on our own terminal, and return its exit status."""
+    variables = environment(env, True)
+    return subprocess.call(locate(list(argv), None, variables), env=variables)
+
+
 def _run(args: argparse.Namespace) -> int:
     from ..blocking.acp import Bridge
 
@@ -43,8 +50,7 @@ def _run(args: argparse.Namespace) -> int:
         raise UsageError("name the command to wrap after --, or choose an --adapter")
     if args.login:
         program = [each for each in argv if each != "app-server"]
-        env = {name: v for name, v in (os.environ | dict(args.env)).items() if v is not None}
-        return subprocess.call(locate([*program, *_LOGINS[args.adapter]], None, env), env=env)
+        return run_in_terminal([*program, *_LOGINS[args.adapter]], dict(args.env))
     adapter, options = _vendor(args.adapter, argv) if args.adapter else _command(argv)
     with traffic_log(args) as log:
         try:

@@ -14,10 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 from sansio.jsonrpc import RPCError
 
-from ._output import CommandError
+from ._output import CommandError, UsageError
 from ._traffic import traffic_log
 
 if TYPE_CHECKING:
+    from sansio import acp
+
     from .._os.traffic import TrafficLog
     from ..apps.chat._backend import Backend
     from ..apps.chat._view import View
@@ -28,11 +30,23 @@ def add_acp(parser: argparse.ArgumentParser) -> None:
 
     parser.usage = "%(prog)s [options] (AGENT | --url URL | -- CMD...)"
     add_agent_arguments(parser)
+    _add_continue(parser)
     _add_common(parser, _acp)
 
 
 def add_eca(parser: argparse.ArgumentParser) -> None:
+    _add_continue(parser)
     _add_common(parser, _eca)
+
+
+def _add_continue(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-c",
+        "--continue",
+        action="store_true",
+        dest="latest",
+        help="go on with the last conversation in this folder",
+    )
 
 
 def _add_common(parser: argparse.ArgumentParser, backend: Callable[..., Iterator[Backend]]) -> None:
@@ -44,23 +58,33 @@ def _add_common(parser: argparse.ArgumentParser, backend: Callable[..., Iterator
 
 
 def _acp(args: argparse.Namespace, view: View, log: TrafficLog) -> Iterator[Backend]:
-    from sansio.acp import AuthenticationRequired
-
     from ..apps.chat._acp import ACPBackend
+    from ..apps.chat._recent import RecentSessions
     from ._acp_agent import AgentChoice
+    from ._acp_wrap import run_in_terminal
 
-    agent = AgentChoice(args)
+    if args.latest and args.session:
+        raise UsageError("give --continue or --session, and not both")
+    with contextlib.redirect_stderr(sys.__stderr__):  # It may ask for leave to download.
+        agent = AgentChoice(args, warn=lambda text: view.note(text, "warning"))
 
-    def opener(client: Any, session_id: str | None) -> Any:
-        agent.log_in(client)
-        return agent.open_session(client, session_id)
+    def run_login(method: acp.AuthMethodTerminal) -> int:
+        env = {**agent.launch.env, **method.env}
+        return run_in_terminal([*agent.launch.command, *method.args], env)
 
-    maker = partial(agent.client, log=log)
-    try:
-        yield ACPBackend(view, maker, opener, root=args.cwd, session_id=args.session)
-    except AuthenticationRequired as error:
-        advice = ". Choose one with --auth METHOD" if error.methods else ""
-        raise CommandError(f"{error}{advice}") from None
+    root = args.cwd if agent.launch.url and args.cwd != "." else os.path.abspath(args.cwd)
+    name = agent.launch.url or " ".join(agent.launch.command)
+    recent = RecentSessions(_state_path("chat_sessions"), name, root, keep=not args.no_history)
+    yield ACPBackend(
+        view,
+        agent,
+        recent,
+        run_login,
+        root=root,
+        session_id=args.session,
+        latest=args.latest,
+        log=log,
+    )
 
 
 def _eca(args: argparse.Namespace, view: View, log: TrafficLog) -> Iterator[Backend]:
@@ -69,20 +93,23 @@ def _eca(args: argparse.Namespace, view: View, log: TrafficLog) -> Iterator[Back
 
     workspace = args.workspace or ["."]
     maker = partial(Client, args.child or None, workspace=workspace, log=log)
-    yield ECABackend(view, maker, root=workspace[0], model=args.model, agent=args.agent)
+    yield ECABackend(
+        view, maker, root=workspace[0], model=args.model, agent=args.agent, latest=args.latest
+    )
 
 
-def _history_path() -> Path:
+def _state_path(name: str) -> Path:
     state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    return Path(state, "sansio", "chat_history")
+    return Path(state, "sansio", name)
 
 
 def _run(open_backend: Callable[..., Any], args: argparse.Namespace) -> int:
     try:
+        from ..apps.chat._backend import ChatError
         from ..apps.chat._main import run
     except ImportError as error:
         raise CommandError(
-            f"the chat needs prompt_toolkit and rich ({error}); "
+            f"the chat needs prompt_toolkit, rich and pathspec ({error}); "
             "install them with: pip install 'sansio[chat]'"
         ) from None
     with contextlib.ExitStack() as stack:
@@ -94,8 +121,10 @@ def _run(open_backend: Callable[..., Any], args: argparse.Namespace) -> int:
             return run(
                 partial(open_backend, args),
                 partial(traffic_log, args, always=True),
-                history=None if args.no_history else _history_path(),
+                history=None if args.no_history else _state_path("chat_history"),
                 plain=args.plain,
             )
+        except ChatError as error:
+            raise CommandError(str(error)) from None
         except RPCError as error:
             raise CommandError(f"the peer answered: {error}") from None

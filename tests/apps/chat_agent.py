@@ -1,11 +1,13 @@
 """An ACP agent with a script in place of a model. The first word of a prompt picks the scene.
 
-With --resume, it can continue a session after a restart.
+With --resume, it can continue a session after a restart, and with --load it replays one too.
+With --locked, it wants the login that --sign-in runs.
 """
 
 import os
 import sys
 import threading
+import uuid
 from pathlib import Path
 
 from sansio import acp
@@ -31,6 +33,7 @@ OPTIONS = [
     acp.PermissionOption("2nd", "Always allow", "allow_always"),
     acp.PermissionOption("3rd", "Reject", "reject_once"),
 ]
+OPEN = set()
 MODES = acp.SessionModeState("ask", [acp.SessionMode(m, m) for m in ("ask", "code")])
 
 
@@ -118,7 +121,63 @@ def do_later(turn, _):
     threading.Thread(target=speak, daemon=True).start()
 
 
+def do_count(turn, text):
+    turn.say(f"{len(text.splitlines())} lines, {len(turn.request.prompt)} blocks")
+
+
+def do_settings(turn, _):
+    data = turn.session.data
+    turn.say(f"{data.get('mode', 'ask')} {data.get('model', 'large')}, {len(OPEN)} open")
+
+
+def do_form(turn, _):
+    colours = [acp.EnumOption("r", "Red"), acp.EnumOption("g", "Green")]
+    fields = {
+        "colour": acp.StringProperty(title="Colour", one_of=colours),
+        "count": acp.IntegerProperty(title="Count", maximum=10),
+        "extras": acp.MultiSelectProperty(
+            title="Extras", items=acp.StringItems(enum=["milk", "jam"])
+        ),
+        "name": acp.StringProperty(title="Name"),
+        "sure": acp.BooleanProperty(title="Sure", default=True),
+    }
+    schema = acp.ElicitationSchema(fields, ["colour"])
+    reply = turn.call(
+        acp.CreateElicitationRequest("Tell me", "form", turn.session.id, requested_schema=schema)
+    )
+    said = [list(v) if isinstance(v, tuple) else v for v in (reply.content or {}).values()]
+    turn.say(" ".join(map(str, [reply.action, *said])))
+
+
+def do_meta(turn, _):
+    def output(data, **fields):
+        meta = {"terminal_output_delta": {"data": data}}
+        turn.update(acp.ToolCallUpdate(call, meta=meta, **fields))
+
+    call = turn.start_tool_call("make", kind="execute")
+    output("so far\n")
+    while not Path("go").exists():
+        turn.sleep(0.02)
+    output("the end\n", status="failed")
+
+
+def do_terminal(turn, _):
+    call = turn.start_tool_call("make", kind="execute")
+    script = "echo so far; until [ -e go ]; do sleep 0.02; done; echo the end"
+    turn.run_command(["sh", "-c", script], tool_call_id=call)
+    turn.update_tool_call(call, status="failed")
+
+
+def do_todos(turn, _):
+    states = {"Plan": "completed", "Code": "in_progress", "Test": "pending"}
+    todos = [{"content": text, "status": status} for text, status in states.items()]
+    call = turn.start_tool_call("todowrite", raw_input={"todos": todos})
+    turn.update_tool_call(call, status="completed")
+
+
 def prompt(turn):
+    if "--load" in sys.argv:
+        Path(turn.session.id).write_text(turn.text)
     word, _, rest = turn.text.partition(" ")
     if scene := globals().get(f"do_{word.lower()}"):
         scene(turn, rest)
@@ -126,23 +185,44 @@ def prompt(turn):
         turn.say(f"You said `{turn.text!r}`")
 
 
+def load_session(request, context):
+    if (saved := Path(request.session_id)).exists():
+        context.update(acp.UserMessageChunk(acp.TextContent(saved.read_text())))
+    OPEN.add(request.session_id)
+    return acp.LoadSessionResponse(MODES, config("large"))
+
+
+def set_model(request, context):
+    context.session.data["model"] = request.value
+    return acp.SetSessionConfigOptionResponse(config(request.value))
+
+
 def new_session(request, context):
+    if "--locked" in sys.argv and not Path("token").exists():
+        raise acp.AuthenticationRequired
+    OPEN.add(context.session.id)
     command = acp.AvailableCommand("review", "Review the changes")
     context.update(acp.AvailableCommandsUpdate([command]))
     return acp.NewSessionResponse(context.session.id, MODES, config("large"))
 
 
 if __name__ == "__main__":
+    if "--sign-in" in sys.argv:
+        Path("token").write_text(input("Password: "))
+        sys.exit()
     Path("pid").write_text(str(os.getpid()))
-    resume = {"resume_session": lambda request, context: None} if "--resume" in sys.argv else {}
+    more = {"resume_session": lambda request, context: None} if "--resume" in sys.argv else {}
+    if "--load" in sys.argv:
+        more["load_session"] = load_session
+    if "--locked" in sys.argv:
+        more["auth_methods"] = [acp.AuthMethodTerminal("acme", "Acme", args=["--sign-in"])]
     Agent(
         prompt,
         info=acp.Implementation("scripted-agent", "1"),
         new_session=new_session,
-        new_session_id=lambda: "demo",
-        set_mode=lambda request, context: None,
-        set_config_option=lambda request, _: acp.SetSessionConfigOptionResponse(
-            config(request.value)
-        ),
-        **resume,
+        new_session_id=lambda: uuid.uuid4().hex,
+        close_session=lambda request, _: OPEN.remove(request.session_id),
+        set_mode=lambda request, context: context.session.data.update(mode=request.mode_id),
+        set_config_option=set_model,
+        **more,
     ).serve()

@@ -1,7 +1,4 @@
-"""The three chats, each in a real pseudo-terminal with a real peer.
-
-With SANSIO_CHAT_PICTURE=docs/chat.svg, the first test draws its screen into that file.
-"""
+"""The three chats, each in a real pseudo-terminal with a real peer."""
 
 import json
 import os
@@ -42,7 +39,7 @@ def in_order(text, *parts):
 
 
 def piped(*args, stdin, cwd):
-    env = {**os.environ, "XDG_CACHE_HOME": str(cwd)}
+    env = {**os.environ, "XDG_CACHE_HOME": str(cwd), "XDG_STATE_HOME": str(cwd)}
     return subprocess.run([*SANSIO, *args], input=stdin, capture_output=True, cwd=cwd, env=env)
 
 
@@ -62,19 +59,18 @@ def test_acp_turn_with_reasoning_code_a_diff_and_approval(tmp_path):
         assert terminal.cell("zero").bold and terminal.cell("for row").fg == "brightblue"
         assert terminal.cell("+    if not values").fg == "green"
         assert "scripted-large · ask · 12,480 tokens (6%) · $0.04" in terminal.status
-        if picture := os.environ.get("SANSIO_CHAT_PICTURE"):
-            Path(picture).write_text(terminal.svg(), "utf-8")
         terminal.send(DOWN, "The answer was allow_always.")
         terminal.send("/thoughts", "the list must be empty")
         terminal.send("/artifact", "+    if not values")
 
         terminal.type("edit" + ENTER)
         terminal.until("Allow this call?")
-        terminal.send("n", "The answer was reject_once.")
+        terminal.type("n")  # One key is enough.
+        terminal.until(lambda: "The answer was reject_once." in terminal.text and terminal.idle)
         assert terminal.text.count("✗ Edit stats.py (rejected)") == 1
         terminal.type("edit" + ENTER)
         terminal.until("Allow this call?")
-        terminal.type(CTRL_C)
+        terminal.type(ESC)
         terminal.until(lambda: "■ Stopped" in terminal.text and terminal.idle)
         assert "Allow this call?" not in terminal.text
         terminal.type(CTRL_D)
@@ -87,6 +83,10 @@ def test_acp_input_history_contexts_commands_and_selectors(tmp_path):
     with Terminal("acp", "chat", *ACP, cwd=tmp_path, columns=160) as terminal:
         terminal.ready().send(f"one{ESC}{ENTER}two\\{ENTER}three", r"'one\ntwo\nthree'")
         terminal.send("\x1b[200~pasted\rlines\x1b[201~", r"'pasted\nlines'")
+        long = "\x1b[200~" + '@"a b.txt"\r' * 30 + "\x1b[201~"
+        terminal.type(f"count {long}{long}")
+        terminal.until("[Paste 1: 30 lines][Paste 2: 30 lines]")
+        terminal.send("\x7f", "30 lines, 1 blocks")
         terminal.send(" unsaved", "' unsaved'")
         terminal.send('@"a b.txt"', "With the next prompt")
         assert "@a b.txt" in terminal.status
@@ -163,6 +163,69 @@ def test_an_acp_agent_that_dies_mid_turn_leaves_the_chat_and_its_transcript(tmp_
     assert not is_running(int((tmp_path / "pid").read_text()))
 
 
+def test_sessions_and_choices_last(tmp_path):
+    agent = [*ACP, "--load"]  # It cannot list its sessions, so the chat keeps a note of them.
+    with Terminal("acp", "chat", *agent, cwd=tmp_path) as terminal:
+        terminal.ready().send("/mode code", "is now code")
+        terminal.send("first words", "You said")
+        terminal.send("/new", "A new conversation")
+        terminal.send("/restart", "in the same session")
+        terminal.send("settings", "code large, 1 open")
+    with Terminal(
+        "acp", "chat", "--continue", "--model", "small", *agent, cwd=tmp_path
+    ) as terminal:
+        terminal.ready().until("> settings")
+        assert "first words" not in terminal.text
+        terminal.type("/resume" + ENTER)
+        terminal.until("1  first words")
+        terminal.send("", "> first words")
+        terminal.send("settings", "ask small, 1 open")
+    done = piped("acp", "chat", "--model", "huge", *agent, stdin=b"never", cwd=tmp_path)
+    assert (done.returncode != 0, done.stdout, b"large, small" in done.stderr) == (True, b"", True)
+
+
+def test_a_login_in_the_terminal_and_the_agents_questions(tmp_path):
+    done = piped("acp", "chat", *ACP, "--locked", stdin=b"hi", cwd=tmp_path)
+    assert done.returncode == 1 and b"command with --sign-in" in done.stderr
+    with Terminal("acp", "chat", *ACP, "--locked", cwd=tmp_path) as terminal:
+        terminal.until("Acme")
+        terminal.type(ENTER)
+        terminal.until("Password:")
+        terminal.type("open sesame" + ENTER)
+        terminal.until(lambda: "Connected to" in terminal.text and terminal.idle)
+
+        terminal.type("form" + ENTER)
+        for question, answer in [
+            ("Colour", "2"),
+            ("Count", "11"),
+            ("at most 10", "3"),
+            ("Extras", "2, milk"),
+            ("Name", "/not a command"),
+            ("Sure", ""),
+        ]:
+            terminal.until(question)
+            terminal.type(answer + ENTER)
+        terminal.until(lambda: "accept g 3 ['jam', 'milk'] /not a command True" in terminal.text)
+        terminal.until(lambda: terminal.idle)
+        terminal.type("form" + ENTER)
+        terminal.until("1  Red")
+        terminal.type(ESC)
+        terminal.until("\ncancel")
+
+
+def test_commands_show_their_output_as_they_run(tmp_path):
+    with Terminal("acp", "chat", "--terminals", *ACP, cwd=tmp_path) as terminal:
+        for scene in ("meta", "terminal"):
+            terminal.ready().type(scene + ENTER)
+            terminal.until(lambda: in_order(terminal.visible, "● make", "so far"))
+            (tmp_path / "go").touch()
+            terminal.until(lambda: "● make" not in terminal.visible and terminal.idle)
+            assert in_order(terminal.text.rpartition("✗ make")[2], "so far", "the end")
+            (tmp_path / "go").unlink()
+        terminal.send("todos", "☐ Test")
+        assert in_order(terminal.text, "☑ Plan", "▶ Code", "☐ Test")
+
+
 def test_long_wide_and_hostile_text_on_a_small_screen(tmp_path):
     items = "".join(f"- item{number} 日本語のテキストは長いので折り返す\n" for number in range(60))
     code = "".join(f"item{number} = 1\n" for number in range(60, 160))
@@ -192,13 +255,16 @@ def test_eca(tmp_path):
     record = tmp_path / "received"
     (tmp_path / "notes.txt").touch()
     with Terminal("eca", "chat", *ECA, "--record", record, cwd=tmp_path, columns=200) as terminal:
-        terminal.ready().send("everything", "-32601")
+        terminal.ready().type("everything" + ENTER)
+        terminal.until("Tea?")
+        terminal.send("Green", "\nGreen")
         parts = (
             "Welcome to ECA",
             "∴ Thought",
             "Docs: https://example.org/",
             "✓ Hook lint",
             "(failed)",
+            "▶ Greet",
         )
         assert in_order(terminal.text, *parts) and "Mind the gap" in terminal.text
         assert "acme/large · code · 1,234 tokens (0%) · $0.25" in terminal.status
@@ -238,11 +304,21 @@ def test_eca(tmp_path):
         terminal.type(CTRL_C)
         terminal.until(lambda: "■ Stopped" in terminal.text and terminal.idle)
 
-        terminal.send("login", "Paste your key")
-        terminal.send("fail sk-0123456789abcdef", "The provider said 401")
+        terminal.send("halfway", "■ Failed")
+        terminal.send("/login acme" + ENTER + "sk-0123456789abcdef", "Login successful")
+        terminal.send("in the open", "\nin the open")
         terminal.send("/traffic 400 full", "jsonrpc")
         assert b"sk-0123" not in terminal.raw
         assert "sk-0123" not in (tmp_path / ".state" / "sansio" / "chat_history").read_text()
+
+
+def test_a_key_stays_secret_through_the_bridge(tmp_path):
+    bridge = ["--", *SANSIO, "bridge", "eca-to-acp", *ECA]
+    with Terminal("acp", "chat", "--log", "saved", *bridge, cwd=tmp_path) as terminal:
+        terminal.ready().send("/login acme", "Paste your key")
+        terminal.send("of no known shape", "Login successful")
+        assert b"known shape" not in terminal.raw
+    assert not any(b"known shape" in p.read_bytes() for p in tmp_path.rglob("*") if p.is_file())
 
 
 def test_an_eca_server_that_dies_mid_turn_leaves_the_chat_and_its_transcript(tmp_path):
@@ -332,6 +408,9 @@ def test_without_a_terminal_each_line_is_a_prompt(tmp_path):
     answers = "**日本** \x1b[1m\napproved\nrejected\nnext\nrejected\n"
     assert (done.returncode, done.stdout.decode()) == (0, answers)
     assert b"+print('hello')" in done.stderr
+    done = piped("eca", "chat", "-c", *ECA, "--record", "log", stdin=b"more", cwd=tmp_path)
+    assert done.stdout == b"At the parser.\nmore\n" and b"> Where were we?" in done.stderr
+    assert '"more", "chatId": "earlier"' in (tmp_path / "log").read_text()
     done = piped("eca", "chat", *ECA, stdin=b"die\nagain\n/quit\nnever\n", cwd=tmp_path)
     assert (done.returncode, done.stdout) == (1, b"last words\nagain\n")
     assert b"status 3" in done.stderr and b"Traceback" not in done.stderr

@@ -10,8 +10,8 @@ from rich.cells import cell_len
 
 from sansio import acp
 from sansio.runtimes.apps.chat import _paint
-from sansio.runtimes.apps.chat._acp import _diff
 from sansio.runtimes.apps.chat._blocks import BlockSplitter
+from sansio.runtimes.apps.chat._diffs import diffs
 from sansio.runtimes.apps.chat._files import matching_paths
 from sansio.runtimes.apps.chat._history import PrivateHistory
 from sansio.runtimes.apps.chat._transcript import Transcript
@@ -163,15 +163,67 @@ def test_only_an_exact_answer_approves():
     assert list(map(menu.match, ["two", "XL", "big"])) == [1, 0, None]
 
 
-def test_a_diff_of_a_huge_file_has_its_true_line_numbers():
-    old = "".join(f"{number}\n" for number in range(1, 50_001))
-    change = acp.Diff("a", old_text=old, new_text=old.replace("\n30000\n", "\nnew\n"))
-    lines = _diff(change).split("\n")
-    assert (lines[0], lines[4:6], len(lines)) == ("@@ -29997,7 +29997,7 @@", ["-30000", "+new"], 9)
-    assert [line.plain for line in _paint.diff(_diff(acp.Diff("a", new_text="x\n")), 40)] == [
-        "@@ -0,0 +1 @@",
-        "+x",
+def painted(root, *changes, **call):
+    changes = [acp.Diff("a", old_text=old, new_text=new) for old, new in changes]
+    [(_, diff)] = diffs(acp.ToolCall("1", "Edit", content=changes, **call), root)
+    return [line.plain for line in _paint.diff(diff, 40) if re.match(r"[ \d]*[-+]", line.plain)]
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_diff_has_the_line_numbers_of_its_file(tmp_path, newline):
+    root, old = str(tmp_path), "".join(f"line {number}.\n" for number in range(1, 50_001))
+    new = old.replace("line 30000.", "line x.")
+    wanted = ["30000 -line 30000.", "30000 +line x."]
+    assert painted(None, (old, new)) == wanted
+    assert painted(root, (None, "x\n")) == ["1 +x"]
+    assert painted(root, ("30000", "x")) == ["-30000", "+x"]  # Its place is not known.
+    assert painted(root, ("a", "b"), locations=[acp.ToolCallLocation("a", 7)]) == ["7 -a", "7 +b"]
+    for text, status in [(old, "pending"), (new, "completed"), (new, "pending")]:
+        (tmp_path / "a").write_text(text, "utf-8-sig", newline=newline)
+        assert painted(root, ("30000", "x"), status=status) == wanted
+    hunks = ("line 5.\n", "line 5.\nmore\n"), ("line 90.\n", "last\n")
+    assert painted(root, *hunks) == [" 6 +more", "90 -line 90.", "91 +last"]
+
+
+def test_a_command_shows_the_end_of_its_output_and_a_reading_its_start():
+    view, output = Transcript(), "".join(f"old\rline {n}.\n" for n in range(100))
+    view.tool(Tool("1", "make", "running", output=output))
+    assert [line.plain for line in view.take()[1][-2:]] == ["  line 98.", "  line 99."]
+    view.tool(Tool("1", "make", "failed", output=output))
+    assert re.findall(r"\d+", re.sub("\x1b.*?m", "", view.take()[0])) == list(
+        map(str, [80, *range(80, 100)])
+    )
+    view.tool(Tool("2", "Read", "done", output=output, tail=False))
+    assert re.findall(r"line (\d+)", view.take()[0]) == list(map(str, range(6)))
+
+
+def test_mentions_leave_out_what_git_ignores(tmp_path):
+    names = [
+        "x.py",
+        "x.log",
+        "x.keep.log",
+        "build/x.o",
+        "lib/x.tmp",
+        "lib/x.log",
+        "lib/x.c",
+        "x.tmp",
     ]
+    for name in [*names, "x.mine"]:
+        (tmp_path / "src" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "src" / name).touch()
+    (tmp_path / ".git/info").mkdir(parents=True)
+    (tmp_path / ".git/info/exclude").write_bytes(b"*.mine")
+    (tmp_path / ".gitignore").write_bytes(
+        b"\xef\xbb\xbf*.log\r\n!*.keep.log\r\n!\r\n#\xff\r\nbuild/"
+    )
+    (tmp_path / "src/lib/.gitignore").write_bytes(b"/x.tmp\n!x.log\n")
+
+    def offered(query):
+        return [path for path, _ in matching_paths(str(tmp_path / "src"), query)]
+
+    assert offered("x") == ["x.keep.log", "x.py", "x.tmp", "lib/x.c", "lib/x.log"]
+    assert offered("")[0] == "lib/" and offered("lib/") == ["lib/x.c", "lib/x.log"]
+    assert offered("build/") == ["build/x.o"]
 
 
 def test_paths_complete_by_their_start_or_by_any_part(tmp_path):

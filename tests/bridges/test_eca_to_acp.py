@@ -140,7 +140,7 @@ def test_settings_and_contexts_reach_a_server_that_names_its_own_chats(tmp_path,
             assert [mode.id for mode in opened.modes.available_modes] == ["code", "plan"]
             await editor.until(lambda: editor.of("available_commands_update"))
             commands = editor.of("available_commands_update")[0]["availableCommands"]
-            assert (commands[1]["name"], commands[1]["input"]) == ("review", {"hint": "path"})
+            assert (commands[2]["name"], commands[2]["input"]) == ("review", {"hint": "path"})
             options = editor.of("config_option_update")[-1]["configOptions"]
             assert [each["currentValue"] for each in options] == ["code", "acme/large", ""]
 

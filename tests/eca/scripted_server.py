@@ -70,6 +70,7 @@ DETAILS = [
 ]
 COMMANDS = [
     {"name": "clear", "description": "Clear the chat", "type": "native", "arguments": []},
+    {"name": "login", "description": "Log in", "type": "native", "arguments": []},
     {
         "name": "review",
         "description": "Review a file",
@@ -410,6 +411,15 @@ class Server:
     def on_chat_queryCommands(self, request, params):
         found = [command for command in COMMANDS if params["query"] in command["name"]]
         self.reply(request, {"chatId": params.get("chatId"), "commands": found})
+
+    def on_chat_list(self, request, params):
+        self.reply(request, {"chats": [{"id": "earlier", "status": "idle", "messageCount": 2}]})
+
+    def on_chat_open(self, request, params):
+        for role, text in [("user", "Where were we?\n"), ("assistant", "At the parser.")]:
+            content = {"type": "text", "text": text}
+            self.notify("chat/contentReceived", {**params, "role": role, "content": content})
+        self.reply(request, {"found": True, "chatId": params["chatId"]})
 
     def on_chat_history(self, request, params):
         self.reply(request, {"error": {"code": "chat_not_found", "message": "No such chat"}})

@@ -3,27 +3,27 @@
 from __future__ import annotations
 
 import contextlib
-import difflib
+import os
+import queue
 import re
+import shlex
 from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
 from functools import partial
-from typing import Any
-
-import attrs
+from typing import Any, Protocol
 
 from sansio import acp
 from sansio.jsonrpc import RPCError
 
-from ...blocking.acp import Client, PromptStream, Session
+from ...blocking.acp import Client, Session
+from ._acp_display import Display
+from ._acp_forms import fill_in
 from ._backend import Backend, ChatError, Selector, spelled, tokens
 from ._files import existing, matching_paths
-from ._view import Level, Option, Question, Tool, ToolState, View, approval
+from ._recent import RecentSessions
+from ._view import Option, View
 
-_MAX_REMEMBERED = 1024
-_MAX_COMPARED = 5000  # Lines. difflib can take quadratic time.
-_STATES: dict[str, ToolState] = {"completed": "done", "failed": "failed"}
-_LEVELS: dict[str, Level] = {"error": "error", "warning": "warning"}
-_PLAN_MARKS = {"completed": "[x]", "in_progress": "[>]"}
+_MAX_LISTED = 50
 _STOPS = {
     "cancelled": "Stopped",
     "max_tokens": "Stopped at the limit of tokens",
@@ -32,112 +32,291 @@ _STOPS = {
 }
 
 
+class Agent(Protocol):
+    """What the command line has chosen. Each session that it opens gets `settings`."""
+
+    settings: acp.SessionSettings
+    launch: Any  # It has a `url` if the agent is remote.
+
+    def client(self, **options: Any) -> Client: ...
+    def log_in(self, client: Client) -> None: ...
+    def open_session(self, client: Client, session_id: str | None, *, replay: bool) -> Session: ...
+
+
 class ACPBackend(Backend):
-    """`open_session` logs in, and opens the session with this id, or a new one."""
+    """It begins in `session_id`, or with `latest` in the last session here, or in a new one."""
 
     def __init__(
         self,
         view: View,
-        make_client: Callable[[], Client],
-        open_session: Callable[[Client, str | None], Session],
+        agent: Agent,
+        recent: RecentSessions,
+        run_login: Callable[[acp.AuthMethodTerminal], int],
         *,
         root: str,
         session_id: str | None,
+        latest: bool,
+        **options: Any,
     ) -> None:
         super().__init__(view)
-        self._make_client, self._open_session = make_client, open_session
-        self._root, self._first_id = root, session_id
-        self._client: Client | None = None
-        self._session: Session
-        self._ready = False
-        self._calls: dict[str, acp.ToolCall] = {}
-        self._ended: dict[str, Tool] = {}
-        self._plan = ""
-        self._message_id: str | None = None
+        self._agent, self._recent, self._root = agent, recent, root
+        self._run_login = run_login
+        self._display = Display(view, None if agent.launch.url else root)
+        self._id, self._latest = session_id, latest
+        self._shown = False  # Whether the screen has the conversation of `_id`.
+        self._spoken = False  # Whether there is anything in it to remember.
+        self._secret = False
+        self._client: Client
+        self._session: Session | None = None
+        self._opened = False
+        self._hello = acp.InitializeResponse(acp.PROTOCOL_VERSION)
+        supported = acp.Supported()
+        capabilities = acp.ClientCapabilities(
+            auth=acp.AuthCapabilities(terminal=not agent.launch.url),
+            session=acp.ClientSessionCapabilities(
+                notices=supported, config_options=acp.ConfigOptionCapabilities(boolean=supported)
+            ),
+        )
+        self._make_client = partial(
+            agent.client,
+            capabilities=capabilities,
+            on_permission=self._on_permission,
+            on_elicitation=lambda request, context: fill_in(
+                view, request, lambda: context.cancelled or self.stopping.is_set()
+            ),
+            on_terminal_output=self._display.terminal_output,
+            **options,
+        )
+
+    # The agent's life
 
     def start(self) -> None:
-        again, self._ready = bool(self.name), False
-        self._client = client = self._make_client().open()
+        self._connect()
         try:
-            if again:
-                self._reopen(client)
-            else:
-                self._session = self._open_session(client, self._first_id)
+            self._agent.log_in(self._client)
+            self._open()
+        except acp.AuthenticationRequired as error:
+            if not (self.view.interactive and self._hello.auth_methods):
+                self._client.close()
+                raise ChatError(self._how_to_log_in(error)) from None
+            self.view.note(f"{self.name} wants a login: {error.message}", "warning")
+            self.opening_line = "/login"
         except BaseException:
-            client.close()
+            self._client.close()
             raise
-        info = client.agent.agent_info
-        self.name = (info and (info.title or info.name)) or "agent"
-        self._ready = True
-        if not again:
-            self.view.note(f"Connected to {self.name} over ACP, in session {self._session.id}")
-            self._drain(replaying=True)
-            self.view.end_turn()
 
-    def _reopen(self, client: Client) -> None:
-        try:
-            self._session = self._open_session(client, self._session.id)
-        except (acp.CapabilityError, RPCError):
-            self._session = self._open_session(client, None)
-            self.view.note("The agent has restarted, and does not remember the above.", "warning")
-        else:
-            with contextlib.suppress(acp.Overflow):
-                self._session.take_updates()  # A replay of what is on the screen.
-            self.view.note("The agent has restarted, in the same session.", "good")
+    def _connect(self) -> None:
+        self._session = None
+        self._client, self._opened = self._make_client(), True
+        self._hello = self._client.open().agent
+        info = self._hello.agent_info
+        self.name = (info and (info.title or info.name)) or "agent"
 
     def close(self) -> None:
-        if self._client:
+        if self._opened:
             self._client.close()
 
     @property
     def alive(self) -> bool:
-        return self._ready and self._client is not None and not self._client.closed
+        return self._opened and not self._client.closed
 
-    def prompt(self, text: str, contexts: Sequence[Any]) -> bool:
-        self.poll()
-        self._calls, self._ended, self._plan = {}, {}, ""
+    # Sessions
+
+    def _open(self) -> Session:
+        """Return the session, which is opened now if a restart or a login has come between."""
+        if self._session:
+            return self._session
+        if self._latest and (sessions := self._sessions()):
+            self._id = sessions[0].session_id
+        elif self._latest:
+            self.view.note("There is no earlier session in this folder.", "warning")
+        self._latest = False
+        if not self._shown:
+            return self._switch(self._id)
         try:
-            with self._session.stream([text, *contexts], permissions=True) as turn:
-                if self.stopping.is_set():
-                    self.stop()
-                for item in turn:
-                    if isinstance(item, acp.RequestPermissionRequest):
-                        self._ask(turn, item)
-                    else:
-                        self._show(item)
-        except acp.AuthenticationRequired as error:
-            raise ChatError(f"{error}. Start the chat with --auth METHOD") from error
-        except RPCError as error:
-            raise ChatError(f"{error}\n{spelled(error.data)[:2000]}") from error
-        self._drain()
-        self.view.end_turn()
-        if (reason := turn.result.stop_reason) != "end_turn":
-            self.view.note(f"■ {_STOPS.get(reason, reason)}", "warning")
+            self._session = self._agent.open_session(self._client, self._id, replay=False)
+        except (acp.CapabilityError, RPCError) as error:
+            if isinstance(error, acp.AuthenticationRequired):
+                raise
+            if self._spoken:
+                self.view.note(
+                    "The agent has restarted, and does not remember the above.", "warning"
+                )
+            return self._switch(None)
+        with contextlib.suppress(acp.Overflow):
+            self._session.take_updates()
+        self._session.take_updates()  # A replay of what is on the screen.
+        self.view.note("The agent has restarted, in the same session.", "good")
+        return self._session
+
+    def _switch(self, session_id: str | None) -> Session:
+        old, session = (
+            self._session,
+            self._agent.open_session(self._client, session_id, replay=True),
+        )
+        if not self._shown:
+            self.view.note(f"Connected to {self.name} over ACP, in session {session.id}")
+        self._display.begin_turn()
+        self._display.replay(self._unread(session))
+        self._session, self._id, self._shown = session, session.id, True
+        self._spoken, self._secret = session_id is not None, False
+        able = self._hello.agent_capabilities.session_capabilities
+        if old and old.id != session.id and able.close:  # Each may keep a large process.
+            with contextlib.suppress(RPCError, TimeoutError):
+                old.close()
+        return session
+
+    def renew(self) -> None:
+        self._switch(None)
+
+    def _sessions(self) -> list[acp.SessionInfo]:
+        able = self._hello.agent_capabilities
+        if not (able.load_session or able.session_capabilities.resume):
+            raise ChatError(f"{self.name} cannot continue a session")
+        if not able.session_capabilities.list:
+            return self._recent.sessions()[:_MAX_LISTED]
+        here = [
+            each
+            for each in self._client.list_sessions(self._root)
+            if os.path.realpath(each.cwd) == os.path.realpath(self._root)
+        ]
+        return sorted(here, key=lambda each: _moment(each.updated_at), reverse=True)[:_MAX_LISTED]
+
+    def _resume(self, session_id: str) -> None:
+        if not session_id:
+            if not (sessions := [each for each in self._sessions() if each.session_id != self._id]):
+                raise ChatError("there is no other session in this folder")
+            index = self.view.wait("Choose a session", list(map(_entry, sessions)), current=0)
+            if not isinstance(index, int):
+                return
+            session_id = sessions[index].session_id
+        self._switch(session_id)
+        self.view.note(f"Continuing the session {session_id}", "good")
+
+    def actions(self) -> dict[str, tuple[str, Callable[[str], None]]]:
+        found: dict[str, Any] = {"resume": ("go on with an earlier session", self._resume)}
+        if self._hello.auth_methods:
+            found["login"] = ("log in to the agent", self._login)
+        return found
+
+    # Logins
+
+    def _login(self, _: str) -> None:
+        if self._log_in():
+            self._open()
+
+    def _log_in(self) -> bool:
+        methods = self._hello.auth_methods
+        options = [Option(m.name, detail=self._login_detail(m), alias=m.id) for m in methods]
+        index = self.view.wait("Choose how to log in", options, current=0)
+        if not isinstance(index, int):
+            return False
+        method, launch = methods[index], self._agent.launch
+        if isinstance(method, acp.AuthMethodTerminal) and not launch.url:
+            if status := self.view.hand_over(partial(self._run_login, method)):
+                raise ChatError(f"the login ended with status {status}; /login tries again")
+            self._client.close()  # It reads its credentials as it starts.
+            self._connect()
+        else:
+            self.view.activity = "Logging in; /log may have an address to open"
+            self._client.authenticate(method.id)
+        self.view.note("Logged in.", "good")
         return True
 
-    def poll(self) -> None:
-        if self.alive:
-            self._drain()
+    def _login_detail(self, method: acp.AuthMethod) -> str:
+        if isinstance(method, acp.AuthMethodTerminal):
+            return f"runs the agent with {shlex.join(method.args) or 'no further arguments'}"
+        return method.description or ""
 
-    def _drain(self, *, replaying: bool = False) -> None:
+    def _how_to_log_in(self, error: acp.AuthenticationRequired) -> str:
+        ways = [
+            f"for {m.name}, run the agent's command with {shlex.join(m.args)}"
+            if isinstance(m, acp.AuthMethodTerminal)
+            else f"for {m.name}, start the chat with --auth {m.id}"
+            for m in self._hello.auth_methods
+        ]
+        return "; ".join([error.message, *(ways or ["the agent names no way to log in"])])
+
+    # Turns
+
+    def prompt(self, text: str, contexts: Sequence[Any]) -> bool:
+        for may_log_in in (self.view.interactive, False):
+            try:
+                return self._turn(self._open(), text, contexts)
+            except acp.AuthenticationRequired as error:
+                self.view.end_turn()
+                if not (may_log_in and self._hello.auth_methods):
+                    raise ChatError(self._how_to_log_in(error)) from error
+                self.view.note(f"{self.name} wants a login: {error.message}", "warning")
+                if not self._log_in():
+                    break
+            except RPCError as error:
+                self.poll()
+                raise ChatError(f"{error}\n{spelled(error.data)[:2000]}") from error
+        return False
+
+    def _turn(self, session: Session, text: str, contexts: Sequence[Any]) -> bool:
+        self.poll()
+        self._display.begin_turn()
+        if not self._hello.agent_capabilities.session_capabilities.list:
+            self._recent.add(session.id, "" if self._secret or text[0] == " " else text)
+        self._spoken = True
+        with session.stream([text, *contexts], permissions=True) as turn:
+            if self.stopping.is_set():
+                self.stop()
+            for item in turn:
+                if not isinstance(item, acp.RequestPermissionRequest):
+                    self._display.show(item)
+                elif self.stopping.is_set() or not item.options:
+                    turn.answer(item, item.cancel())
+                else:
+                    self._display.ask(item, partial(turn.answer, item))
+        self.poll()
+        self.view.end_turn()
+        self._secret = (turn.result.meta or {}).get("sansio") == {"secretInput": True}
+        if (reason := turn.result.stop_reason) != "end_turn":
+            self.view.note(f"■ {_STOPS.get(reason, reason)}", "warning")
+        elif session.state.failed:
+            self.view.note("■ Failed", "error")
+        return not session.state.failed
+
+    def _on_permission(self, request: acp.RequestPermissionRequest, context: Any) -> Any:
+        """For work that goes on between turns, which only a person who is there can approve."""
+        if not (self.view.can_ask_unprompted and request.options):
+            return False
+        replies = queue.SimpleQueue[acp.RequestPermissionResponse]()
+        self._display.ask(request, replies.put)
+        while True:
+            with contextlib.suppress(queue.Empty):
+                return replies.get(timeout=0.2)
+            if context.cancelled:
+                self.view.withdraw(request.tool_call.tool_call_id)
+
+    @property
+    def wants_secret(self) -> bool:
+        return self._secret
+
+    def poll(self) -> None:
+        if self.alive and self._session:
+            for update in self._unread(self._session):
+                self._display.show(update)
+
+    def refresh(self) -> None:
+        self._display.refresh()
+
+    def _unread(self, session: Session) -> list[acp.SessionUpdate]:
         try:
-            updates = self._session.take_updates()
+            return session.take_updates()
         except acp.Overflow as error:
             self.view.note(str(error), "warning")
-            updates = self._session.take_updates()
-        for update in updates:
-            if replaying and isinstance(update, acp.UserMessageChunk):
-                self.view.note(f"> {update.text}")
-            self._show(update)
+            return session.take_updates()
 
     def stop(self) -> None:
-        if self.alive:
+        if self.alive and self._session:
             self._session.cancel()
         self.view.withdraw()
 
-    def renew(self) -> None:
-        assert self._client
-        self._session = self._client.new_session(self._root)
+    # What the chat shows around a turn
 
     def status(self) -> list[str]:
         selectors = self.selectors()
@@ -146,7 +325,7 @@ class ACPBackend(Backend):
             for name in ("model", "mode")
             if (each := selectors.get(name)) and each.current is not None
         ]
-        if usage := self._session.state.usage:
+        if usage := self._session and self._session.state.usage:
             fields.append(tokens(usage.used, usage.size))
             if cost := usage.cost:
                 amount = f"{cost.amount:.{4 if 0 < cost.amount < 0.01 else 2}f}"
@@ -156,158 +335,68 @@ class ACPBackend(Backend):
         return fields
 
     def selectors(self) -> dict[str, Selector]:
-        session, found = self._session, dict[str, Selector]()
-        for option in session.state.config_options:
-            values: list[Any]
+        if not (session := self._session):
+            return {}
+        state, found = session.state, dict[str, Selector]()
+        for option in (*state.config_options, state.models):
             if isinstance(option, acp.SelectConfigOption):
-                values = [each.value for each in option.choices]
                 options = [_option(c.value, c.name, c.description) for c in option.choices]
+                current = option.current_value
             elif isinstance(option, acp.BooleanConfigOption):
-                values, options = [True, False], [Option("on"), Option("off")]
+                options = [Option("on", alias="true"), Option("off", alias="false")]
+                current = str(option.current_value).lower()
             else:
                 continue
             name = option.category if option.category in ("model", "mode") else ""
-            name = name if name and name not in found else re.sub(r"[^\w.-]", "-", option.id)
-            setter = partial(session.set_config_option, option.id)
-            found[name] = _selector(options, values, option.current_value, setter)
-        if (modes := session.state.modes) and "mode" not in found:
+            if name and name not in found:
+                found[name] = self._selector(session, name, options, current)
+            elif option is not state.models:
+                selector = self._selector(session, option.id, options, current)
+                found[re.sub(r"[^\w.-]", "-", option.id)] = selector
+        if (modes := state.modes) and "mode" not in found:
             options = [_option(m.id, m.name, m.description) for m in modes.available_modes]
-            ids = [mode.id for mode in modes.available_modes]
-            found["mode"] = _selector(options, ids, modes.current_mode_id, session.set_mode)
+            found["mode"] = self._selector(session, "mode", options, modes.current_mode_id)
         return found
+
+    def _selector(self, session: Session, name: str, options: list[Option], now: str) -> Selector:
+        def choose(index: int) -> None:
+            self._client.call(self._agent.settings.choose(session.state, name, values[index]))
+
+        values = [each.alias for each in options]
+        return Selector(options, values.index(now) if now in values else None, choose)
 
     def commands(self) -> list[tuple[str, str]] | None:
         return [
             (each.name, (f"<{each.input.hint}> " if each.input else "") + each.description)
-            for each in self._session.state.available_commands
+            for each in (self._session.state.available_commands if self._session else ())
         ] or None
 
     def contexts(self, query: str) -> list[tuple[str, str]]:
         return matching_paths(self._root, query)
 
     def context(self, mention: str) -> acp.ResourceLink | None:
-        path = existing(self._root, mention)
-        return acp.ResourceLink(path.as_uri(), path.name) if path else None
+        if not (path := existing(self._root, mention)):
+            return None
+        kind = "inode/directory" if path.is_dir() else None
+        return acp.ResourceLink(path.as_uri(), path.name, mime_type=kind)
 
     def log(self) -> str:
-        assert self._client
         log: str | None = getattr(self._client.transport, "stderr", None)
         return super().log() if log is None else log
-
-    def _show(self, update: acp.SessionUpdate) -> None:
-        view = self.view
-        match update:
-            case acp.AgentMessageChunk(acp.TextContent(text), message_id):
-                if message_id and message_id != self._message_id:
-                    self._message_id = message_id
-                    view.end_text()
-                view.text(text)
-            case acp.AgentMessageChunk(content):
-                view.note(_described(content))
-            case acp.AgentThoughtChunk():
-                view.thought(update.text)
-            case acp.ToolCall() | acp.ToolCallUpdate():
-                self._show_tool(self._track(update))
-            case acp.Plan(entries):
-                lines = [f"{_PLAN_MARKS.get(e.status, '[ ]')} {e.content}" for e in entries]
-                if lines and (plan := "\n".join(["Plan", *lines])) != self._plan:
-                    self._plan = plan
-                    view.note(plan)
-            case acp.Notice(severity, title, description):
-                text = f"{title}: {description}" if description else title
-                view.note(text, _LEVELS.get(severity, "info"))
-
-    def _show_tool(self, tool: Tool) -> None:
-        if self._ended.get(tool.key) != tool:  # Some agents report one end twice.
-            self.view.tool(tool)
-        if tool.over:
-            self._ended[tool.key] = tool
-        else:
-            self._ended.pop(tool.key, None)
-
-    def _track(self, news: acp.ToolCall | acp.ToolCallPatch) -> Tool:
-        key = news.tool_call_id
-        known = self._calls.pop(key, None) or acp.ToolCall(key, key)
-        self._calls[key] = call = news if isinstance(news, acp.ToolCall) else known.patched(news)
-        if len(self._calls) > _MAX_REMEMBERED:
-            oldest = next(iter(self._calls))
-            del self._calls[oldest]
-            self._ended.pop(oldest, None)
-        state = _STATES.get(call.status, "running")
-        tool = Tool(key, call.title, state)
-        if state == "failed" and key in self._ended and self._ended[key].state == "rejected":
-            return self._ended[key]
-        return _detailed(tool, call) if tool.over else tool
-
-    def _ask(self, turn: PromptStream[Any], request: acp.RequestPermissionRequest) -> None:
-        tool = self._track(request.tool_call)
-        call = self._calls[tool.key]
-        self._show_tool(tool := attrs.evolve(tool, state="running"))
-
-        def answer(index: int | None) -> None:
-            if index is None:
-                turn.answer(request, request.cancel())
-                return
-            if request.options[index].kind.startswith("reject"):
-                self._show_tool(Tool(tool.key, tool.title, "rejected"))  # The agent may not say.
-            turn.answer(request, request.select(request.options[index].option_id))
-
-        if self.stopping.is_set() or not request.options:
-            answer(None)
-            return
-        shown = _detailed(attrs.evolve(tool, state="waiting"), call)
-        if not shown.diffs:
-            shown = attrs.evolve(shown, arguments=spelled(call.raw_input))
-        options = [approval(option.kind, option.name) for option in request.options]
-        self.view.ask(Question("Allow this call?", options, answer, shown))
 
 
 def _option(value: str, name: str, description: str | None) -> Option:
     return Option(name, detail=description or "", alias=value)
 
 
-def _selector(
-    options: list[Option], values: list[Any], current: Any, setter: Callable[[Any], None]
-) -> Selector:
-    index = values.index(current) if current in values else None
-    return Selector(options, index, lambda chosen: setter(values[chosen]))
+def _moment(text: str | None) -> datetime:
+    try:
+        return datetime.fromisoformat(text or "").astimezone()
+    except (ValueError, OverflowError):
+        return datetime.min.replace(tzinfo=UTC)
 
 
-def _detailed(tool: Tool, call: acp.ToolCall) -> Tool:
-    diffs = tuple((each.path, _diff(each)) for each in call.content if isinstance(each, acp.Diff))
-    texts = [_described(each.content) for each in call.content if isinstance(each, acp.ToolContent)]
-    output = "\n".join(texts) if texts or diffs else spelled(call.raw_output)
-    return attrs.evolve(tool, diffs=diffs, output=output)
-
-
-def _diff(change: acp.Diff) -> str:
-    old, new = (
-        text.removesuffix("\n").split("\n") if text else []
-        for text in (change.old_text, change.new_text)
-    )
-    # What both ends share is left out first, so that a small edit of a huge file is quick.
-    start = _shared(old, new)
-    end = _shared(old[start:][::-1], new[start:][::-1])
-    start, end = max(start - 3, 0), max(end - 3, 0)
-    old, new = old[start : len(old) - end], new[start : len(new) - end]
-    if min(len(old), len(new)) > _MAX_COMPARED:
-        return "\n".join([*(f"-{line}" for line in old), *(f"+{line}" for line in new)])
-    lines = list(difflib.unified_diff(old, new, lineterm=""))[2:]
-    shift = partial(re.sub, r"(?<=[-+])\d+", lambda number: str(int(number[0]) + start))
-    return "\n".join(shift(line) if line.startswith("@@") else line for line in lines)
-
-
-def _shared(old: list[str], new: list[str]) -> int:
-    pairs = enumerate(zip(old, new, strict=False))
-    return next((n for n, (one, other) in pairs if one != other), min(len(old), len(new)))
-
-
-def _described(content: acp.ContentBlock) -> str:
-    match content:
-        case acp.TextContent(text) | acp.EmbeddedResource(acp.TextResourceContents(text=text)):
-            return text
-        case acp.ResourceLink(uri, name):
-            return f"{name}: {uri}"
-        case acp.EmbeddedResource(resource):
-            return f"[{resource.uri}]"
-    return f"[{content.to_json().get('type')}, not shown]"
+def _entry(session: acp.SessionInfo) -> Option:
+    when = _moment(session.updated_at)
+    detail = f"{when:%Y-%m-%d %H:%M}" if when.year > 1 else ""
+    return Option((session.title or session.session_id)[:60], (), detail, session.session_id)

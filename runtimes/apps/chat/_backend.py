@@ -37,6 +37,8 @@ class Backend(abc.ABC):
         """Set before `stop` is called, for a turn that has yet to begin."""
         self.waiting = False
         """Whether the peer has work open between turns. `stop` ends that too."""
+        self.opening_line = ""
+        """A command that `start` wants run before the user's first line."""
 
     @property
     def wants_secret(self) -> bool:
@@ -79,6 +81,9 @@ class Backend(abc.ABC):
     def poll(self) -> None:  # noqa: B027
         """Show what has come since the last turn, without waiting."""
 
+    def refresh(self) -> None:  # noqa: B027
+        """Bring the running calls up to date. It is called often, and must not wait."""
+
     def contexts(self, query: str) -> list[tuple[str, str]]:
         """Return mentions that complete `query`, each with a remark."""
         return matching_paths(".", query)
@@ -108,7 +113,8 @@ class Backend(abc.ABC):
         if tool is None:
             raise ChatError("no tool call has had a result yet")
         for path, diff in tool.diffs:
-            self.view.page(f"{path}\n{diff}", "diff")
+            self.view.page(path)
+            self.view.page(diff, "diff")
         if tool.output:
             self.view.page(tool.output)
 

@@ -30,12 +30,19 @@ _KEYS = [
     ("Alt-Enter", "a new line; so is a \\ before Enter"),
     ("Up, Ctrl-R", "go back in the history, or search it"),
     ("@, /, Tab", "complete a context or a command; //name is sent as /name"),
+    ("y, a, n", "allow a call, always allow it, or reject it"),
+    ("Esc", "stop the turn, or close a menu"),
     ("Ctrl-C", "stop the turn, or clear the line"),
     ("Ctrl-D", "leave"),
 ]
 _READERS = {"help", "mcp", "log", "traffic", "artifact", "thoughts"}
 _COMMAND = re.compile(r"/([\w:.-]+)(?:\s+(.*))?", re.S)
+_PASTE = re.compile(r"\[Paste \d+: [\d,]+ \w+\]")
 _PATIENCE = 2.0  # Seconds that a peer has to obey a stop, so that a double press kills nothing.
+
+
+class Secret(str):
+    """A line that may be a password or a key. It is sent as it is, and never shown or saved."""
 
 
 def parse_command(line: str) -> tuple[str, str]:
@@ -48,12 +55,16 @@ def parse_command(line: str) -> tuple[str, str]:
 class Chat:
     """`handle` takes one line at a time, except that one which `only_reads` may run alongside."""
 
+    own_commands = _COMMANDS.keys()
+
     def __init__(self, backend: Backend, traffic: TrafficLog) -> None:
         self.backend = backend
         self.view = backend.view
         self.failed = False
         self.held: dict[str, Any] = {}
         """The contexts that go with the next prompt."""
+        self.pastes: dict[str, str] = {}
+        """Long pasted texts, by the marks that stand for them in a line."""
         self._traffic_log = traffic
         self._life = threading.Lock()
         self._closed = self._aborted = False
@@ -67,6 +78,8 @@ class Chat:
             name, argument = parse_command(line)
             if name in _COMMANDS:
                 getattr(self, f"_{name}")(argument)
+            elif isinstance(line, Secret) or (self.backend.wants_secret and not name):
+                self._send_secret(line)
             elif name:
                 self._other_command(line, name, argument)
             else:
@@ -136,8 +149,8 @@ class Chat:
         ]
 
     def _all_commands(self) -> dict[str, str]:
-        commands = {name: f"choose the {name}" for name in self.backend.selectors()} | _COMMANDS
-        commands |= {name: remark for name, (remark, _) in self.backend.actions().items()}
+        commands = {name: f"choose the {name}" for name in self.backend.selectors()}
+        commands |= {name: help for name, (help, _) in self.backend.actions().items()} | _COMMANDS
         with contextlib.suppress(Exception):  # Ours work while the peer is dead or deaf.
             for name, description in self.backend.commands() or ():
                 commands[f"/{name}" if name in commands else name] = description
@@ -163,20 +176,31 @@ class Chat:
         else:
             raise ChatError(f"there is no /{name}; see /help, or send it all the same as //{name}")
 
+    def unfolded(self, line: str) -> str:
+        return _PASTE.sub(lambda mark: self.pastes.get(mark[0], mark[0]), line)
+
+    def _send_secret(self, text: str) -> None:
+        if not (self.backend.alive and self.backend.wants_secret):
+            raise ChatError("no login waits for an answer, so that line was not sent")
+        if len(text.strip()) >= 12:  # Not "yes", or a provider.
+            self._traffic_log.mask(text.strip())
+        self._send(text, [])
+
     def _prompt(self, text: str) -> None:
         self._revive()
-        if self.backend.wants_secret and len(text.strip()) >= 12:  # Not "yes", or a provider.
-            self._traffic_log.mask(text.strip())
         if not MENTION.sub(self._hold, text).strip():
             self.view.note(f"With the next prompt: {', '.join(self.held)}")
             return
         contexts, self.held = self.held, {}
         if contexts:
             self.view.note(f"With {', '.join(contexts)}")
+        self._send(self.unfolded(text), list(contexts.values()))  # A paste holds no mentions.
+
+    def _send(self, text: str, contexts: list[Any]) -> None:
         self.view.thoughts = ""
         try:
             if not self.backend.stopping.is_set():
-                self.failed |= not self.backend.prompt(text, list(contexts.values()))
+                self.failed |= not self.backend.prompt(text, contexts)
         finally:
             self.view.end_turn()
             if self._aborted and not self._closed:

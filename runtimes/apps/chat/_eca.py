@@ -22,11 +22,16 @@ from ._view import Level, Option, Question, Tool, ToolState, View, approval
 _QUERY_SECONDS = 3
 _MAX_REMEMBERED = 1024
 _LINES = re.compile(r"(.+):([1-9]\d{0,8})(?:-([1-9]\d{0,8}))?")
+_TODOS = {"in-progress": "in_progress", "done": "completed"}
+_READERS = ("read_file", "directory_tree", "grep")
 _LEVELS: dict[str, Level] = {"error": "error", "warning": "warning"}
 
 
 class ECABackend(Backend):
-    """`make_client` takes `on_update`. Mentions are relative to `root`."""
+    """`make_client` takes further options. Mentions are relative to `root`.
+
+    With `latest`, it begins in the server's last chat.
+    """
 
     def __init__(
         self,
@@ -36,10 +41,16 @@ class ECABackend(Backend):
         root: str,
         model: str | None,
         agent: str | None,
+        latest: bool,
     ) -> None:
         super().__init__(view)
         self.name = "ECA"
-        self._client = make_client(on_update=self._on_update)
+        self._client = make_client(
+            on_update=self._on_update,
+            handlers={"chat/askQuestion": self._ask},
+            capabilities={"chatCapabilities": {"askQuestion": True}},
+        )
+        self._latest = latest
         self._root = os.path.abspath(root)
         self._chosen = {"model": model, "agent": agent}
         self._offered: dict[str, eca.ChatContext] = {}
@@ -47,7 +58,6 @@ class ECABackend(Backend):
         self._lock = threading.Lock()
         self._later: deque[eca.ContentReceived] | None = None  # What follows the running turn.
         self._is_command = self._echo_due = False
-        self._logging_in = False
         self._complaint = ""
 
     def start(self) -> None:
@@ -58,6 +68,30 @@ class ECABackend(Backend):
             self.view.note("The server has restarted.", "good")
         else:
             self.view.note((self._client.state.welcome_message or "Connected to ECA").strip())
+            if self._latest:
+                self._continue()
+
+    def _continue(self) -> None:
+        match self._client.call("chat/list", {"limit": 1, "sortBy": "updatedAt"}, timeout=30):
+            case {"chats": [{"id": str(chat_id)}, *_]}:
+                self._client.chat_id = chat_id
+                self._client.call("chat/open", {"chatId": chat_id}, timeout=30)  # It replays it.
+                self.view.end_turn()
+            case _:
+                self.view.note("There is no earlier chat in this workspace.", "warning")
+
+    def _ask(self, params: Any, context: Any) -> dict[str, Any]:
+        given = params.get("options") or ()
+        options = [Option(each["label"], detail=each.get("description") or "") for each in given]
+        answer = self.view.wait(
+            params["question"],
+            options,
+            free=bool(params.get("allowFreeform")) or not options,
+            gone=lambda: context.cancelled or self.stopping.is_set(),
+        )
+        answer = options[answer].label if isinstance(answer, int) else answer
+        self.view.note(f"{params['question']} {answer or '(no answer)'}")
+        return {"answer": answer or None, "cancelled": not answer}
 
     def close(self) -> None:
         self._client.close()
@@ -69,7 +103,7 @@ class ECABackend(Backend):
     def prompt(self, text: str, contexts: Sequence[Any]) -> bool:
         self.poll()
         self._is_command, self._echo_due = text.startswith("/"), True
-        self._logging_in, self._complaint = text.startswith("/login"), ""
+        self._complaint = ""
         model, agent = self._chosen["model"], self._chosen["agent"]
         with self._lock:
             self._later = deque(maxlen=64 * _MAX_REMEMBERED)
@@ -82,7 +116,7 @@ class ECABackend(Backend):
         finally:
             self.view.end_turn()
             self._tools.clear()
-            self._is_command = self._logging_in = False
+            self._is_command = False
         result = turn.result
         if result.status == "cancelled":
             self.view.note("■ Stopped", "warning")
@@ -94,7 +128,7 @@ class ECABackend(Backend):
     @property
     def wants_secret(self) -> bool:
         chat = self._client.state.chats.get(self._client.chat_id)
-        return self._logging_in or bool(chat and chat.logging_in)  # The key may be typed ahead.
+        return bool(chat and chat.logging_in)
 
     def poll(self) -> None:
         with self._lock:
@@ -212,7 +246,8 @@ class ECABackend(Backend):
                 view.text(text)
             case eca.TextContent(text) if update.role == "user":
                 if not self._echo_due:  # The server replays a chat that it resumes.
-                    view.note(f"> {text.strip()}")
+                    view.end_text()
+                    view.echo(text.strip())
                 self._echo_due = False
             case eca.TextContent(text) if self._is_command:
                 view.page(text)
@@ -247,6 +282,7 @@ class ECABackend(Backend):
         if isinstance(details := content.details, eca.FileChangeDetails):
             tool = attrs.evolve(tool, diffs=((details.path, details.diff),))
         if isinstance(content, eca.ToolCalled):
+            tool = attrs.evolve(tool, tail=content.name not in _READERS)
             texts = [each.text for each in content.outputs if isinstance(each, eca.TextContent)]
             state: ToolState = "failed" if content.error else "done"
             tool = attrs.evolve(tool, state=state, output="\n".join(texts))
@@ -255,6 +291,8 @@ class ECABackend(Backend):
         if not tool.over and len(self._tools) < _MAX_REMEMBERED:
             self._tools[key] = tool
         self.view.tool(tool)
+        if isinstance(details, eca.TaskDetails) and not update.parent_chat_id:
+            self.view.todos([(_TODOS.get(t.status, "pending"), t.subject) for t in details.tasks])
         if isinstance(content, eca.ToolCallRun) and content.manual_approval:
             arguments = "" if tool.diffs else spelled(content.arguments)
             tool = attrs.evolve(tool, state="waiting", arguments=arguments)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import io
 import itertools
+import re
 from collections.abc import Iterable, Sequence
 
 from markdown_it import MarkdownIt
@@ -26,7 +27,8 @@ _MAX_NESTING = 17  # The parser drops what lies past its own limit.
 _MAX_UNCLOSED = 32  # Each "[" with no "]" has the parser search to the end of the block.
 _GUTTER = "   "
 _INLINE = {"strong": "bold", "em": "italic", "s": "strike", "link": "underline"}
-_DIFF = {"+": "green", "-": "red", "@": "cyan"}
+_DIFF = {"+": "green", "-": "red"}
+_HUNK = re.compile(r"@@ -(\d{1,9})\S* \+(\d{1,9})")
 
 _console = Console(
     file=io.StringIO(), force_terminal=True, color_system="standard", legacy_windows=False
@@ -84,8 +86,28 @@ def plain(text: str, width: int, style: str = "") -> list[Text]:
 
 
 def diff(text: str, width: int) -> list[Text]:
-    lines = text.replace("\r\n", "\n").rstrip("\n").split("\n")
-    return [part for line in lines for part in plain(line, width, _DIFF.get(line[:1], ""))]
+    """Number each line as in the new file, or a removed one as in the old."""
+    rows: list[tuple[int | None, str]] = []
+    old = new = None
+    for line in text.replace("\r\n", "\n").rstrip("\n").split("\n"):
+        if line.startswith("@@"):
+            hunk = _HUNK.match(line)
+            old, new = (int(hunk[1]), int(hunk[2])) if hunk else (None, None)
+            rows += [(None, "⋮")] * bool(rows)
+        elif old is None or new is None or line.startswith("\\"):
+            rows.append((None, line))
+        else:
+            rows.append((old if line.startswith("-") else new, line))
+            old, new = old + (line[:1] != "+"), new + (line[:1] != "-")
+    digits = max((len(str(number)) + 1 for number, _ in rows if number), default=0)
+    return [
+        part
+        for number, line in rows
+        for part in prefixed(
+            plain(line, width - digits, _DIFF.get(line[:1], "")),
+            styled((f"{number} " if number else "").rjust(digits), "dim"),
+        )
+    ]
 
 
 def code(source: str, language: str, width: int) -> list[Text]:

@@ -10,7 +10,10 @@ from collections.abc import Sequence
 from typing import TextIO
 
 from ._chat import Chat, parse_command
-from ._view import Level, Question, Tool, View, harmless, one_line
+from ._view import Level, Question, Tool, View, harmless, one_line, uncoloured
+
+_OUTPUT_LINES = 20
+_TODO_MARKS = {"completed": "[x]", "in_progress": "[>]"}
 
 
 def _read_stdin() -> bytes:
@@ -83,6 +86,15 @@ class PlainView(View):
         super().tool(tool)
         if tool.over:
             self.note(f"tool: {one_line(tool.title)} ({tool.state})")
+            if tool.tail and (lines := uncoloured(tool.output).splitlines()[-_OUTPUT_LINES:]):
+                self.note("\n".join(f"  {line}" for line in lines))
+
+    def echo(self, line: str) -> None:
+        self.note(f"> {line}")
+
+    def _show_todos(self, items: Sequence[tuple[str, str]]) -> None:
+        lines = [f"{_TODO_MARKS.get(status, '[ ]')} {text}" for status, text in items]
+        self.note("\n".join(["Plan", *lines]))
 
     def ask(self, question: Question) -> None:
         if tool := question.tool:
@@ -92,6 +104,9 @@ class PlainView(View):
         self.note(f"{question.title} " + ", ".join(f"[{key}] {each.label}" for key, each in keys))
         line = self.read_line()
         index = question.match(line or "")
+        if index is None and question.free:
+            question.answer(line)
+            return
         if index is None:
             self._unread = line  # It is no answer, so it is the script's next prompt.
             refusals = (n for n, option in enumerate(question.options) if "n" in option.words)
@@ -114,10 +129,11 @@ class PlainView(View):
 def run_plain(chat: Chat, view: PlainView) -> int:
     """Return 1 if a script's prompt or command failed. A person has seen it, and gone on."""
     by_hand = os.isatty(0)
+    opening = chat.backend.opening_line
     while True:
-        if by_hand:
+        if by_hand and not opening:
             print("> ", end="", file=sys.stderr, flush=True)
-        line = view.read_line()
+        line, opening = opening or view.read_line(), ""
         if line is None or parse_command(line)[0] == "quit":
             return int(chat.failed and not by_hand)
         if line.strip():

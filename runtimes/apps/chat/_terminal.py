@@ -14,10 +14,12 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from prompt_toolkit import ANSI, Application
+from prompt_toolkit.application import run_in_terminal
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion, ThreadedCompleter
 from prompt_toolkit.document import Document
@@ -44,13 +46,15 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from . import _paint as paint
-from ._chat import Chat, parse_command
+from ._chat import Chat, Secret, parse_command
 from ._history import PrivateHistory
 from ._transcript import Transcript
 from ._view import Question, harmless, one_line
 
 _SPINNER = "◐◓◑◒"
 _MENU_ROWS = 8
+_FOLD_LINES, _FOLD_CHARACTERS = 8, 1000
+_LONE_KEY_SECONDS = 0.35  # A key that another follows sooner is the start of a word.
 _STYLE = {
     "prompt": "bold ansicyan",
     "completion-menu": "bg:default fg:default",
@@ -96,12 +100,14 @@ class Terminal:
         self._live_height = 0
         self._cursor: tuple[Question, int] | None = None
         self._hint = ""
-        self._secret = Condition(lambda: chat.backend.wants_secret)
+        self._secret = Condition(self._wants_secret)
+        self._running = ""
         self._buffer = Buffer(
             completer=ThreadedCompleter(_Completer(chat)),
             complete_while_typing=Condition(lambda: not view.questions) & ~self._secret,
             history=PrivateHistory(history) if history else InMemoryHistory(),
             multiline=True,
+            on_text_changed=self._watch_for_a_key,
         )
         output = create_output()
         if isinstance(output, Vt100_Output):
@@ -116,12 +122,14 @@ class Terminal:
             before_render=self._before_render,
         )
         self._app.ttimeoutlen, self._app.timeoutlen = 0.05, 0.3  # So that Esc answers at once.
-        view.on_change = self._app.invalidate
+        view.on_change, view.suspended = self._app.invalidate, self._suspended
 
     def run(self) -> None:
         def begin() -> None:
             self._view.attach(threading.get_ident())
             self._app.create_background_task(self._tick())
+            if self._chat.backend.opening_line:
+                self._submit(self._chat.backend.opening_line)
 
         try:
             with contextlib.suppress(EOFError):  # The terminal has gone.
@@ -130,6 +138,21 @@ class Terminal:
             self._view.attach(None)
             self._queue.clear()
 
+    def _suspended(self, function: Callable[[], Any]) -> Any:
+        async def outside() -> Any:
+            self._app._redraw()  # What has been said so far goes above the program's output.
+            return await run_in_terminal(function, in_executor=True)
+
+        assert self._app.loop
+        return asyncio.run_coroutine_threadsafe(outside(), self._app.loop).result()
+
+    def _wants_secret(self) -> bool:
+        """A key may be typed ahead, before the peer has asked for it."""
+        lines = [self._running, *list(self._queue)]
+        ahead = any(parse_command(line)[0] == "login" for line in lines)
+        ahead = ahead and "login" not in self._chat.backend.actions()
+        return not self._question() and (ahead or self._chat.backend.wants_secret)
+
     async def _tick(self) -> None:
         """Turn the spinner, and notice what changes unannounced, such as an idle peer's death."""
         status = ""
@@ -137,6 +160,7 @@ class Terminal:
             await asyncio.sleep(0.15)
             if self._busy_since is None:  # Only this thread starts a worker.
                 self._chat.poll()
+            self._chat.backend.refresh()
             before, status = status, self._status().value
             if self._busy_since or self._view.stale or status != before:
                 self._app.invalidate()
@@ -171,7 +195,7 @@ class Terminal:
             app.output.write_raw(output)
         controls = self._question_lines(min(_MENU_ROWS, max(size.rows - 4, 1))) or self._activity()
         controls += [
-            paint.styled(f"Queued: {one_line(line)}", "dim") for line in [*self._queue][:3]
+            paint.styled(f"Queued: {one_line(_shown(line))}", "dim") for line in [*self._queue][:3]
         ]
         lines += [Text(), *[paint.clipped(line, width) for line in controls]]
         lines += [Text()] * (bool(controls) and size.rows > 12)
@@ -184,7 +208,7 @@ class Terminal:
         if (since := self._busy_since) is None:
             return []
         now, view = time.monotonic(), self._view
-        label, remark = one_line(view.activity) or "Working", "Ctrl-C stops"
+        label, remark = one_line(view.activity) or "Working", "Esc or Ctrl-C stops"
         if self._chat.backend.stopping.is_set():
             label, remark = "Stopping", "Ctrl-C again ends the connection" * self._chat.overdue
         elif view.thinking_since is not None:
@@ -208,8 +232,9 @@ class Terminal:
         position = self._position(question) if typed is None else typed
         first = max(min((position or 0) - room // 2, len(question.options) - room), 0)
         count = f" ({len(question.options)})" if len(question.options) > room else ""
-        lines = [paint.styled(one_line(question.title) + count, "bold yellow")]
-        lines[0].append("  a key or ↑↓, then Enter", "dim")
+        lines = paint.plain(one_line(question.title) + count, self._view.width, "bold yellow")
+        hint = "a key, or ↑↓ and Enter" if question.tool else "↑↓ or a number, then Enter"
+        lines[-1].append(f"  {hint if question.options else 'type, then Enter'}", "dim")
         rows = list(enumerate(zip(question.keys(), question.options, strict=True)))
         for index, (key, option) in rows[first : first + room]:
             mark, style = ("❯", "bold cyan") if index == position else (" ", "")
@@ -249,7 +274,11 @@ class Terminal:
         keys.add("c-z")(lambda _: self._app.suspend_to_background())
         keys.add("up", filter=choosing)(lambda _: self._move(-1))
         keys.add("down", filter=choosing)(lambda _: self._move(1))
-        keys.add("escape", filter=choosing)(lambda _: self._close_menu())
+        keys.add("escape", filter=typing)(self._escape)
+        keys.add("<bracketed-paste>", filter=typing)(self._paste)
+        keys.add("backspace", filter=Condition(lambda: bool(self._mark())) & typing)(
+            lambda _: self._buffer.delete_before_cursor(len(self._mark()))
+        )
         keys.add("escape", filter=has_completions)(lambda _: self._buffer.cancel_completion())
         return keys
 
@@ -265,7 +294,40 @@ class Terminal:
 
     def _close_menu(self) -> bool:
         question = self._question()
-        return question is not None and question.tool is None and self._view.settle(question)
+        if question is None or question.tool or not self._view.settle(question):
+            return False
+        question.answer(None)
+        return True
+
+    def _escape(self, event: KeyPressEvent) -> None:
+        working = self._busy_since is not None and not self._chat.backend.stopping.is_set()
+        if working or self._question():  # Unlike Ctrl-C, it never ends the connection.
+            self._interrupt(event)
+
+    def _paste(self, event: KeyPressEvent) -> None:
+        text = event.data.replace("\r\n", "\n").replace("\r", "\n")
+        count, pastes = len(text.splitlines()), self._chat.pastes
+        long = count > _FOLD_LINES or len(text) > _FOLD_CHARACTERS
+        if long and not (self._secret() or self._question()):
+            size = f"{count:,} lines" if count > 1 else f"{len(text):,} characters"
+            pastes[mark := f"[Paste {len(pastes) + 1}: {size}]"], text = text, ""
+            self._buffer.insert_text(mark)
+        self._buffer.insert_text(text)
+
+    def _mark(self) -> str:
+        """The mark of a paste, if the cursor is just behind one."""
+        return next(
+            filter(self._buffer.document.text_before_cursor.endswith, self._chat.pastes), ""
+        )
+
+    def _watch_for_a_key(self, buffer: Buffer) -> None:
+        def answer() -> None:
+            if buffer.text == key and self._question() is question and self._answer(key):
+                buffer.reset()
+
+        key, question = buffer.text, self._question()
+        if question and question.tool and len(key) == 1 and key.lower() in question.keys():  # noqa: SIM118
+            asyncio.get_running_loop().call_later(_LONE_KEY_SECONDS, answer)
 
     def _enter(self, _: KeyPressEvent) -> None:
         buffer, self._hint = self._buffer, ""
@@ -279,16 +341,20 @@ class Terminal:
         elif self._answer(buffer.text):
             buffer.reset()
         elif (line := buffer.text).strip():
-            buffer.reset(append_to_history=not (line.startswith(" ") or self._secret()))
+            if self._secret() and parse_command(line)[0] not in self._chat.own_commands:
+                line = Secret(line)
+            elif not line.startswith(" "):
+                buffer.history.append_string(self._chat.unfolded(line))
+            buffer.reset()
             self._submit(line)
 
     def _answer(self, text: str) -> bool:
         if (question := self._question()) is None:
             return False
         index = question.match(text) if text.strip() else self._position(question)
-        if index is not None:
+        if index is not None or (question.free and parse_command(text)[0] != "quit"):
             if self._view.settle(question):
-                self._chat.in_background(question.answer, index)
+                self._chat.in_background(question.answer, text if index is None else index)
             return True
         if text.startswith("/"):
             self._close_menu()
@@ -304,7 +370,7 @@ class Terminal:
             return
         with self._lock:
             if self._busy_since is None:
-                self._busy_since = time.monotonic()
+                self._busy_since, self._running = time.monotonic(), line
                 self._chat.backend.stopping.clear()
                 threading.Thread(target=self._work, args=[line], daemon=True).start()
             elif self._chat.only_reads(line) and not self._queue:
@@ -328,15 +394,15 @@ class Terminal:
     def _work(self, line: str) -> None:
         while True:
             self._view.end_text()
-            self._view.echo("********" if self._secret() and line[0] != "/" else line)
+            self._view.echo(_shown(line))
             self._chat.handle(line)
             with self._lock:
                 self._chat.backend.stopping.clear()
                 self._view.activity = ""
                 self._busy_since = time.monotonic() if self._queue else None
-                if not self._queue:
+                line = self._running = self._queue.popleft() if self._queue else ""
+                if not line:
                     break
-                line = self._queue.popleft()
         self._app.invalidate()
 
     def _interrupt(self, _: KeyPressEvent) -> None:
@@ -346,7 +412,9 @@ class Terminal:
         with self._lock:
             if self._busy_since is not None:
                 # What was queued returns to the input, to be sent or cleared.
-                self._buffer.text = "\n".join(filter(None, [*self._queue, self._buffer.text]))
+                lines = [line for line in self._queue if not isinstance(line, Secret)]
+                lines.append("" if self._secret() else self._buffer.text)
+                self._buffer.text = "\n".join(filter(None, lines))
                 self._buffer.cursor_position = len(self._buffer.text)
                 self._queue.clear()
                 self._chat.interrupt()
@@ -358,6 +426,10 @@ class Terminal:
                 self._chat.in_background(self._chat.backend.stop)
             else:
                 self._hint = "Ctrl-D or /quit leaves"
+
+
+def _shown(line: str) -> str:
+    return "********" if isinstance(line, Secret) else line
 
 
 def flush(view: Transcript) -> None:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import attrs
 from rich.text import Text
 
 from . import _paint as paint
 from ._blocks import Block, BlockSplitter
-from ._view import Level, Question, Tool, View, one_line, uncoloured
+from ._view import Level, Question, T, Tool, View, one_line, uncoloured
 
 _STYLES = {"info": "dim", "good": "green", "warning": "yellow", "error": "red"}
 _MARKS = {
@@ -26,14 +27,25 @@ _MAX_UNWRITTEN = 32 * 1024  # Past it, whoever adds text waits for the terminal.
 _MAX_OPEN_TOOLS = 256
 _SLICE = 4096  # A huge chunk is laid out in pieces, so that keys are heard meanwhile.
 _DIFF_LINES = 40
-_OUTPUT_LINES = 4
+_OUTPUT_LINES = 6
+_FAILURE_LINES = 20
+_ECHO_LINES = 20
+_TODOS = {
+    "completed": ("☑", "dim strike"),
+    "in_progress": ("▶", "bold cyan"),
+    "cancelled": ("☒", "dim strike"),
+}
 
 
 class Transcript(View):
+    can_ask_unprompted = True
+
     def __init__(self) -> None:
         super().__init__()
         self.width = 80
         self.on_change: Callable[[], None] = lambda: None
+        self.suspended: Callable[[Callable[[], Any]], Any] = lambda function: function()
+        """Calls a function while nothing is drawn, and no key is read."""
         self.questions: list[Question] = []
         self.thinking_since: float | None = None
         self.stale = False
@@ -71,15 +83,33 @@ class Transcript(View):
             lines = list(self._rest[1])
             if self._tools and (lines or self._kind != "tool"):
                 lines.append(Text())
-            lines += [_tool_line(t, self.width) for t in self._tools.values()]
+            for tool in self._tools.values():
+                lines.append(_tool_line(tool, self.width))
+                if tool.tail and len(self._tools) <= 3:
+                    lines += paint.prefixed(self._clipped(_rows(tool)[-_OUTPUT_LINES:]), "  ")
             return output, lines
 
     def echo(self, line: str) -> None:
-        """Show what the user sent."""
         with self._lock:
             self._kind = self._kind and "other"
-            lines = paint.plain(line, self.width - 2, "bold")
+            rows = line.split("\n")
+            lines = paint.plain("\n".join(rows[:_ECHO_LINES]), self.width - 2, "bold")
+            if len(rows) > _ECHO_LINES:
+                lines.append(paint.styled(f"… {len(rows):,} lines in all", "dim"))
             self._write("user", paint.prefixed(lines, paint.styled("> ", "bold cyan")))
+
+    def hand_over(self, function: Callable[[], T]) -> T:
+        return self.suspended(function)  # type: ignore[no-any-return]
+
+    def _show_todos(self, items: Sequence[tuple[str, str]]) -> None:
+        lines = []
+        for status, text in items:
+            mark, style = _TODOS.get(status, ("☐", ""))
+            head = paint.styled(f"  {mark} ", style.removesuffix(" strike"))
+            lines += paint.prefixed(paint.plain(text, self.width - 4, style), head)
+        with self._lock:
+            self.end_text()
+            self._write("tool", lines, ends=True)
 
     def text(self, text: str) -> None:
         for start in range(0, len(text), _SLICE):
@@ -156,7 +186,6 @@ class Transcript(View):
         self.on_change()
 
     def settle(self, question: Question) -> bool:
-        """Take a question down. Return whether it was up, and so is the caller's to answer."""
         with self._lock:
             if question not in self.questions:
                 return False
@@ -189,12 +218,17 @@ class Transcript(View):
     def _finished(self, tool: Tool) -> list[Text]:
         seen = self._diffs_shown.pop(tool.key, None) == tool.diffs
         details = [] if seen or tool.state != "done" else self._diffs(tool, _DIFF_LINES)
-        output = uncoloured(tool.output).strip("\r\n").splitlines()
-        for line in output[:_OUTPUT_LINES]:
-            text = paint.styled(line[:1000].expandtabs(4), "dim")
-            details.append(paint.clipped(text, self.width - 2))
-        details += self._more(len(output) - _OUTPUT_LINES)
+        rows, room = _rows(tool), _OUTPUT_LINES if tool.state == "done" else _FAILURE_LINES
+        more = self._more(tool.output.strip("\r\n").count("\n") + 1 - room)
+        if tool.tail:
+            details += [*more, *self._clipped(rows[-room:])]
+        else:
+            details += [*self._clipped(rows[:room]), *more]
         return [_tool_line(tool, self.width), *paint.prefixed(details, "  ")]
+
+    def _clipped(self, rows: list[str]) -> list[Text]:
+        texts = (paint.styled(row[:1000].expandtabs(4), "dim") for row in rows)
+        return [paint.clipped(text, self.width - 2) for text in texts]
 
     def _diffs(self, tool: Tool, limit: int | None) -> list[Text]:
         lines = []
@@ -244,6 +278,12 @@ class Transcript(View):
                 if self._drawer in (None, threading.get_ident()):
                     return
                 self._lock.wait()
+
+
+def _rows(tool: Tool) -> list[str]:
+    """The lines at the output's end or start. Of a progress bar, only its last state counts."""
+    text = uncoloured(tool.output[-32_000:] if tool.tail else tool.output[:32_000]).strip("\r\n")
+    return [row.rstrip().rpartition("\r")[2] for row in text.split("\n")] if text else []
 
 
 def _tool_line(tool: Tool, width: int) -> Text:

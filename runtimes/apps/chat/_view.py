@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import abc
+import os
+import queue
 import re
 from collections.abc import Callable, Sequence
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import attrs
 
+T = TypeVar("T")
 Level: TypeAlias = Literal["info", "good", "warning", "error"]
 ToolState: TypeAlias = Literal["running", "waiting", "done", "failed", "rejected", "unfinished"]
 
@@ -34,7 +37,10 @@ def uncoloured(text: str) -> str:
 
 @attrs.frozen
 class Tool:
-    """A tool call as it now stands. `diffs` has pairs of a path and a unified diff."""
+    """A tool call as it now stands. `diffs` has pairs of a path and a unified diff.
+
+    Of a long `output` the end is shown, as suits a command, or without `tail` the start.
+    """
 
     key: str
     title: str
@@ -42,6 +48,7 @@ class Tool:
     arguments: str = ""
     diffs: Sequence[tuple[str, str]] = ()
     output: str = ""
+    tail: bool = True
 
     @property
     def over(self) -> bool:
@@ -75,14 +82,16 @@ def approval(kind: str, label: str = "") -> Option:
 class Question:
     """`answer` is called once, with an option's index, or with None if there was no answer.
 
-    With a `tool`, it is an approval. Else it is a menu, which opens at `current`.
+    With a `tool`, it is an approval. Else it is a menu, which opens at `current`. If it is `free`,
+    any other text is an answer too.
     """
 
     title: str
     options: Sequence[Option]
-    answer: Callable[[int | None], None]
+    answer: Callable[[Any], None]
     tool: Tool | None = None
     current: int | None = None
+    free: bool = False
 
     def keys(self) -> list[str]:
         """What to type for each option: its first word if that is unique, or else its number."""
@@ -95,13 +104,16 @@ class Question:
         options = list(enumerate(self.options))
         found = [n for n, each in options if text in (str(n + 1), *each.words)]
         found = found or [n for n, e in options if text in (e.label.lower(), e.alias.lower())]
-        if not found and self.tool is None:
+        if not found and self.tool is None and not self.free:
             found = [n for n, each in options if text in each.label.lower()]
         return found[0] if text and len(found) == 1 else None
 
 
 class View(abc.ABC):
     """Any thread may call it, and all text is taken as untrusted."""
+
+    can_ask_unprompted = False
+    """Whether a question may come while the user is at the prompt."""
 
     def __init__(self) -> None:
         self.activity = ""
@@ -112,6 +124,49 @@ class View(abc.ABC):
         """Whether whoever read the output has left."""
         self.last_tool: Tool | None = None
         """The last finished call that had a diff or an output."""
+        self.interactive = os.isatty(0)
+        """Whether a person is typing."""
+        self._todos: Sequence[tuple[str, str]] = ()
+
+    def todos(self, items: Sequence[tuple[str, str]]) -> None:
+        """Show a to-do list, if it has changed. Each item is a status of ACP's and a text."""
+        if items and items != self._todos:
+            self._todos = items
+            self._show_todos(items)
+
+    def wait(
+        self,
+        title: str,
+        options: Sequence[Option],
+        *,
+        current: int | None = None,
+        free: bool = False,
+        gone: Callable[[], bool] = bool,
+    ) -> int | str | None:
+        """Put a question, and wait for its answer. That is None if it is dismissed, or `gone`."""
+        answers = queue.SimpleQueue[int | str | None]()
+        self.ask(question := Question(title, options, answers.put, current=current, free=free))
+        while True:
+            try:
+                return answers.get(timeout=0.2)
+            except queue.Empty:
+                if gone() and self.settle(question):
+                    return None
+
+    def settle(self, question: Question) -> bool:
+        """Take a question down. Return whether it was up, and so is the caller's to answer."""
+        return False
+
+    def hand_over(self, function: Callable[[], T]) -> T:
+        """Call a function that needs the terminal for itself."""
+        return function()
+
+    @abc.abstractmethod
+    def _show_todos(self, items: Sequence[tuple[str, str]]) -> None: ...
+
+    @abc.abstractmethod
+    def echo(self, line: str) -> None:
+        """Show what the user has said."""
 
     def thought(self, text: str) -> None:
         """Add to the reasoning."""

@@ -256,6 +256,8 @@ class ServerConnection:
                 if oversize and self._fed - len(parser.trailing_data[0]) > limits.max_header_size:
                     raise head_too_large(limits, in_url=b"\n" not in start)
                 self._begin(event)
+                if self._upload is None:  # There is no body, and h11 is slow to say so.
+                    break
                 if parser.they_are_waiting_for_100_continue:
                     self._output += b"HTTP/1.1 100 Continue\r\n\r\n"
             elif type(event) is h11.Data:
@@ -263,15 +265,15 @@ class ServerConnection:
                 self._upload.add(event.data, now)
                 self._deadline = self._upload.deadline
             elif type(event) is h11.EndOfMessage:
-                assert self._head is not None
-                if self._upload is not None:
-                    # Nobody has seen the value yet, and a copy would cost as much as making it.
-                    object.__setattr__(self._head, "body", self._upload.finish())
-                self._input = parser.trailing_data[0]
-                self._await_reply()
-                return self._head
+                assert self._head is not None and self._upload is not None
+                # Nobody has seen the value yet, and a copy would cost as much as making it.
+                object.__setattr__(self._head, "body", self._upload.finish())
+                break
             else:
                 return None
+        self._input = parser.trailing_data[0]
+        self._await_reply()
+        return self._head
 
     def _begin(self, event: h11.Request) -> None:
         headers = Headers._parsed(event.headers.raw_items())

@@ -150,11 +150,9 @@ class ServerResponse:
 if TYPE_CHECKING:
     import typing_extensions
 
-    Producer = typing_extensions.TypeVar(
-        "Producer", bound=Callable[[Any], object], covariant=True, default=Any
-    )
+    Producer = typing_extensions.TypeVar("Producer", bound=Callable[[Any], object], default=Any)
 else:
-    Producer = TypeVar("Producer", covariant=True)
+    Producer = TypeVar("Producer")
 _Producer = TypeVar("_Producer", bound=Callable[[Any], object])
 
 

@@ -14,7 +14,7 @@ from ...common._binding import options_of
 from ...stores import Store
 from .._face import Closes, Shown, blocks, show
 from .._runtime import Threads
-from ..http import Producer, Server, WSGIApp
+from ..http import ResponseStream, Server, WSGIApp
 from ._context import TaskContext
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ class AgentApp(StoredTasks, of=common.AgentApp):
     def __init__(self, agent: Agent[TaskContext], **options: Unpack[common.AppOptions]) -> None:
         self._become(common.AgentApp(Threads(), agent, **options))  # type: ignore[arg-type]
 
-    def __call__(self, request: ServerRequest) -> ServerResponse | StreamResponse[Producer]:
+    def __call__(self, request: ServerRequest) -> ServerResponse | StreamResponse[ResponseStream]:
         """Answer a request. Outside the `with` block, raise `RequestRejected` with a 503."""
         return self._run(self._inner(request))  # type: ignore[no-any-return]
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from ...common.http._guard import Guard
     from ._client import Client, ClientStream
     from ._rpc import PostTransport, RPCApp
-    from ._server import Application, Producer, ResponseStream, Server, serve
+    from ._server import Application, ResponseStream, Server, serve
     from ._wsgi import WSGIApp
 else:
     __getattr__, __dir__ = lazy_exports(
@@ -39,7 +39,7 @@ else:
                 "NotifyOptions",
             ],
             "._client": ["Client", "ClientStream"],
-            "._server": ["Application", "Producer", "ResponseStream", "Server", "serve"],
+            "._server": ["Application", "ResponseStream", "Server", "serve"],
             "._wsgi": ["WSGIApp"],
         },
     )
@@ -58,7 +58,6 @@ __all__ = [
     "Post",
     "PostOptions",
     "PostTransport",
-    "Producer",
     "RPCApp",
     "ResponseStream",
     "Server",

@@ -55,9 +55,8 @@ class ResponseStream(Face, of=common.ResponseStream):
         self._inner.abort()
 
 
-Producer: TypeAlias = Callable[[ResponseStream], object]
 Application: TypeAlias = Callable[
-    [ServerRequest], ServerResponse | StreamResponse[Producer] | common.Upgrade
+    [ServerRequest], ServerResponse | StreamResponse[ResponseStream] | common.Upgrade
 ]
 
 

@@ -32,7 +32,7 @@ from sansio.http.server._origins import Origins, preflight
 from ...stores import Store, StoreError
 from .. import _telemetry as telemetry
 from .._runtime import Runtime
-from ..http import Producer, ResponseStream, Server
+from ..http import ResponseStream, Server
 from ..http._server import start
 from ._context import TaskContext
 from ._host import Host, logger
@@ -181,7 +181,9 @@ class AgentApp(StoredTasks):
         else:
             run.returned(result)
 
-    async def __call__(self, request: ServerRequest) -> ServerResponse | StreamResponse[Producer]:
+    async def __call__(
+        self, request: ServerRequest
+    ) -> ServerResponse | StreamResponse[ResponseStream]:
         """Answer a request. Outside the `with` block, raise `RequestRejected` with a 503."""
         if self._open is None or self._endpoint is None or self._process != os.getpid():
             raise self._not_running()
@@ -229,7 +231,9 @@ class _Guarded:
         exposed = "A2A-Extensions, X-A2A-Extensions, ETag, Retry-After, WWW-Authenticate"
         self._origins = Origins(app._settings.public_url, cors, exposed, "cors= (--cors)")
 
-    async def answer(self, request: ServerRequest) -> ServerResponse | StreamResponse[Producer]:
+    async def answer(
+        self, request: ServerRequest
+    ) -> ServerResponse | StreamResponse[ResponseStream]:
         if not (headers := self._origins.admit(request)):
             return await self._app(request)
         try:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ._post_transport import PostOptions, PostTransport
     from ._response_stream import ResponseStream
     from ._rpc_app import Post, RPCApp
-    from ._server import Application, Producer, Server, serve
+    from ._server import Application, Server, serve
     from ._service import Upgrade
 else:
     __getattr__, __dir__ = lazy_exports(
@@ -29,7 +29,7 @@ else:
                 *("BodyOptions", "CallOptions", "ClientOptions", "EventOptions", "NotifyOptions")
             ],
             "._response_stream": ["ResponseStream"],
-            "._server": ["Application", "Producer", "Server", "serve"],
+            "._server": ["Application", "Server", "serve"],
             "._service": ["Upgrade"],
         },
     )
@@ -48,7 +48,6 @@ __all__ = [
     "Post",
     "PostOptions",
     "PostTransport",
-    "Producer",
     "RPCApp",
     "ResponseStream",
     "Server",

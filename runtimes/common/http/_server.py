@@ -21,9 +21,8 @@ if TYPE_CHECKING:
 
     from ..._os.traffic import TrafficLog
 
-Producer: TypeAlias = Callable[[ResponseStream], Awaitable[object]]
 Application: TypeAlias = Callable[
-    [ServerRequest], Awaitable[ServerResponse | StreamResponse[Producer] | Upgrade]
+    [ServerRequest], Awaitable[ServerResponse | StreamResponse[ResponseStream] | Upgrade]
 ]
 
 _MAX_REFUSED = 128  # Connections over the limit that are told so at one time; more are just closed.

@@ -146,18 +146,18 @@ class ServerResponse:
         return f"<ServerResponse {self.status}, {len(self.body)} bytes>"
 
 
-# The producer's type comes from the runtime's `Application`, so that checkers can see its stream.
+# The stream's class comes from the runtime's `Application`, so that a producer can be checked.
 if TYPE_CHECKING:
     import typing_extensions
 
-    Producer = typing_extensions.TypeVar("Producer", bound=Callable[[Any], object], default=Any)
+    Stream = typing_extensions.TypeVar("Stream", contravariant=True, default=Any)
 else:
-    Producer = TypeVar("Producer")
-_Producer = TypeVar("_Producer", bound=Callable[[Any], object])
+    Stream = TypeVar("Stream", contravariant=True)
+_Stream = TypeVar("_Stream")
 
 
 @attrs.frozen(init=False)
-class StreamResponse(Generic[Producer]):
+class StreamResponse(Generic[Stream]):
     """A reply whose head goes out at once, and whose body `producer` then writes.
 
     The producer is called with the runtime's `ResponseStream`. The body ends when it returns,
@@ -173,7 +173,7 @@ class StreamResponse(Generic[Producer]):
 
     def __init__(
         self,
-        producer: Producer,
+        producer: Callable[[Stream], object],
         *,
         status: int = 200,
         headers: HeadersLike = (),
@@ -195,12 +195,12 @@ class StreamResponse(Generic[Producer]):
     @classmethod
     def sse(
         cls,
-        producer: _Producer,
+        producer: Callable[[_Stream], object],
         *,
         status: int = 200,
         headers: HeadersLike = (),
         keep_alive: float | None = 15,
-    ) -> StreamResponse[_Producer]:
+    ) -> StreamResponse[_Stream]:
         """Reply with server-sent events."""
         headers = _over(_SSE, headers)
         return StreamResponse(producer, status=status, headers=headers, keep_alive=keep_alive)
@@ -208,12 +208,12 @@ class StreamResponse(Generic[Producer]):
     @classmethod
     def ndjson(
         cls,
-        producer: _Producer,
+        producer: Callable[[_Stream], object],
         *,
         status: int = 200,
         headers: HeadersLike = (),
         keep_alive: float | None = None,
-    ) -> StreamResponse[_Producer]:
+    ) -> StreamResponse[_Stream]:
         """Reply with NDJSON. Keep-alives are off, since many readers fail on a blank line."""
         headers = _over(_NDJSON, headers)
         return StreamResponse(producer, status=status, headers=headers, keep_alive=keep_alive)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from .._lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from .._os.traffic import TrafficLog
+    from .._os.traffic import Tap, TrafficLog
     from ..common.transports import ChildProcess, iter_frames
     from ._jsonrpc import Context, Peer, Server
     from ._process import spawn
@@ -38,7 +38,7 @@ else:
                 "memory_pair",
                 "read_frames",
             ],
-            ".._os.traffic": ["TrafficLog"],
+            ".._os.traffic": ["Tap", "TrafficLog"],
         },
     )
 
@@ -52,6 +52,7 @@ __all__ = [
     "Peer",
     "Server",
     "Stream",
+    "Tap",
     "TrafficLog",
     "Transport",
     "connect_tcp",

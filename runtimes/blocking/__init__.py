@@ -7,7 +7,7 @@ from .._lazy import lazy_exports
 if TYPE_CHECKING:
     from sansio import iter_frames
 
-    from .._os.traffic import TrafficLog
+    from .._os.traffic import Tap, TrafficLog
     from ._jsonrpc import Context, Peer, Server
     from ._process import ChildProcess, spawn
     from ._runtime import Threads
@@ -38,7 +38,7 @@ else:
                 "memory_pair",
                 "read_frames",
             ],
-            ".._os.traffic": ["TrafficLog"],
+            ".._os.traffic": ["Tap", "TrafficLog"],
             "sansio": ["iter_frames"],
         },
     )
@@ -52,6 +52,7 @@ __all__ = [
     "Peer",
     "Server",
     "Stream",
+    "Tap",
     "Threads",
     "TrafficLog",
     "Transport",

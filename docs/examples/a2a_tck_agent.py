@@ -7,6 +7,7 @@ too, so this agent accepts any webhook, and delivers to loopback only.
 """
 
 import sys
+from typing import Any
 
 import anyio
 
@@ -14,8 +15,8 @@ from sansio.a2a import AgentCard, AgentSkill, Part
 from sansio.a2a.server import Agent, PushPolicy
 from sansio.runtimes.aio.a2a import AgentApp, TaskContext, serve
 
-FILE = {"filename": "output.txt", "media_type": "text/plain"}
-ARTIFACTS = {
+FILE: dict[str, Any] = {"filename": "output.txt", "media_type": "text/plain"}
+ARTIFACTS: dict[str, str | Part] = {
     "tck-artifact-text": "Generated text content",
     "tck-artifact-data": Part(data={"key": "value", "count": 42}),
     "tck-artifact-file-url": Part(url="https://example.com/output.txt", **FILE),
@@ -68,4 +69,4 @@ async def main(port: str, store: str = "memory:") -> None:
 
 
 if __name__ == "__main__":
-    anyio.run(main, *sys.argv[1:])
+    anyio.run(lambda: main(*sys.argv[1:]))

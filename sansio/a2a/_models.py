@@ -101,8 +101,8 @@ class Part(Model):
 
 
 def as_parts(content: str | Part | Iterable[str | Part]) -> tuple[Part, ...]:
-    if type(content) is tuple and len(content) == 1 and type(content[0]) is Part:
-        return content  # type: ignore[return-value]
+    if type(content) is tuple and set(map(type, content)) == {Part}:
+        return content
     items = (content,) if isinstance(content, (str, Part)) else content
     parts = tuple([Part(text=item) if isinstance(item, str) else item for item in items])
     if isinstance(content, Mapping) or not all(isinstance(part, Part) for part in parts):

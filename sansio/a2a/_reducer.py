@@ -21,6 +21,10 @@ def _merged(old: Metadata, new: Metadata) -> Metadata:
     return {**old, **new} if old and new else new or old
 
 
+def _whole(head: Artifact, parts: list[Part]) -> Artifact:
+    return head if len(parts) == len(head.parts) else attrs.evolve(head, parts=tuple(parts))
+
+
 class TaskReducer:
     """The current task, given its events. Applying one costs the same however many came before.
 
@@ -56,7 +60,7 @@ class TaskReducer:
             self._task = attrs.evolve(
                 self._base,
                 status=self.status,
-                artifacts=tuple(attrs.evolve(a, parts=p) for a, p in self._artifacts.values()),
+                artifacts=tuple([_whole(*entry) for entry in self._artifacts.values()]),
                 history=tuple(self._history),
             )
         return self._task
@@ -64,7 +68,7 @@ class TaskReducer:
     def artifact(self, artifact_id: str) -> Artifact | None:
         """Return one artifact with all its parts so far."""
         entry = self._artifacts.get(artifact_id)
-        return None if entry is None else attrs.evolve(entry[0], parts=entry[1])
+        return None if entry is None else _whole(*entry)
 
     def __contains__(self, artifact_id: str) -> bool:
         return artifact_id in self._artifacts

@@ -139,6 +139,8 @@ class StoredTasks:
         Raises:
             TaskGoneError: The task has ended or does not exist. The block is stopped, and raises
                 this too, when the task is canceled, passes its deadline, or is taken again.
+            ServerError: The store is away or has lost events, or this object is closing. The step
+                can be retried, as after a `StoreError`.
         """
         host, engine = self._running()
         run = await host.drive(take(engine, task_id, timeout, wait))

@@ -205,6 +205,7 @@ class Engine:
         if feed.error is None:
             feed.error = error
             del self._feeds[feed.id]
+            self._folds.take(feed.id)
             for run in list(feed.runs):
                 self.drop(run, error)
             feed.signal.notify_all()

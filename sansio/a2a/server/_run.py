@@ -321,7 +321,7 @@ class Run:
         deadline = host.monotonic() + seconds
         while not self.over:
             yield Wait(self.feed.signal, min(max(0, deadline - host.monotonic()), 86_400))
-            if host.monotonic() >= deadline:
+            if not host.monotonic() < deadline:
                 break
         self.check()
 

@@ -6,12 +6,13 @@ entry that is no longer the last, so the store refuses it: that is the fence.
 
 from __future__ import annotations
 
+from .._errors import InternalError
 from .._models import TaskState
 from .._operations import SendMessage
 from ._caller import Caller, away_worker, deadline_of
 from ._effects import Work, query
 from ._engine import Engine
-from ._errors import TaskGoneError
+from ._errors import TaskGoneError, shutting_down
 from ._events import status_event
 from ._feed import Feed
 from ._run import Run, deadline_in
@@ -69,8 +70,12 @@ def leave(run: Run) -> Work[None]:
     run.let_go()
     while not run.done:
         yield engine.wait(run.feed)
-    if run.dropped or run.cancelled:
-        if engine.closing:
-            engine.wait(run.feed)  # It raises, if that is why: a retry elsewhere can go on.
-        _, record = yield from engine.load(run.feed.id)
-        raise TaskGoneError(run.feed.id, record.state if record else None)
+    if not (run.dropped or run.cancelled):
+        return
+    # After these two, a retry can go on with the task.
+    if engine.closing and (engine.closed or not run.dropped):
+        raise shutting_down()
+    if isinstance(run.error, InternalError):
+        raise run.error
+    _, record = yield from engine.load(run.feed.id)
+    raise TaskGoneError(run.feed.id, record.state if record else None)

@@ -84,7 +84,7 @@ async def test_serve(rt, name, tmp_path):
     assert '"POST /" 200' in lines[0] and '"GET /tasks" 400' in lines[1]
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGTERM to catch")
+@pytest.mark.posix("SIGTERM")
 @only("blocking")
 @pytest.mark.parametrize("runtime", ["asyncio", "trio", "blocking"])
 async def test_sigterm_drains_and_a_second_signal_does_not_wait(rt, runtime):

@@ -26,7 +26,7 @@ SERVE = [sys.executable, "-m", "sansio.runtimes.cli", "a2a"]
 
 pytestmark = [
     pytest.mark.timeout(300),
-    pytest.mark.skipif(os.name != "posix", reason="it needs signals"),
+    pytest.mark.posix("signals"),
 ]
 
 

@@ -9,6 +9,7 @@ from contextlib import closing, nullcontext, suppress
 import anyio
 import pytest
 
+from sansio.a2a import Part
 from sansio.a2a.server import TaskLimits, _service, _writer
 from sansio.a2a.server._events import size_of
 from sansio.http.server import Limits
@@ -213,6 +214,19 @@ async def test_a_wide_request_is_refused_unread(rt):
             with pytest.raises(Refused, match=r"-32602.*max_values"):
                 await wire.send(parts=[{"data": wide}])
         assert state(await wire.send('a,[{"\\' * 1000)) == "COMPLETED"
+
+
+@only("blocking")
+async def test_the_default_client_reads_back_the_largest_request(rt):
+    async def handler(ctx):
+        await rt(ctx.artifact(ctx.message.parts))
+
+    deep = json.loads("[" * 490 + "]" * 490)
+    parts = [Part(text="x" * (Limits().max_body_size - 10_000)), Part(data=deep)]
+    async with served(rt, handler) as wire, rt.enter(rt.module("a2a").Client(wire.url)) as client:
+        client.send(parts, history_length=0)
+        (listed,) = client.list_tasks(include_artifacts=True).tasks
+    assert listed.artifacts[0].parts == listed.history[0].parts == tuple(parts)
 
 
 @only("blocking")

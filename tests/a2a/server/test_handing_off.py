@@ -2,7 +2,7 @@
 
 import pytest
 
-from sansio.a2a import TaskState
+from sansio.a2a import ServerError, TaskState
 from sansio.a2a.server import PushPolicy, TaskGoneError, TaskLimits, TaskStopped, bearer_auth
 from sansio.runtimes.stores import open_store
 from tests.a2a.server.support import (
@@ -184,6 +184,20 @@ async def test_any_server_enforces_the_deadline(rt, store_url):
                 status_text(await wire.settled(ids[0])) == "The task was not done by its deadline."
             )
             assert state(await wire.get(ids[1])) == "WORKING"
+
+
+async def test_a_step_that_a_shutdown_stops_can_be_retried(rt, tmp_path):
+    url = f"sqlite:///{tmp_path}/tasks.db"
+    async with served(rt, handing_off(rt), store=url) as wire, worker(rt, url) as tasks:
+        id = await wire.start()
+        with pytest.raises(ServerError, match="shutting down"):
+            async with rt.enter(tasks.take(id)) as ctx:
+                closing = rt.spawn(tasks.close if rt.blocking else tasks.aclose, graceful=False)
+                await rt(ctx.sleep(600))
+        await closing
+        async with rt.enter(wire.app.take(id)) as ctx:
+            await rt(ctx.complete())
+        assert state(await wire.get(id)) == "COMPLETED"
 
 
 async def test_a_handler_that_fails_after_handing_off_fails_its_task(rt):

@@ -2,7 +2,6 @@
 
 import contextlib
 import socket
-import sys
 import threading
 
 import fastapi
@@ -86,7 +85,7 @@ uvicorn.Server(uvicorn.Config(site, log_config=None, ws="none")).run([listener])
 """
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGTERM to catch")
+@pytest.mark.posix("SIGTERM")
 @only("blocking")
 async def test_under_uvicorn_sigterm_lets_streams_finish(rt):
     with process("-c", UNDER_UVICORN) as (child, url):

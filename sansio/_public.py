@@ -24,7 +24,9 @@ def publish(namespace: Mapping[str, Any]) -> None:
             value.__module__ = namespace["__name__"]
             if isinstance(value, type):
                 _DEFINED_IN[value] = module
-                if annotations := vars(value).get("__annotations__"):
+                # From Python 3.14, a named tuple makes its annotations when they are asked for.
+                own = "_fields" in vars(value) or "__annotations__" in vars(value)
+                if own and (annotations := value.__annotations__):
                     value.__annotations__ = _Annotations(annotations, module)
 
 

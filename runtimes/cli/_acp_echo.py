@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _WORD = re.compile(r"\s*\S+\s*|\s+")
 _SLOW_SECONDS = 0.5
+_SLOW = ("slow", "ask slow")
 _TITLE = "Echo the prompt"
 
 
@@ -38,7 +39,7 @@ async def _echo_async(turn: AsyncTurn) -> None:
         call = await turn.start_tool_call(_TITLE, kind="execute")
         allowed = await turn.request_permission(call)
         await turn.update_tool_call(call, status="completed" if allowed else "failed")
-    slow = text.startswith("slow")
+    slow = text.startswith(_SLOW)
     for word in _WORD.finditer(text):
         if slow:
             await turn.sleep(_SLOW_SECONDS)
@@ -51,7 +52,7 @@ def _echo(turn: Turn) -> None:
         call = turn.start_tool_call(_TITLE, kind="execute")
         allowed = turn.request_permission(call)
         turn.update_tool_call(call, status="completed" if allowed else "failed")
-    slow = text.startswith("slow")
+    slow = text.startswith(_SLOW)
     for word in _WORD.finditer(text):
         if slow:
             turn.sleep(_SLOW_SECONDS)

@@ -125,8 +125,9 @@ class ClientConnection(Endpoint[ClientEvent]):
         request, params = typed(request, params, methods.AGENT_METHODS)
         if not isinstance(request, Request):
             return self.jsonrpc.send_request(request, params, deadline=deadline)
-        if getattr(request, "METHOD", None) in methods.AGENT_METHODS:
-            self._withdraw(self._machine.send(request))
+        is_standard = getattr(request, "METHOD", None) in methods.AGENT_METHODS
+        if is_standard and (cancelled := self._machine.send(request)):
+            self._withdraw(cancelled)
         try:
             call_id = self.jsonrpc.send_request(request, params, deadline=deadline)
         except Exception as error:

@@ -31,7 +31,7 @@ class Line:
         self.reader: Reader | None = None
         self.asks = False  # Whether the reader takes the permission requests too.
         self.cancels = 0  # How often its user has cancelled, which a turn yet to start must see.
-        self.cancelled_at = 0.0
+        self.cancelled_at: float | None = None
 
 
 class Lines(dict[str, Line]):

@@ -11,12 +11,10 @@ from ..jsonrpc import Notification, Request, Unknown
 from ..jsonrpc._deferred import frozen
 from ._base import Base, Few, FewItems, Items, Maybe, MaybeItems
 from ._content import (
-    BlobResourceContents,
     ContentBlock,
     EmbeddedResource,
     ResourceLink,
     TextContent,
-    TextResourceContents,
 )
 
 StopReason: TypeAlias = Literal[
@@ -279,15 +277,14 @@ class PromptRequest(Base, Request[PromptResponse]):
         """The text blocks, joined, with the URI of each mentioned file in its place."""
         text, after_mention = "", False
         for block in self.prompt:
-            match block:
-                case ResourceLink(part) | EmbeddedResource(
-                    TextResourceContents(part) | BlobResourceContents(part)
-                ):
-                    is_mention = True
-                case TextContent(part) if part:
-                    is_mention = False
-                case _:
-                    continue
+            if isinstance(block, TextContent):
+                part, is_mention = block.text, False
+            elif isinstance(block, ResourceLink):
+                part, is_mention = block.uri, True
+            elif isinstance(block, EmbeddedResource):
+                part, is_mention = block.resource.uri, True
+            else:
+                continue
             if (is_mention or after_mention) and text[-1:].strip() and part[:1].strip():
                 text += " "
             text, after_mention = text + part, is_mention

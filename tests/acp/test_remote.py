@@ -6,6 +6,7 @@ import json
 import subprocess
 import sys
 import threading
+from unittest import mock
 
 import acp as sdk
 import pytest
@@ -237,3 +238,16 @@ def test_serving_a_command(tmp_path, capfd):
     assert not (is_running(told["pid"]) or token.exists())
     for name in ("serve", "emulate"):
         assert main(["acp", name, "--no-auth", "--host", "0.0.0.0", "--", *agent]) == 2
+
+
+@both
+async def test_a_served_command_gets_to_stop_the_turn_of_a_client_that_dies(rt, scheme, capfd):
+    with mock.patch("sansio.runtimes.common.acp._relay._STOPPING_SECONDS", 60):
+        async with served(rt, program("rogue_agent", "slow to stop"), scheme) as url:  # noqa: SIM117
+            async with client(rt, url) as connected:
+                turn = (await rt(connected.new_session())).stream("")
+                await anext(rt.iterate(turn))
+                await rt.close(connected.transport)
+                with pytest.raises(ConnectionClosed):
+                    await rt.collect(turn)
+    assert capfd.readouterr().err == "stopped\n"

@@ -126,7 +126,8 @@ def plain(line):
             and not str(value).startswith(("/tmp", os.environ.get("HOME", "~")))
         }
 
-    return json.loads(line.replace(os.getcwd(), "/work"), object_hook=pruned)
+    line = line.replace(os.getcwd(), "/work").replace(os.getcwd()[1:], "work")
+    return json.loads(line.replace(f" {Path.home()}/", " ~/"), object_hook=pruned)
 
 
 def record(path, argv):

@@ -1,5 +1,6 @@
 """ACP's models, and both machines with whatever the models let through."""
 
+import json
 from functools import cache
 from typing import get_args
 
@@ -7,7 +8,7 @@ import sansio.acp
 from sansio import LocalProtocolError, RemoteProtocolError
 from sansio.acp import AgentMachine, ClientMachine, SessionNotification, _methods
 from sansio.acp._client import TextCollector, salvage_update
-from sansio.jsonrpc import Model, Request, RPCError, Unknown, ValidationError
+from sansio.jsonrpc import HandlerFailed, Model, Request, RPCError, Unknown, ValidationError
 from sansio.jsonrpc._model import message_reader, result_reader
 
 from .mutate import JSONMutator
@@ -76,13 +77,43 @@ def to_client(client, message, data, collector):
             message.chosen(response or message.allow())
 
 
+def check_connections(lines):
+    """Whatever either end hears, it raises nothing, fails no handler, and answers each request."""
+    agent = sansio.acp.AgentConnection(_methods.AGENT_METHODS, new_session_id=lambda: "a")
+    client, asked, owed = sansio.acp.ClientConnection(_methods.CLIENT_METHODS), 0, []
+    for number, (method, params, _) in enumerate(lines):
+        message = {"jsonrpc": "2.0", "method": method, "params": params}
+        if not isinstance(params, dict):
+            continue
+        if issubclass(_methods.model_of(method), Request):
+            message["id"], asked = number, asked + 2
+        data = json.dumps(message).encode() + b"\n"
+        for event in agent.receive_data(data) + client.receive_data(data):
+            assert not isinstance(event, HandlerFailed), event
+            if isinstance(event, Request):
+                client.answer(event, RPCError(1, "no"))
+            elif isinstance(event, sansio.acp.Exchange):
+                is_turn = event.method == "session/prompt"
+                owed += [event] if is_turn else agent.answer(event, _plainest(event))
+    while owed:
+        if isinstance(event := owed.pop(), sansio.acp.Exchange):
+            owed += agent.answer(event, _plainest(event))
+    assert len(agent.messages_to_send() + client.messages_to_send()) == asked
+
+
+def _plainest(exchange):
+    return {} if exchange.method in ("session/list", "session/set_config_option") else None
+
+
 def check(knobs, wire):
     """A line is `[method, params, result]`. Most runs begin inside a turn of the session "a"."""
     agent = AgentMachine(_methods.AGENT_METHODS, new_session_id=lambda: "a", max_sessions=2)
     client, collector = ClientMachine(_methods.CLIENT_METHODS), TextCollector(knobs[1])
+    lines = []
     for line in [*opening()[: 3 - knobs[0] // 64], *json_lines(wire, 8)]:
         match line:
             case [str(method), params, data] if method in METHODS:
+                lines.append(line)
                 if method in _methods.AGENT_METHODS:
                     to_agent(agent, method, params)
                 try:
@@ -94,6 +125,7 @@ def check(knobs, wire):
                     from_agent(client, message, data)
                 else:
                     to_client(client, message, data, collector)
+    check_connections(lines)
 
 
 def read(method, params):
@@ -130,9 +162,6 @@ def wires():
     for kind in get_args(sansio.acp.SessionUpdate):
         for update in samples(kind, bare=True) if kind is not Unknown else ():
             found.append(["session/update", SessionNotification("a", update).to_json(), None])
-    for message_id in None, "a":
-        plain = sansio.acp.AgentMessageChunk(sansio.acp.TextContent("a"), message_id)
-        found.append(["session/update", SessionNotification("a", plain).to_json(), None])
     return [*dict.fromkeys(lines_of([line]) for line in found), lines_of(opening())]
 
 

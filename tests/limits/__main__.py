@@ -1,6 +1,7 @@
 """Run a case under its memory cap: `python -m tests.limits NAME [MIB]`."""
 
 import faulthandler
+import gc
 import inspect
 import json
 import os
@@ -40,6 +41,7 @@ def main(name, mib=None):
         for runtime in map(Runtime, runtimes):
             print(runtime.name, file=sys.stderr)
             runtime.run(function, runtime)
+            gc.collect()  # A closed connection has cycles, which the next must not pay for.
     else:
         function()
     print(f"{name} took {(status('VmHWM') - resident) // MIB} of {budget} MiB")

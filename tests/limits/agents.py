@@ -94,7 +94,7 @@ async def acp_unread_updates(rt):
 
 @case(280, on=["blocking"])
 async def acp_message_size(rt):
-    async with acp_pair(rt, partial(say, rt)) as client:
+    async with acp_pair(rt, partial(say, rt), {"max_size": 2 * FRAME}) as client:
         session = client.new_session()
         sizes = [len(update.text) for update in session.stream(str(FRAME - 300))]
         assert sizes == [FRAME - 300]

@@ -254,7 +254,7 @@ class Client:
         if self._workspace:
             self._workspace.connection = connection
             driver.on_session_end = self._workspace.end_session
-            driver.closing.afterwards = self._workspace.close
+            driver.closing.afterwards = partial(_close_terminals, driver, self._workspace)
 
     def _no_answer(self) -> TimeoutError:
         transport = self._driver.transport
@@ -386,3 +386,8 @@ class Client:
         unread ones, the oldest are dropped.
         """
         return Subscription(self._driver, methods, max_items)
+
+
+async def _close_terminals(driver: ClientDriver, workspace: Workspace) -> None:
+    failure = await workspace.close()
+    driver.failure = driver.failure or failure

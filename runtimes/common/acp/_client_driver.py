@@ -139,7 +139,8 @@ class ClientDriver(TurnDriver):
         running = [line for line in self.lines.values() if line.state.prompting]
         for line in running:
             self.cancel_turn(line)
-        deadline = max((line.cancelled_at for line in running), default=0) + seconds
+        now = self.rt.now()
+        deadline = max((line.cancelled_at or now for line in running), default=now) + seconds
         return await self.wait_for(
             lambda: self.ended or not any(line.state.prompting for line in running),
             time_left(self.rt, deadline),

@@ -18,7 +18,7 @@ from ..http._mailbox import Mailbox
 from ..transports._stream import CLOSED, Stream
 from ._agent import Servable, serve_on
 from ._handlers import LOGGER
-from ._relay import Relay
+from ._relay import Command
 
 if TYPE_CHECKING:
     from ..._os.command import Text
@@ -54,7 +54,7 @@ class AgentEndpoint:
         path: str = "/acp",
         max_connections: int = 256,
     ) -> None:
-        self._agent = Relay(agent) if isinstance(agent, Sequence) else agent
+        self._agent = Command(agent) if isinstance(agent, Sequence) else agent
         if isinstance(self._agent, Servable) and self._agent._rt.suspends != rt.suspends:
             raise TypeError("the agent belongs to another runtime")
         self._rt, self._guard, self._path = rt, guard, path

@@ -54,14 +54,13 @@ class Workspace:
         for name in [k for k, each in self._open.items() if each.session_id == session_id]:
             self._end(name)
 
-    async def close(self) -> None:
-        """End every terminal. Raise if one would not end."""
+    async def close(self) -> Exception | None:
+        """End every terminal. Return the error if one would not end."""
         self._closed = True
         for name in list(self._open):
             self._end(name)
         await outlast(self._rt, self._changed, lambda: not self._closing, _CLOSE_SECONDS)
-        if self._failure:
-            raise self._failure
+        return self._failure
 
     def _roots(self, request: Any) -> tuple[str, ...]:
         state = self.connection.sessions.get(request.session_id)

@@ -120,7 +120,7 @@ class PromptStream(TurnStream[Item, "acp.PromptResponse"]):
 
 def _end(line: Line, queue: TurnQueue, next_reader: Reader | None, *outcome: Any) -> None:
     """It is no method, since a stream that the connection held could never be dropped."""
-    line.reader, line.asks = next_reader, False
+    line.reader, line.asks, line.cancelled_at = next_reader, False, None
     queue.end(*outcome)
 
 
@@ -234,7 +234,7 @@ class Session:
         """
         self._driver.has_room()  # It raises if the connection has ended.
         self._line.cancels += 1
-        self._line.cancelled_at = self._rt.now()
+        self._line.cancelled_at = self._rt.now() if self.state.prompting else None
         self._driver.post(acp.CancelNotification(self.id))
 
     async def take_updates(self, *, timeout: float | None = 0) -> list[acp.SessionUpdate]:

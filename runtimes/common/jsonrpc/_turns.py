@@ -9,6 +9,7 @@ from typing import Any, Generic, Self, TypeVar
 from sansio import LocalProtocolError
 
 from .._batches import Batches
+from .._runtime import Signal
 from .._waits import deadline_after, time_left, until
 from ._driver import Driver, timeout_error
 
@@ -21,7 +22,7 @@ _HIGH_WATER = 1024 * 1024
 class TurnQueue:
     """One turn's unread items, then its outcome."""
 
-    __slots__ = ("ended", "error", "items", "result", "size")
+    __slots__ = ("ended", "error", "items", "reader", "result", "size")
 
     def __init__(self) -> None:
         self.items: list[Any] = []
@@ -29,14 +30,19 @@ class TurnQueue:
         self.ended = False
         self.result: Any = None
         self.error: Exception | None = None
+        self.reader: Signal | None = None  # Its own, so that one turn's news wakes no other's.
 
     def put(self, item: Any, size: int) -> None:
         """`size` is from the driver's `charge`."""
+        if not self.items and self.reader:
+            self.reader.notify_all()
         self.items.append(item)
         self.size += size
 
     def end(self, result: Any, error: Exception | None) -> None:
         self.result, self.error, self.ended = result, error, True
+        if self.reader:
+            self.reader.notify_all()
 
 
 class TurnDriver(Driver):
@@ -49,6 +55,7 @@ class TurnDriver(Driver):
     def __init__(self, *args: Any, max_buffered_bytes: int = 64 * 1024 * 1024, **options: Any):
         self.queues: set[TurnQueue] = set()
         self.max_buffered = max_buffered_bytes
+        self._largest = 0  # No queue holds more bytes, which spares most reads a look at each.
         self._expecting = 0
         self._held = False
         super().__init__(*args, **options)
@@ -56,35 +63,40 @@ class TurnDriver(Driver):
     def charge(self) -> int:
         """The bytes received since the last call: on the whole, the size of each message."""
         size, self.received = self.received, 0
+        self._largest += size
         return size
 
     def wants_input(self) -> bool:
         limit = self.max_buffered if self._expecting else min(_HIGH_WATER, self.max_buffered)
         self._held = False
-        if not (self.outbox.broken or self.ended):
-            for queue in self.queues:
-                if queue.size > limit and not queue.ended:
-                    self._held = True
-                    return False
-        return super().wants_input()
+        if self._largest > limit and not (self.outbox.broken or self.ended):
+            self._largest = max((each.size for each in self.queues if not each.ended), default=0)
+            self._held = self._largest > limit
+        return not self._held and super().wants_input()
 
     def resume(self) -> None:
         """Call it after a queue has shrunk."""
         if self._held:
             self.changed.notify_all()
 
-    async def wait_for(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
+    async def wait_for(
+        self,
+        condition: Callable[[], object],
+        timeout: float | None = None,
+        signal: Signal | None = None,
+    ) -> bool:
         """Wait for something that the peer has to send, which the caller must not hold up."""
+        signal = signal or self.changed
         if self.dispatcher._head is not None and not condition():
             self.step_aside()
         self._expecting += 1
         self.resume()
         try:
             if timeout is None and self.outbox.burst_ends and not condition():  # No input yet.
-                await self.rt.wait_for_reply(self.changed)
+                await self.rt.wait_for_reply(signal)
             while timeout is None and not condition():
-                await self.changed.wait()
-            return timeout is None or await until(self.rt, self.changed, condition, timeout)
+                await signal.wait()
+            return timeout is None or await until(self.rt, signal, condition, timeout)
         finally:
             self._expecting -= 1
 
@@ -137,9 +149,10 @@ class TurnDriver(Driver):
 
     async def read_turn(self, queue: TurnQueue, timeout: float | None = None) -> list[Any]:
         """Return a turn's next items, or none at its end, or raise what it ended in."""
-        ready = queue.items or queue.ended
-        if not ready and not await self.wait_for(lambda: queue.items or queue.ended, timeout):
-            raise TimeoutError("the turn did not end in time")
+        if not (queue.items or queue.ended):
+            queue.reader = queue.reader or self.rt.signal()
+            if not await self.wait_for(lambda: queue.items or queue.ended, timeout, queue.reader):
+                raise TimeoutError("the turn did not end in time")
         items, queue.items, queue.size = queue.items, [], 0
         self.resume()
         if not items and queue.error:

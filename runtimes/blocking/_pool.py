@@ -5,7 +5,6 @@ from __future__ import annotations
 import queue
 import threading
 from collections.abc import Callable
-from time import monotonic
 from typing import Any
 
 _IDLE_SECONDS = 10
@@ -24,6 +23,8 @@ class Pool:
         self._threads: set[threading.Thread] = set()
         self._idle: dict[queue.SimpleQueue[Any], None] = {}  # Their inboxes, newest last.
         self._busy = 0
+        self._drained = threading.Event()
+        self._drained.set()
 
     def start(self, function: Callable[..., object], *args: Any) -> None:
         """Raise RuntimeError if there are no more threads."""
@@ -31,21 +32,22 @@ class Pool:
             if self._idle:
                 self._idle.popitem()[0].put((function, args))
             else:
+                if not self._busy:
+                    self._threads.clear()
                 # In a list that the thread empties, or the arguments would live as long as it.
                 thread = threading.Thread(
                     target=self._serve, args=[[(function, args)]], name="sansio", daemon=True
                 )
                 thread.start()
                 self._threads.add(thread)
+                self._drained.clear()
             self._busy += 1
 
     def join(self, timeout: float) -> None:
-        """Wait for the threads to end, if no more than one has work left."""
-        deadline = monotonic() + timeout
-        with self._lock:
-            threads = self._threads - {threading.current_thread()} if self._busy <= 1 else ()
-        for thread in threads:
-            thread.join(max(0, deadline - monotonic()))
+        """Wait for the threads to end, if their work does within `timeout`."""
+        if threading.current_thread() not in self._threads and self._drained.wait(timeout):
+            for thread in list(self._threads):
+                thread.join(_IDLE_SECONDS)
 
     def _serve(self, first: list[Any]) -> None:
         work, inbox = first.pop(), queue.SimpleQueue[Any]()
@@ -58,13 +60,16 @@ class Pool:
             del work
             work = self._next(inbox)
         with self._lock:
-            self._threads = {thread for thread in self._threads if thread.is_alive()}
+            if self._busy:  # Else it stays, for `join`.
+                self._threads.discard(threading.current_thread())
 
     def _next(self, inbox: queue.SimpleQueue[Any] | None) -> Any:
         with self._lock:
             self._busy -= 1
-            while self._idle and not self._busy:
-                self._idle.popitem()[0].put(None)
+            if not self._busy:
+                self._drained.set()
+                while self._idle:
+                    self._idle.popitem()[0].put(None)
             if inbox is None or not self._busy:
                 return None
             self._idle[inbox] = None

@@ -140,9 +140,11 @@ class Server(Generic[P]):
 
     async def _close(self) -> None:
         await outlast(self._rt, self._changed, lambda: not self._accepting, math.inf)
-        for peer in self.peers:
+        for peer in (peers := self.peers):
             await self._rt.call(_stop, peer._rt, peer)
         await outlast(self._rt, self._changed, lambda: not self._peers, math.inf)
+        for peer in () if self._rt.suspends else peers:  # Their threads end too.
+            await self._rt.call(peer._driver.closing.ending.wait)
 
     async def _forget(self, peer: P) -> None:
         del self._peers[peer]

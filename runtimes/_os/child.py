@@ -183,7 +183,13 @@ class Child(Link):
         try:
             self.writer.close()
             fifths = 2 if self._group.can_be_asked else 4
-            self._wait_while(lambda: not self._reaped.is_set(), fifths * fifth)
+            lingers = self._wait_while(lambda: not self._reaped.is_set(), fifths * fifth)
+            if lingers and (unread := _unread_input(self.pid)):
+                logging.getLogger("sansio").warning(
+                    "%s is ended with %d bytes of its stdin unread (close_timeout)",
+                    self.name,
+                    unread,
+                )
             self.send_signal(force=False)
             self._wait_while(self._group_runs, 2 * fifth)
         finally:  # Ctrl-C cuts the waiting short, and leaves nothing running.
@@ -218,6 +224,20 @@ class Child(Link):
         self._waker.close()
         self._group.close()
         super().close()
+
+
+def _unread_input(pid: int) -> int:
+    """Only Linux can tell, now that our own end of the pipe is closed."""
+    if sys.platform == "linux":
+        import fcntl
+        import termios
+
+        with contextlib.suppress(OSError):
+            if os.readlink(path := f"/proc/{pid}/fd/0").startswith("pipe:"):
+                with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+                    size = fcntl.ioctl(pipe, termios.FIONREAD, bytes(4))
+                return int.from_bytes(size, sys.byteorder)
+    return 0
 
 
 def _pipe(mode: str, ours: contextlib.ExitStack, theirs: contextlib.ExitStack) -> tuple[End, int]:

@@ -164,6 +164,15 @@ async def test_close_goes_stdin_terminate_kill_for_the_whole_group(rt, script, b
         await reading
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can tell")
+async def test_ending_a_child_that_has_unread_input_is_told(rt, caplog):
+    async with sh(rt, "read line; echo; exec sleep 600", close_timeout=0.1) as child:
+        await rt(child.send(b"read\n"))
+        await read_line(rt, child)
+        await rt(child.send(b"unread"))
+    assert "6 bytes of its stdin unread" in caplog.text
+
+
 async def test_signals_reach_the_group(rt):
     for method, status in ("terminate", -signal.SIGTERM), ("kill", -9):
         async with sh(rt, "sleep 600 & echo $!; wait") as child:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, AsyncIterable, Callable
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from sansio import Decoder, RemoteProtocolError
@@ -50,7 +50,7 @@ async def iter_frames(chunks: AsyncIterable[bytes], decoder: Decoder[T]) -> Asyn
 
 def read_frames(
     rt: Runtime, transport: Transport, decoder: Decoder[T], *, log: TrafficLog | None = None
-) -> Frames[T]:
+) -> AsyncIterator[T]:
     """Iterate over what `decoder` makes of the transport's input. The transport stays open.
 
     What was completed comes before any error. If a child process fails, the end is a

@@ -140,4 +140,8 @@ def test_the_examples_that_need_a_server(tmp_path):
         )
         for source in re.findall(r"^```py\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
     ]
-    assert outputs == [b"What does this do?\nfinished, 1234 tokens\n", b"What does this do?"]
+    assert outputs == [
+        b"What does this do?\nfinished, 1234 tokens\n",
+        b"What does this do?",
+        b"What does this do?\nfinished\n",
+    ]

@@ -252,7 +252,7 @@ class ACPBackend(Backend):
                     break
             except RPCError as error:
                 self.poll()
-                raise ChatError(f"{error}\n{spelled(error.data)[:2000]}") from error
+                raise ChatError(f"{error.message}\n{spelled(error.data)[:2000]}") from error
         return False
 
     def _turn(self, session: Session, text: str, contexts: Sequence[Any]) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Mapping
@@ -143,6 +144,9 @@ class Display:
 
     def _show_call(self, known: _Call) -> None:
         state = _STATES.get(known.call.status, "running")
+        match known.call.raw_output:  # To OpenCode, a command that has run is completed.
+            case {"metadata": {"exit": int(status)}} if status and state == "done":
+                state = "failed"
         before = known.shown and known.shown.state
         if (before, state) in [("rejected", "failed"), ("waiting", "running")]:
             return
@@ -173,8 +177,12 @@ class Display:
         output = known.output or "\n".join(filter(None, texts))
         if not (output or changes or texts):
             output = spelled(call.raw_output)
+        title = call.title
+        if self._root and call.kind in ("read", "edit"):
+            title = title.replace(os.path.join(self._root, ""), "")
+            title = title if " " in title else f"{call.kind.title()} {title}"  # It is a bare path.
         is_text = call.kind in ("read", "search", "fetch")
-        return Tool(call.tool_call_id, call.title, state, "", known.changes[1], output, not is_text)
+        return Tool(call.tool_call_id, title, state, "", known.changes[1], output, not is_text)
 
 
 def _described(content: acp.ContentBlock) -> str:

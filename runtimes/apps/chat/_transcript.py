@@ -234,7 +234,8 @@ class Transcript(View):
         lines = []
         for path, diff in tool.diffs:
             rows = diff.rstrip("\n").split("\n")
-            lines += paint.plain(path, self.width - 2, "underline")
+            if len(tool.diffs) > 1 or not tool.title.endswith(f" {path}"):
+                lines += paint.plain(path, self.width - 2, "underline")
             lines += paint.diff("\n".join(rows[:limit]), self.width - 2)
             lines += self._more(len(rows) - len(rows[:limit]))
         return lines

@@ -29,6 +29,7 @@
 
 #include "_c/loads.c"
 #include "_c/dumps.c"
+#include "_c/envelope.c"
 
 #define FUNCTION(name, flags) {#name, (PyCFunction)(void (*)(void))name, flags, NULL}
 
@@ -43,6 +44,8 @@ static PyMethodDef functions[] = {
     FUNCTION(make_loads, METH_VARARGS),
     FUNCTION(make_dumps, METH_VARARGS),
     FUNCTION(use_json, METH_VARARGS),
+    FUNCTION(read_usual, METH_FASTCALL),
+    FUNCTION(write_usual, METH_FASTCALL),
     {NULL, NULL, 0, NULL},
 };
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Unpack
 
+from sansio.jsonrpc._model import quick
+
 from ..common._binding import options_of
 from ..common.jsonrpc import _peer as common
 from ..common.jsonrpc import _server as server
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from ..common.transports import AnyTransport, Listener
 
 
+@quick
 class Context(common.Context):
     __doc__ = common.Context.__doc__
     __slots__ = ()

@@ -6,8 +6,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
+import attrs
+
 from sansio.jsonrpc import Job, Method, Notification, NotificationMethod, Request
 from sansio.jsonrpc._jobs import cancelled_error
+from sansio.jsonrpc._model import quick
 
 from ..common._binding import options_of
 from ..common._runtime import Signal
@@ -28,14 +31,15 @@ P = TypeVar("P")
 R = TypeVar("R")
 
 
+@quick
+@attrs.define(eq=False, repr=False, weakref_slot=False)
 class Context(Handling):
     """A handler's second argument. It says what is being handled, and for which `peer`."""
 
-    __slots__ = ("_peer", "_woken")
-
-    def __init__(self, peer: common.Peer, job: Job) -> None:
-        self._peer, self._job, self._interrupt = peer, job, None
-        self._woken: Signal | None = None
+    _peer: common.Peer
+    _job: Job
+    _interrupt: Callable[[], object] | None = attrs.field(default=None, init=False)
+    _woken: Signal | None = attrs.field(default=None, init=False)
 
     @property
     def peer(self) -> Peer:
@@ -113,8 +117,7 @@ class Peer(Closes, of=common.Peer):
     def notify(self, notification: Any, /, params: Any = None) -> None:
         driver = self._inner._driver
         with self._rt.lock:
-            if driver.ready():
-                driver.post(notification, params)
+            if driver.offer(notification, params):
                 return
         self._run(driver.notify(notification, params))
 

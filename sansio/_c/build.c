@@ -1,4 +1,4 @@
-/* Calling a frozen attrs class. Its twin is the __init__ that attrs has written. */
+/* Calling a slotted attrs class. Its twin is the __init__ that attrs has written. */
 
 static PyObject *init_name;
 

@@ -9,6 +9,14 @@ typedef struct {
     char first[2048];
 } Output;
 
+static inline void
+open_output(Output *out)
+{
+    out->start = out->at = out->first;
+    out->end = out->first + sizeof(out->first);
+    out->bytes = NULL;
+}
+
 static int
 grow(Output *out, Py_ssize_t more)
 {
@@ -114,6 +122,16 @@ write_repr(Output *out, PyObject *text)
     return status;
 }
 
+/* Spell a number so that it ends at `at`, and return where it begins. */
+static inline char *
+digits_before(char *at, unsigned long long number)
+{
+    do
+        *--at = (char)('0' + number % 10);
+    while (number /= 10);
+    return at;
+}
+
 static int
 write_int(Output *out, PyObject *number)
 {
@@ -121,11 +139,9 @@ write_int(Output *out, PyObject *number)
     long long value = PyLong_AsLongLongAndOverflow(number, &overflow);
     if (overflow)
         return write_repr(out, PyLong_Type.tp_repr(number));
-    char digits[24], *end = digits + sizeof(digits), *at = end;
-    unsigned long long rest = value < 0 ? 0 - (unsigned long long)value : (unsigned long long)value;
-    do
-        *--at = (char)('0' + rest % 10);
-    while (rest /= 10);
+    char digits[24], *end = digits + sizeof(digits);
+    unsigned long long bits = (unsigned long long)value;
+    char *at = digits_before(end, value < 0 ? 0 - bits : bits);
     if (value < 0)
         *--at = '-';
     return write_raw(out, at, end - at);
@@ -229,9 +245,7 @@ static PyObject *
 encode(PyObject *value, Py_ssize_t max_depth)
 {
     Output out;
-    out.start = out.at = out.first;
-    out.end = out.first + sizeof(out.first);
-    out.bytes = NULL;
+    open_output(&out);
     if (write_value(&out, Py_NewRef(value), (int)Py_MIN(max_depth, MOST_LEVELS), 0) < 0)
         Py_CLEAR(out.bytes);
     else if (out.bytes)

@@ -33,10 +33,10 @@ from ._events import (
 )
 from ._method import Declared, Method, NotificationMethod
 from ._model import Model, Notification, Request, result_reader, unstructure
+from ._usual import short_ways
 
 _ID_TYPES = (int, str, float, type(None))  # Compared with type(), since True is an int too.
 _PARAMS_TYPES = (dict, list, type(None))  # The spec has no null, but real peers send it.
-_REQUESTS, _NOTIFICATIONS = (Request, Method), (Notification, NotificationMethod)
 _ERROR_ROOM = 4096  # However low `max_size` is, an error of this size can be sent.
 _BATCH_ROOM = 200  # What a batch keeps free for each answer that it still owes, to be an error.
 
@@ -99,6 +99,8 @@ class Connection:
         self._version = None if jsonrpc_member else "2.0"  # What a missing member stands for.
         self._max_size = max_size
         self._max_depth = max_depth
+        ways = short_ways(framing, jsonrpc_member, max_size, max_depth, self._cancel_method)
+        self._read_usual, self._write_usual = ways
 
         self._last_id = first_id - 1
         self._calls: dict[int, PendingCall] = {}
@@ -144,7 +146,13 @@ class Connection:
                 read = result_reader(type(request))  # type: ignore[arg-type]
             elif isinstance(request, Method):
                 read = request._codecs[1].read
-        method = self._send({**self._envelope, "id": call_id}, request, params, _REQUESTS)
+            request, params = _named(request, params, Request, Method)
+        method: Any = request
+        if self._group is None and (frame := self._write_usual(call_id, method, params)):
+            self._outgoing.append(frame)
+            self._unsent += len(frame)
+        else:
+            self._send({**self._envelope, "id": call_id}, method, params)
         self._calls[call_id] = (method, read, call_id if self._group is None else self._group_id)
         self._last_id = call_id
         if deadline is not None:
@@ -155,7 +163,14 @@ class Connection:
         self, notification: Notification | NotificationMethod[Any] | str, params: Any = None
     ) -> None:
         """Queue a notification. Like an answer, it may follow the end of the peer's stream."""
-        self._send({**self._envelope}, notification, params, _NOTIFICATIONS)
+        method: Any = notification
+        if type(method) is not str:
+            method, params = _named(method, params, Notification, NotificationMethod)
+        if self._group is None and (frame := self._write_usual(None, method, params)):
+            self._outgoing.append(frame)
+            self._unsent += len(frame)
+        else:
+            self._send({**self._envelope}, method, params)
         if self._group is None:
             self._unconfirmed = self._last_id + 1
 
@@ -215,19 +230,7 @@ class Connection:
         self._unsent = self._unsent_responses = 0
         return messages
 
-    def _send(self, message: dict[str, Any], what: Any, params: Any, kinds: Any) -> str:
-        if isinstance(what, str):
-            method = what
-        elif isinstance(what, kinds[0]) and hasattr(what, "METHOD") and params is None:
-            method, params = what.METHOD, what
-        elif isinstance(what, kinds[1]):
-            assert isinstance(what, Declared)
-            method, params = what.name, what._codecs[0].write(params)
-        else:
-            raise LocalProtocolError(
-                f"expected a method name or a {kinds[1].__name__} and its params, or a "
-                f"{kinds[0].__name__} with a METHOD, not {type(what).__name__}"
-            )
+    def _send(self, message: dict[str, Any], method: str, params: Any) -> None:
         message["method"] = method
         if params is not None:
             if type(params) is not dict and not isinstance(params, (Model, dict, list, tuple)):
@@ -245,7 +248,6 @@ class Connection:
             self._unsent += len(frame)
         else:
             self._group.append(body)
-        return method
 
     def _too_large(self, what: str, size: int) -> TooLarge:
         return TooLarge(f"{what} has {size} bytes, over the limit of {self._max_size} (max_size)")
@@ -254,22 +256,37 @@ class Connection:
         token = id(request)
         if token not in self._serving:
             raise LocalProtocolError("the request has been answered, or is another connection's")
-        body, batch = None, self._serving[token][1]
-        if token not in self._cancelled or (self._cancellation and self._cancellation.answered):
-            try:
-                value = unstructure(value) if typed and not isinstance(value, Model) else value
-                body = dumps({**self._envelope, "id": request.id, key: value}, self._max_depth)
-            except (JSONError, RecursionError) as error:
-                what = f"the {key} of {request.method!r:.80}"
-                raise LocalProtocolError(f"cannot send {what}: {error}") from None
-            size = len(body) + (batch.size + _BATCH_ROOM * (batch.owed - 1) + 1 if batch else 0)
-            if size > self._max_size and (key == "result" or len(body) > _ERROR_ROOM):
-                raise self._too_large(f"the response to {request.method!r:.80}", size)
-        self._respond(body, batch)
+        batch = self._serving[token][1]
+        if token in self._cancelled and not (self._cancellation and self._cancellation.answered):
+            self._respond(None, batch)
+        elif (
+            key == "result" and not batch and (frame := self._write_usual(request.id, None, value))
+        ):
+            self._outgoing.append(frame)
+            self._unsent += len(frame)
+            self._unsent_responses += len(frame)
+            self._unconfirmed = self._last_id + 1
+        else:
+            self._respond(self._response(request, key, value, typed, batch), batch)
         del self._serving[token]
-        self._cancelled.discard(token)
+        if self._cancelled:
+            self._cancelled.discard(token)
         if self._cancellable.get(request.id) is request:
             del self._cancellable[request.id]
+
+    def _response(
+        self, request: RequestReceived, key: str, value: Any, typed: bool, batch: _Batch | None
+    ) -> bytes:
+        try:
+            value = unstructure(value) if typed and not isinstance(value, Model) else value
+            body = dumps({**self._envelope, "id": request.id, key: value}, self._max_depth)
+        except (JSONError, RecursionError) as error:
+            what = f"the {key} of {request.method!r:.80}"
+            raise LocalProtocolError(f"cannot send {what}: {error}") from None
+        size = len(body) + (batch.size + _BATCH_ROOM * (batch.owed - 1) + 1 if batch else 0)
+        if size > self._max_size and (key == "result" or len(body) > _ERROR_ROOM):
+            raise self._too_large(f"the response to {request.method!r:.80}", size)
+        return body
 
     def _respond(self, body: bytes | None, batch: _Batch | None) -> None:
         if batch:
@@ -364,30 +381,39 @@ class Connection:
 
     def _read(self, frames: list[Any]) -> list[Event]:
         events: list[Event] = []
+        read_usual = self._read_usual
         for frame in frames:
-            if type(frame) is Noise:
-                events.append(frame)
-                continue
-            if len(frame) > self._max_size:  # With no framing, or a user's.
-                self._read_oversized(frame, events)
-                continue
-            try:
-                message = loads(frame, self._max_depth)
-            except JSONError as error:
-                self._read_unparsed(frame, error, events)
-                continue
-            if type(message) is dict and "jsonrpc" in message:
-                self._read_message(message, None, events)
-            elif self._lenient and not self._is_jsonrpc(message):
-                events.append(Noise(frame))
-            elif type(message) is not list:
-                self._read_message(message, None, events)
-            elif message and self._batches:
-                self._read_batch(message, events)
+            event = read_usual(frame)
+            if type(event) is NotificationReceived:
+                events.append(event)
+            elif type(event) is RequestReceived:
+                self._cancellable[event.id], self._serving[id(event)] = event, (event, None)
+                events.append(event)
+            elif event and event.id in self._calls and not self._suspects.errors:
+                method, read = self._end_call(event.id)
+                events.append(_typed(event.id, event.result, method, read) if read else event)
             else:
-                reason = "a batch cannot be empty" if self._batches else "batches are not supported"
-                events.append(self._refuse(ErrorCode.INVALID_REQUEST, reason))
+                self._read_frame(frame, events)
         return events
+
+    def _read_frame(self, frame: Any, events: list[Event]) -> None:
+        if type(frame) is Noise:
+            return events.append(frame)
+        if len(frame) > self._max_size:  # With no framing, or a user's.
+            return self._read_oversized(frame, events)
+        try:
+            message = loads(frame, self._max_depth)
+        except JSONError as error:
+            return self._read_unparsed(frame, error, events)
+        marked = type(message) is dict and "jsonrpc" in message
+        if self._lenient and not (marked or self._is_jsonrpc(message)):
+            return events.append(Noise(frame))
+        if type(message) is not list:
+            return self._read_message(message, None, events)
+        if message and self._batches:
+            return self._read_batch(message, events)
+        reason = "a batch cannot be empty" if self._batches else "batches are not supported"
+        return events.append(self._refuse(ErrorCode.INVALID_REQUEST, reason))
 
     def _read_unparsed(self, frame: bytes, error: JSONError, events: list[Event]) -> None:
         reason = f"not JSON: {error}, in {describe(frame, 'ndjson')}"
@@ -492,16 +518,13 @@ class Connection:
 
     def _read_response(self, message: dict[str, Any]) -> Event | None:
         call_id: Any = message.get("id")
-        call = self._calls.pop(call_id, None) if type(call_id) in (int, float) else None
-        if call is None:
+        if type(call_id) not in (int, float) or call_id not in self._calls:
             if call_id is not None:
                 self._abandoned = max(0, self._abandoned - 1)
             elif message.get("error") and self._unconfirmed is None and not self._abandoned:
                 self._suspects.add(message["error"], self._last_id)
             return StrayResponse(message) if "result" in message or "error" in message else None
-        call_id, (method, read, _) = int(call_id), call
-        if self._unconfirmed is not None and call_id >= self._unconfirmed:
-            self._unconfirmed = None
+        method, read = self._end_call(call_id := int(call_id))
         result, error = message.get("result"), message.get("error")
         if error is not None and result is None:
             return CallFailed(call_id, RPCError.from_json(error))
@@ -511,13 +534,13 @@ class Connection:
                 f"the response to {method!r} must have either a result or an error"
             )
             return CallFailed(call_id, fault)
-        try:
-            return CallSucceeded(call_id, read(result) if read else result)
-        except ValidationError as invalid:
-            invalid.reason += f", in the result of {method!r}"
-            return CallFailed(call_id, invalid)
-        except Exception as failure:  # The result type's own code has raised.
-            return CallFailed(call_id, failure)
+        return _typed(call_id, result, method, read) if read else CallSucceeded(call_id, result)
+
+    def _end_call(self, call_id: int) -> tuple[str, Any]:
+        """Note that a call has been answered. Return its method, and its result's reader."""
+        if self._unconfirmed is not None and call_id >= self._unconfirmed:
+            self._unconfirmed = None
+        return self._calls.pop(call_id)[:2]
 
     def _fail_suspects(self, events: list[Event]) -> None:
         for call_id, error in self._suspects.convict(self._calls):
@@ -541,6 +564,30 @@ class Connection:
         error = RPCError(code, reason).to_json()
         self._respond(dumps({**self._envelope, "id": its_id, "error": error}), batch)
         return InvalidMessage(reason)
+
+
+def _named(what: Any, params: Any, typed: type, declared: type[Declared]) -> tuple[str, Any]:
+    """Return the method's name and the params, however a message has been given."""
+    if isinstance(what, str):
+        return what, params
+    if isinstance(what, typed) and hasattr(what, "METHOD") and params is None:
+        return what.METHOD, what
+    if isinstance(what, declared):
+        return what.name, what._codecs[0].write(params)
+    raise LocalProtocolError(
+        f"expected a method name or a {declared.__name__} and its params, or a "
+        f"{typed.__name__} with a METHOD, not {type(what).__name__}"
+    )
+
+
+def _typed(call_id: int, result: Any, method: str, read: Callable[[Any], Any]) -> Event:
+    try:
+        return CallSucceeded(call_id, read(result))
+    except ValidationError as invalid:
+        invalid.reason += f", in the result of {method!r}"
+        return CallFailed(call_id, invalid)
+    except Exception as failure:  # The result type's own code has raised.
+        return CallFailed(call_id, failure)
 
 
 def _reworded(error: ConnectionClosed, message: str) -> ConnectionClosed:

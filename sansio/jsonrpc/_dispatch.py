@@ -266,23 +266,23 @@ class Dispatcher:
                 return self._head
         return self._urgent.popleft()
 
-    def follow(self, job: Job) -> Job | None:
-        """If a plain notification is next, `finish` this one and hand that out, in one step.
+    def follow(self, job: Job) -> Iterator[Job]:
+        """Go on through the plain notifications behind this one: the short way through a burst.
 
-        Otherwise do nothing, and return None. It is the short way through a burst.
+        Each step does what `finish` and `next_action` would. The last job is left to be ended.
         """
-        queue: Any = self._queue
-        if not queue or self._head is not job or self._urgent or self._aside or self._backlog.size:
-            return None
-        if type(event := queue[0]) is not NotificationReceived:
-            return None
-        found = self._routes.get(event.method, self._fallback)
-        if found is None or found[1] is not None:
-            return None
-        queue.popleft()
-        self._moves += 1
-        self._head = job = Job(found[0], event.method, event.params, None)
-        return job
+        routes = self._routes
+        while self._queue and self._head is job:
+            event = self._queue[0]
+            if type(event) is not NotificationReceived or self._urgent or self._aside:
+                return
+            found = routes.get(event.method, self._fallback)
+            if found is None or found[1] is not None or self._backlog.size:
+                return
+            self._queue.popleft()
+            self._moves += 1
+            self._head = job = Job(found[0], event.method, event.params, None)
+            yield job
 
     def _fits(self) -> bool:
         """Whether a request has a place."""

@@ -11,30 +11,24 @@ from .._framing import Noise
 from ._errors import ErrorCode, RPCError
 from ._events import CallFailed, CallSucceeded, InvalidMessage, RequestReceived, StrayResponse
 from ._method import Declared
-from ._model import Notification, Request
+from ._model import Notification, Request, quick
 
 
+@quick
+@attrs.define(eq=False, repr=False, weakref_slot=False)
 class Job:
     """A `handler` to run with `params`. `request` is None for a notification.
 
     `cancelled` turns true when the peer cancels the request.
     """
 
-    __slots__ = ("_typed", "cancelled", "handler", "method", "params", "request")
-
-    def __init__(
-        self,
-        handler: Callable[..., Any],
-        method: str,
-        params: Any,
-        request: RequestReceived | None,
-    ) -> None:
-        self.handler = handler
-        self.method = method
-        self.params = params
-        self.request = request
-        self.cancelled = False
-        self._typed: Any = None  # The class or the declared method that the params were read as.
+    handler: Callable[..., Any]
+    method: str
+    params: Any
+    request: RequestReceived | None
+    cancelled: bool = attrs.field(default=False, init=False)
+    # The class or the declared method that the params were read as.
+    _typed: Any = attrs.field(default=None, init=False)
 
 
 @attrs.frozen

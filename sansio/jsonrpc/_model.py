@@ -62,7 +62,7 @@ class _NoExtra(dict[str, Any]):
 
 
 def quick(cls: _Class) -> _Class:
-    """Let C make the instances of a frozen attrs class, in a quarter of the time."""
+    """Let C make the instances of a slotted attrs class, in a quarter of the time."""
     if ACCELERATED:
         _speedups.quick(cls)
     return cls

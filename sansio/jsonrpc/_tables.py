@@ -61,8 +61,8 @@ def _place(cls: type, name: str) -> Any:
 
 def build_of(cls: Any) -> Build | None:
     """Describe a constructor that only fills slots. Any other gets None, and is simply called."""
-    is_frozen = cls.__setattr__ is Model.__setattr__
-    if not is_frozen or cls.__class__ is not type:
+    plain = cls.__setattr__ in (Model.__setattr__, object.__setattr__)  # Frozen, or with no hooks.
+    if not plain or cls.__class__ is not type:
         return None
     fields, init = attrs.fields(cls), cls.__init__  # type: ignore[misc]
     home = next(base for base in cls.__mro__ if "__attrs_attrs__" in vars(base))
@@ -77,7 +77,7 @@ def build_of(cls: Any) -> Build | None:
         place, made = _place(cls, field.name), isinstance(field.default, attrs.Factory)  # type: ignore[arg-type]
         if (
             isinstance(place, str)
-            or not field.init
+            or (not field.init and field.default is attrs.NOTHING)
             or field.validator is not None
             or isinstance(field.converter, attrs.Converter)
             or (made and field.default.takes_self)
@@ -87,8 +87,10 @@ def build_of(cls: Any) -> Build | None:
         slots.append(
             Slot(place, field.default is attrs.NOTHING, field.default, factory, field.converter)
         )
-    places = {field.alias: slot.place for field, slot in zip(fields, slots, strict=True)}
-    positional = tuple(places[field.alias] for field in fields if not field.kw_only)
+    places = {
+        field.alias: slot.place for field, slot in zip(fields, slots, strict=True) if field.init
+    }
+    positional = tuple(places[field.alias] for field in fields if field.init and not field.kw_only)
     return Build(init, tuple(slots), positional, places)
 
 

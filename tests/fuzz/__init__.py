@@ -16,6 +16,7 @@ MODULES = {
     "content_length": "decoders",
     "json": "twins",
     "models": "twins",
+    "envelopes": "twins",
     "whole_chunks": "twins",
     "chunked": "http",
     "jsonrpc": "rpc",

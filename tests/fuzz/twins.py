@@ -1,4 +1,4 @@
-"""The C for JSON, typed models and HTTP chunks, each against its Python twin."""
+"""The C for JSON, typed models, JSON-RPC envelopes and HTTP chunks, each against its twin."""
 
 from __future__ import annotations
 
@@ -12,9 +12,20 @@ from typing import Annotated, Any, Literal
 import attrs
 
 import sansio
-from sansio import _json, a2a, acp
+from sansio import _json, a2a, acp, content_length
 from sansio.http import _body
-from sansio.jsonrpc import ABSENT, Absent, Model, Unknown, ValidationError, Wire, _tables
+from sansio.jsonrpc import (
+    ABSENT,
+    Absent,
+    Connection,
+    Model,
+    RequestReceived,
+    Unknown,
+    ValidationError,
+    Wire,
+    _tables,
+    _usual,
+)
 from sansio.jsonrpc._model import pure_unstructure, unstructure
 from sansio.jsonrpc._structure import general_reader
 
@@ -136,6 +147,64 @@ def model_seeds():
 
 models = Target(
     check_models, model_seeds, mutate=JSONMutator(model_seeds, acp), max_size=4096, has_c=True
+)
+
+
+def converse(connection, lines, framing):
+    """Take each line as a message, send its value back in each way, and say what came of it."""
+    seen = [connection.send_request("a"), connection.send_request("b", [])]
+
+    def attempt(send, *args):
+        try:
+            seen.append(send(*args))
+        except sansio.ProtocolError as error:
+            seen.append(error)
+
+    for line in lines:
+        if framing is None:
+            events = connection.receive_message(line)
+        else:
+            events = connection.receive_data(FRAMINGS[framing](line))
+        seen += events
+        for value in json_lines(line, 1):
+            attempt(connection.send_notification, "é\n", value)
+            attempt(connection.send_request, "c", value)
+            for event in events:
+                if isinstance(event, RequestReceived):
+                    attempt(connection.send_result, event, value)
+    return repr(seen), connection.messages_to_send()
+
+
+FRAMINGS = {
+    None: None,
+    "ndjson": lambda line: line + b"\n",
+    "content-length": content_length.encode,
+}
+
+
+def check_envelopes(knobs, wire):
+    framing, lines = list(FRAMINGS)[knobs[0] % 3], wire.split(b"\n")[:8]
+    options = {"cancellation": "lsp", "lenient": bool(knobs[1] & 1)}
+    if knobs[1] & 2:  # Limits that the frames fit, and that what is sent back may not.
+        options |= {"max_depth": 2 + knobs[2] % 4, "max_size": max(60, *map(len, lines))}
+    quick, careful = Connection(framing, **options), Connection(framing, **options)
+    careful._read_usual = careful._write_usual = _usual.never
+    same(converse(quick, lines, framing), converse(careful, lines, framing), "an envelope differs")
+
+
+def envelope_seeds():
+    messages = [
+        {"id": "x", "method": "m", "params": {"a": [[1]]}},
+        {"method": "$/cancelRequest", "params": {"id": "x"}},
+        {"method": "n", "params": []},
+        {"id": 1, "result": None},
+        {"id": 2, "error": {"code": 1, "message": "no"}},
+    ]
+    return [lines_of({"jsonrpc": "2.0", **m} for m in messages[start:]) for start in range(4)]
+
+
+envelopes = Target(
+    check_envelopes, envelope_seeds, mutate=JSONMutator(envelope_seeds, sansio.jsonrpc), has_c=True
 )
 
 

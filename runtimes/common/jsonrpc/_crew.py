@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar, copy_context
 from typing import TYPE_CHECKING, Any
 
@@ -78,7 +78,7 @@ class Crew:
         self.cancelled: set[Job] = set()
         # Set this where `begin` does no more than employ `job.handler(job.params, context)`, to
         # what makes that context. A burst of notifications then takes a shorter way.
-        self.plain_context: Callable[[Job], Handling] | None = None
+        self.plain_context: Any = None
 
     def employ(self, handling: Handling, handler: Callable[..., Any], *args: Any) -> Any:
         """For `begin` to return: call a user's handler. On an event loop a plain one ends here."""
@@ -86,9 +86,12 @@ class Crew:
             return self.run(handling, self._rt.handle, handler, *args)
         try:
             result = handler(*args)
-            while result is None and (following := self._follow(handling._job)):
-                handling, job = following, following._job
-                result = job.handler(job.params, following)
+            if result is None and self._dispatcher._queue and not self._driver.stopped:
+                for job in self._following(handling._job):
+                    handling = self.plain_context(job)
+                    result = job.handler(job.params, handling)
+                    if result is not None or self._driver.stopped:
+                        break
         except BaseException as error:
             return self.end(handling, None, error)
         if result is None or not hasattr(result, "__await__"):
@@ -97,11 +100,8 @@ class Crew:
         self.active[handling._job] = handling
         return handling
 
-    def _follow(self, job: Job) -> Handling | None:
-        if not self.plain_context or job.request or self._driver.stopped:
-            return None
-        following = self._dispatcher.follow(job)
-        return following and self.plain_context(following)
+    def _following(self, job: Job) -> Iterable[Job]:
+        return self._dispatcher.follow(job) if self.plain_context and not job.request else ()
 
     def run(self, handling: Handling, work: Work, *args: Any) -> Handling:
         """For `begin` to return: have a coroutine function of the library's own do the job."""
@@ -177,12 +177,16 @@ class Crew:
                 try:
                     work, args = handling._work, handling._args
                     result = await (work if args is None else work(*args))
-                    while not scope.cancel_called and (following := self._follow(job)):
-                        del self.active[job]
-                        handling, job = following, following._job
-                        self.active[job], handling._interrupt = handling, scope.cancel
-                        CURRENT.set(handling)
-                        result = await self._rt.handle(job.handler, job.params, handling)
+                    if dispatcher._queue and not (scope.cancel_called or driver.stopped):
+                        active, handle, cancel = self.active, self._rt.handle, scope.cancel
+                        for job in self._following(handling._job):
+                            del active[handling._job]
+                            active[job] = handling = self.plain_context(job)
+                            handling._interrupt = cancel
+                            CURRENT.set(handling)
+                            result = await handle(job.handler, job.params, handling)
+                            if scope.cancel_called or driver.stopped:
+                                break
                 except BaseException as error:
                     if self._is_cancel(error):
                         job.cancelled = True

@@ -125,6 +125,18 @@ class Driver:
         unsent = self.connection._unsent + outbox.writing
         return self.rt.now() < self.calm_until and unsent <= outbox.limit and not outbox.line
 
+    def offer(self, notification: Any, params: Any) -> bool:
+        """`post` if `ready`, and say whether it did. A burst is worth sparing the two calls."""
+        outbox, connection = self.outbox, self.connection
+        if connection._unsent + outbox.writing > outbox.limit or outbox.line:
+            return False
+        if self.rt.now() >= self.calm_until:
+            return False
+        connection.send_notification(notification, params)
+        if not outbox.gathering or connection._unsent > BURST_BYTES:
+            self.flush()
+        return True
+
     def post(self, notification: Any, params: Any = None) -> None:
         """Send a notification, with no regard for room."""
         self.connection.send_notification(notification, params)
@@ -322,15 +334,17 @@ class Driver:
     def advance(self) -> Handling | None:
         """Do what needs no waiting. Return the next job that needs a task."""
         dispatcher, handling = self.dispatcher, None
-        while handling is None and not self.stopped:
+        while dispatcher._queue or dispatcher._urgent or dispatcher._backlog.size:
+            if self.stopped:
+                break
             action: Any = dispatcher.next_action()
-            if action is None:
-                if not (dispatcher._backlog.size and self.flush()):  # A write may free a place.
+            if type(action) is Job:
+                if handling := self._begin(action):
                     break
-            elif type(action) is Job:
-                handling = self._begin(action)
-            else:
+            elif action is not None:
                 self.deliver(action)
+            elif not (dispatcher._backlog.size and self.flush()):  # A write may free a place.
+                break
         if self.connection._unsent:
             self.flush()
         if dispatcher._backlog.size:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, TypedDict, TypeVar, overload
 
+import attrs
+
 from sansio import RemoteProtocolError
 from sansio._framing import MAX_SIZE
 from sansio._json import MAX_DEPTH
@@ -21,6 +23,7 @@ from sansio.jsonrpc import (
     RPCError,
 )
 from sansio.jsonrpc._dialects import CancellationChoice, FramingChoice
+from sansio.jsonrpc._model import quick
 
 from .._runtime import Runtime
 from .._waits import check_callback, deadline_after, sleep, time_left, until
@@ -64,15 +67,15 @@ class PeerOptions(TypedDict, Generic[C], total=False):
     close_timeout: float
 
 
+@quick
+@attrs.define(eq=False, repr=False, weakref_slot=False)
 class Context(Handling):
     """A handler's second argument. It says what is being handled, and for which `peer`."""
 
-    __slots__ = ("peer",)
-
-    def __init__(self, peer: Peer, job: Job) -> None:
-        self._job, self._interrupt = job, None
-        self.peer = peer
-        """The connection, on which the handler may call and notify in its turn."""
+    peer: Peer
+    """The connection, on which the handler may call and notify in its turn."""
+    _job: Job
+    _interrupt: Callable[[], object] | None = attrs.field(default=None, init=False)
 
     async def sleep(self, seconds: float) -> None:
         """Wait. A cancel ends the wait, and the handler, as it would any other `await`."""
@@ -271,9 +274,7 @@ class Peer:
 
         It raises `ConnectionClosed` after the end, and `LocalProtocolError` as `call` does.
         """
-        if self._driver.ready():
-            self._driver.post(notification, params)
-        else:
+        if not self._driver.offer(notification, params):
             await self._driver.notify(notification, params)
 
     async def wait_closed(self) -> None:

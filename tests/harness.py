@@ -19,6 +19,7 @@ import functools
 import importlib
 import inspect
 import os
+import sys
 import threading
 import time
 from pathlib import Path
@@ -48,6 +49,24 @@ def wait_until_asleep(pid):
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             stats = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/stat")]
             calm = calm + 1 if all(stat.rpartition(") ")[2][0] == "S" for stat in stats) else 0
+
+
+def is_running(pid, zombies=False):
+    """Whether a process lives. One that is dead but not yet reaped counts only with `zombies`."""
+    try:
+        if sys.platform == "win32":  # There, os.kill(pid, 0) would press Ctrl-C.
+            import _winapi
+
+            handle = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, pid)
+            alive = _winapi.WaitForSingleObject(handle, 0) == _winapi.WAIT_TIMEOUT
+            _winapi.CloseHandle(handle)
+            return alive
+        os.kill(pid, 0)
+        if zombies or sys.platform != "linux":
+            return True
+        return ") Z " not in Path(f"/proc/{pid}/stat").read_text()
+    except OSError:
+        return False
 
 
 def _step(coroutine):

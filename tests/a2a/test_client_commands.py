@@ -303,6 +303,7 @@ def test_the_card_and_its_cache_on_disk(run, tmp_path):
         assert len(server.requests) == 4
 
 
+@pytest.mark.posix("symbolic links")
 def test_artifacts_are_saved_inside_the_folder_over_nothing(run, tmp_path):
     folder = tmp_path / "out"
     folder.mkdir()

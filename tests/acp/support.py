@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from sansio import acp
+from tests.harness import is_running as is_running
 
 HERE = Path(__file__).parent
 SANSIO = [sys.executable, "-m", "sansio.runtimes.cli"]
@@ -50,13 +51,6 @@ def make_agent(rt, prompt, **options):
 
 def text_of(updates):
     return "".join(each.text for each in updates if isinstance(each, acp.AgentMessageChunk))
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
 
 
 def driver_of(client):

@@ -169,6 +169,7 @@ async def test_a_failed_clean_up_is_reported(rt, tmp_path, monkeypatch):
                 await rt.close(await rt(client.new_session(tmp_path)))
 
 
+@pytest.mark.posix("cat")
 async def test_a_command_as_an_agent(rt):
     text = "é😀" * 200_000  # More than the pipes hold, and cut inside characters.
     prompts = acp.AgentCapabilities(prompt_capabilities=acp.PromptCapabilities(image=True))

@@ -106,6 +106,7 @@ def test_prompt_with_an_agent_that_crashes(run):
     assert "exited with status 3" in err and "out of cheese" in err
 
 
+@pytest.mark.posix("signals")
 def test_ctrl_c_cancels_the_turn():
     with started("prompt", "slow " * 100, "--", *ECHO) as process:
         assert process.stdout.read(5) == b"slow "
@@ -114,6 +115,7 @@ def test_ctrl_c_cancels_the_turn():
         assert process.stderr.read().endswith(b"[stop] cancelled\n")
 
 
+@pytest.mark.posix("signals")
 @pytest.mark.parametrize(("ending", "status"), [("SIGTERM", 143), ("SIGHUP", 129)])
 def test_a_signal_to_prompt_leaves_no_agent(ending, status):
     with started("prompt", "hi", "--", *program("rogue_agent", "stubborn")) as process:
@@ -122,6 +124,7 @@ def test_a_signal_to_prompt_leaves_no_agent(ending, status):
         assert (process.wait(60), is_running(pid)) == (status, False)
 
 
+@pytest.mark.posix("signals")
 def test_a_hangup_to_wrap_leaves_no_child():
     with started("wrap", "--", "sh", "-c", "echo $$ >&2; exec sleep 60") as wrap:
         *opening, prompt = conversation("").splitlines(keepends=True)
@@ -134,6 +137,7 @@ def test_a_hangup_to_wrap_leaves_no_child():
         assert (wrap.wait(60), is_running(pid)) == (0, False)
 
 
+@pytest.mark.posix("signals")
 def test_emulate(run, monkeypatch):
     with started("emulate", "--port", "0", "--update-delay", "0.01") as emulator:
         url = emulator.stderr.readline().split()[-1].decode()
@@ -156,6 +160,7 @@ def test_wrap(run, monkeypatch):
         assert run(*args)[0] == 2
 
 
+@pytest.mark.posix("signals")
 def test_a_signal_during_the_clean_up_leaves_no_child():
     agent = """
 import sys

@@ -34,6 +34,8 @@ def work(tmp_path):
     for name in ("work", "work-too", "more"):
         (tmp_path / name).mkdir()
         (tmp_path / name / "file").write_bytes(f"{name}\r\ntwo\x0c\u2028\nthree".encode())
+    if os.name != "posix":  # The tests that need the links are skipped.
+        return tmp_path / "work"
     (tmp_path / "link-to-work").symlink_to("work")
     (tmp_path / "work" / "out").symlink_to("../work-too")
     (tmp_path / "work" / "in").symlink_to("file")
@@ -42,6 +44,7 @@ def work(tmp_path):
     return tmp_path / "work"
 
 
+@pytest.mark.posix("symbolic links")
 async def test_reading_and_writing(rt, work):
     files, root = rt.module("acp").LocalFiles(), work.with_name("link-to-work")
     async with agent_side(rt, root, [work.with_name("more")], files=files) as agent:
@@ -60,6 +63,7 @@ async def test_reading_and_writing(rt, work):
     assert (work / "file").read_text() == "short"
 
 
+@pytest.mark.posix("symbolic links")
 async def test_paths_outside_the_workspace_are_refused(rt, work):
     module = rt.module("acp")
     options = {"files": module.LocalFiles(), "terminals": module.LocalTerminals()}
@@ -81,6 +85,7 @@ async def test_paths_outside_the_workspace_are_refused(rt, work):
     assert (work / "out/file").read_text().startswith("work-too")
 
 
+@pytest.mark.posix("a named pipe")
 async def test_files_that_cannot_be_served(rt, work):
     os.mkfifo(work / "fifo")
     (work / "binary").write_bytes(b"\xff\xfe")
@@ -109,7 +114,7 @@ async def test_commands(rt, work):
     async with agent_side(rt, work, terminals=terminals) as agent:
         argv = [*python(code), "$(x); 'y'"]
         done = await rt(agent.run_command(argv, env={"A": "b"}))
-        assert done.output == f"{work} b $(x); 'y'\nbad\n"
+        assert done.output.replace("\r", "") == f"{work} b $(x); 'y'\nbad\n"
         assert (done.exit_status.exit_code, done.truncated) == (1, False)
 
         flood = python("import sys; sys.stdout.buffer.write(b'\\xc3\\xa9' * 500_000 + b'!')")
@@ -117,7 +122,8 @@ async def test_commands(rt, work):
         assert (done.output, done.truncated) == ("éé!", True)
 
         done = await rt(agent.run_command(SLEEPER, timeout=0.05))
-        assert done.exit_status == acp.TerminalExitStatus(signal="SIGKILL")
+        killed = {"signal": "SIGKILL"} if os.name == "posix" else {"exit_code": 1}
+        assert done.exit_status == acp.TerminalExitStatus(**killed)
         with pytest.raises(RPCError, match="cannot start 'no-such'"):
             await rt(agent.run_command(["no-such"]))
 
@@ -177,6 +183,7 @@ async def test_a_whole_command_line_runs_in_a_shell_and_arguments_do_not(rt, wor
             assert "".join(shown).endswith(output)
 
 
+@pytest.mark.posix("file modes")
 @only("asyncio")
 @pytest.mark.parametrize("name", ["file", "linked", "new"])
 async def test_a_write_that_fails_leaves_the_file_as_it_was(rt, work, name):

@@ -47,7 +47,7 @@ def command(*arguments):
             yield process.stderr.readline().split()[-1]
         finally:
             process.terminate()
-    assert process.returncode == 0
+    assert process.returncode == (1 if sys.platform == "win32" else 0)  # It has no SIGTERM.
 
 
 def our_agent(rt, ended=None):

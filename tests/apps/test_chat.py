@@ -16,6 +16,7 @@ from sansio.a2a.server import Agent
 from sansio.runtimes.blocking.a2a import serve
 from tests.a2a import peers
 from tests.apps.terminal import CTRL_C, CTRL_D, DOWN, ENTER, ESC, TAB, UP, Terminal
+from tests.harness import is_running
 
 TESTS = Path(__file__).parents[1]
 ACP = ["--", sys.executable, TESTS / "apps" / "chat_agent.py"]
@@ -24,14 +25,6 @@ SANSIO = [sys.executable, "-m", "sansio.runtimes.cli"]
 HOSTILE = (
     "A\x1b[2J\x1b]0;title\x07\x1b]52;c;aGk=\x07\x9b31m\x01[red]x[/bold] <http://a/%1bc> \u202eZ"
 )
-
-
-def is_running(pid):
-    try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
-        return False
-    return True
 
 
 def in_order(text, *parts):
@@ -75,7 +68,7 @@ def test_acp_turn_with_reasoning_code_a_diff_and_approval(tmp_path):
         assert "Allow this call?" not in terminal.text
         terminal.type(CTRL_D)
         assert terminal.wait() == 0
-    assert not is_running(int((tmp_path / "pid").read_text()))
+    assert not is_running(int((tmp_path / "pid").read_text()), zombies=True)
 
 
 def test_acp_input_history_contexts_commands_and_selectors(tmp_path):
@@ -136,11 +129,11 @@ def test_ctrl_c_stops_the_turn_and_then_an_agent_that_ignores_it(tmp_path):
         terminal.until("not listening")
         terminal.type(CTRL_C + CTRL_C)
         terminal.until("Ctrl-C again ends the connection")
-        assert is_running(pid)
+        assert is_running(pid, zombies=True)
         terminal.type(CTRL_C + "after" + ENTER)
         terminal.until("You said 'after'")
         assert in_order(terminal.text, "not listening", "by ending the connection", "restarted")
-        assert not is_running(pid)
+        assert not is_running(pid, zombies=True)
 
 
 @pytest.mark.parametrize(
@@ -160,7 +153,7 @@ def test_an_acp_agent_that_dies_mid_turn_leaves_the_chat_and_its_transcript(tmp_
         assert "Allow this call?" not in terminal.text and "disconnected" not in terminal.status
         terminal.process.terminate()
         assert terminal.wait() == 128 + signal.SIGTERM
-    assert not is_running(int((tmp_path / "pid").read_text()))
+    assert not is_running(int((tmp_path / "pid").read_text()), zombies=True)
 
 
 def test_sessions_and_choices_last(tmp_path):

@@ -248,6 +248,7 @@ def test_settings():
         assert "hunter2" not in str(caught.value)
 
 
+@pytest.mark.posix("signals")
 def test_the_command():
     command = [sys.executable, "-m", "sansio.runtimes.cli", "a2a", "gateway"]
     with Compass() as compass, Client() as client:

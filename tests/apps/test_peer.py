@@ -301,6 +301,7 @@ def test_who_is_refused(start):
     assert ask(peer, "/eval")[0] == 405
 
 
+@pytest.mark.posix("file modes and symbolic links")
 def test_the_token_file(start, tmp_path):
     path = tmp_path / "token"
     path.write_text("old")
@@ -326,6 +327,7 @@ def test_bad_options(start, options):
         start(**options)
 
 
+@pytest.mark.posix("signals")
 def test_the_command(tmp_path):
     (tmp_path / "local_cases.py").write_text(CASES)
     flags = ["--port", "0", "--token-file", "token", "--allow", "ctypes", "--deny", "math", "-vv"]

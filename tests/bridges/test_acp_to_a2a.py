@@ -68,7 +68,7 @@ def test_the_official_client_talks_to_the_official_agent(tmp_path):
     log = tmp_path / "traffic"
     with command("--token-file", token, "--log", log, "--", *agent) as (process, url):
         assert "the token is in" in process.stderr.readline()
-        assert stat.S_IMODE(token.stat().st_mode) == 0o600
+        assert sys.platform == "win32" or stat.S_IMODE(token.stat().st_mode) == 0o600
         secret = token.read_text()
         argv = [peers.python("1.0"), HERE / "sdk_caller.py", url, secret, json.dumps(TEXT)]
         results = json.loads(subprocess.check_output(argv))

@@ -14,7 +14,7 @@ import pytest
 
 from sansio import ConnectionClosed, LocalProtocolError, eca
 from sansio.jsonrpc import RPCError, Unknown
-from tests.harness import only
+from tests.harness import is_running, only
 
 SERVER = [sys.executable, str(Path(__file__).with_name("scripted_server.py"))]
 
@@ -44,14 +44,6 @@ def driver_of(client):
     return getattr(client, "_inner", client)._driver
 
 
-def is_gone(pid):
-    try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
-        return True
-    return False
-
-
 async def test_a_whole_life(rt, tmp_path):
     record, folder = tmp_path / "record", tmp_path / "my é project"
     folder.mkdir()
@@ -59,7 +51,7 @@ async def test_a_whole_life(rt, tmp_path):
         turn = client.stream("Grüße 😀\r\n  twice\n", contexts=[eca.WebContext("http://a/")])
         assert await text_of(rt, turn) == "Grüße 😀\r\n  twice\n"
         assert (turn.result.status, turn.result.model) == ("finished", "acme/large")
-    assert client.closed and is_gone(client.pid)
+    assert client.closed and not is_running(client.pid, zombies=True)
     assert client.stderr.endswith("[server] exiting\n")
     first, *others = map(json.loads, record.read_text().splitlines())
     assert first["params"]["processId"] == os.getpid()
@@ -195,7 +187,7 @@ async def test_death_and_restart(rt):
             with pytest.raises(ConnectionClosed):
                 await rt.collect(client.stream("anyone?"))
             await rt(client.restart())
-            assert is_gone(pid)
+            assert not is_running(pid, zombies=True)
         async with rt.enter(client.stream("wait", chat_id="other")):
             await rt(client.restart())
         assert not client.state.chats["other"].running
@@ -226,11 +218,11 @@ async def test_a_server_that_does_not_answer(rt):
     client = rt.module("eca").Client(SERVER, args=["--mute", "initialize"], startup_timeout=0.2)
     with pytest.raises(TimeoutError, match="startup_timeout"):
         await rt(client.open())
-    assert is_gone(client.pid)
+    assert not is_running(client.pid, zombies=True)
     async with start(rt, "--mute", "shutdown", "--mute", "chat/list", close_timeout=0.5) as client:
         with pytest.raises(TimeoutError, match="chat/list"):
             await rt(client.call("chat/list", timeout=0.01))
-    assert is_gone(client.pid)
+    assert not is_running(client.pid, zombies=True)
 
 
 async def test_a_timeout_holds_behind_a_turn_that_never_ends(rt):
@@ -306,6 +298,7 @@ async def test_cancelling_still_shuts_down(rt):
     assert scope.cancelled_caught and client.stderr.endswith("exiting\n")
 
 
+@pytest.mark.posix("a script that can be executed")
 async def test_finding_the_server(rt, tmp_path, monkeypatch):
     Client = rt.module("eca").Client
     monkeypatch.setenv("PATH", str(tmp_path))
@@ -350,4 +343,4 @@ async def test_the_real_server(rt, tmp_path):
         assert any(getattr(context, "path", "").endswith("hello.py") for context in found)
         await rt.collect(client.stream("/doctor"))
         assert client.chat.transcript
-    assert is_gone(client.pid)
+    assert not is_running(client.pid, zombies=True)

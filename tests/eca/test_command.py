@@ -60,6 +60,7 @@ def test_contexts(run, tmp_path):
     assert "has only 3 lines" in run("contexts", "--context", "a é.py:4-5")[2]
 
 
+@pytest.mark.posix("a named pipe")
 @pytest.mark.parametrize(
     ("spec", "status", "message"),
     [
@@ -117,6 +118,7 @@ def test_the_prompt_from_stdin_arrives_exactly():
     assert (done.returncode, done.stdout) == (0, text)
 
 
+@pytest.mark.posix("signals")
 def test_ctrl_c_stops_the_turn_and_the_server(tmp_path):
     record = tmp_path / "record"
     command = [*PROMPT, "wait", "--", *SERVER, "--record", record]
@@ -129,6 +131,7 @@ def test_ctrl_c_stops_the_turn_and_the_server(tmp_path):
     assert methods[-3:] == ["chat/promptStop", "shutdown", "exit"]
 
 
+@pytest.mark.posix("a script that can be executed")
 def test_the_examples_that_need_a_server(tmp_path):
     program = tmp_path / "eca"
     program.write_text(f'#!/bin/sh\nexec {shlex.join(SERVER)} "$@"\n')

@@ -140,6 +140,7 @@ def test_a_missing_file_is_named(tmp_path, capsys):
     assert "absent" in capsys.readouterr().err
 
 
+@pytest.mark.posix("signals")
 @pytest.mark.parametrize(
     ("framing", "wire"),
     [("sse", b"data: 1\r\r"), ("ndjson", b"1\n"), ("content-length", content_length.encode(b"1"))],

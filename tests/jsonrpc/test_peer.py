@@ -451,7 +451,9 @@ async def test_a_peer_that_stops_reading_for_good_fails_the_calls(rt):
             await rt(peer.call("hello"))
 
 
-@pytest.mark.parametrize("kind", ["tcp", "unix"])
+@pytest.mark.parametrize(
+    "kind", ["tcp", pytest.param("unix", marks=pytest.mark.posix("Unix sockets"))]
+)
 async def test_a_server_outlives_its_clients(rt, kind, tmp_path_factory, caplog):
     path = str(tmp_path_factory.mktemp("s") / "s")
     listener = await rt(rt.api.listen_tcp() if kind == "tcp" else rt.api.listen_unix(path))

@@ -53,6 +53,7 @@ def test_echo_answers_what_came_before_a_framing_fault(runtime):
     assert b"looks like NDJSON" in done.stderr and b"Traceback" not in done.stderr
 
 
+@pytest.mark.posix("signals")
 @runtimes
 @pytest.mark.parametrize("ending", ["interrupt", "closed stdout"])
 def test_echo_ends_quietly(runtime, ending):
@@ -68,6 +69,7 @@ def test_echo_ends_quietly(runtime, ending):
         assert child.stderr.read() == b""
 
 
+@pytest.mark.posix("signals")
 @runtimes
 def test_echo_on_tcp_answers_each_connection_to_its_end(runtime):
     with subprocess.Popen([*ECHO, "--runtime", runtime, "--port", "0"], **PIPES) as server:
@@ -115,6 +117,7 @@ def test_call(args, status, text):
     assert text in (done.stderr if status else done.stdout)
 
 
+@pytest.mark.posix("signals")
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT])
 def test_a_signal_to_call_ends_its_child(number):
     child = python("import os, time; print(os.getpid(), flush=True); time.sleep(60)")
@@ -134,6 +137,7 @@ def test_a_flood_of_bad_messages_cannot_block_echo_on_an_unread_stderr():
         assert b"debug level" in child.stderr.readlines()[-1]
 
 
+@pytest.mark.posix("/dev/full")
 @runtimes
 def test_echo_reports_a_full_disk(runtime):
     with open("/dev/full", "wb") as full:
@@ -171,6 +175,7 @@ async def test_a_dying_child_fails_every_call_and_keeps_what_it_sent(rt):
             assert (caught.value.returncode, caught.value.stderr, seen) == (1, "boom\n", ["last"])
 
 
+@pytest.mark.posix("sh")
 async def test_a_sender_does_not_outlive_a_child_whose_pipes_a_grandchild_holds(rt):
     child = await rt(rt.api.spawn(["sh", "-c", "exec 3<&0; sleep 60 <&3 & read x; exit 7"]))
     async with rt.enter(rt.api.Peer(child)) as peer:
@@ -180,6 +185,7 @@ async def test_a_sender_does_not_outlive_a_child_whose_pipes_a_grandchild_holds(
         assert caught.value.returncode == 7
 
 
+@pytest.mark.posix("sh")
 @pytest.mark.parametrize("framing", ["ndjson", "content-length"])
 async def test_a_child_with_a_banner(rt, framing):
     script = 'echo Welcome; printf "ready> "; exec "$@"'

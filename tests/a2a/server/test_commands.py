@@ -41,6 +41,7 @@ def test_the_official_clients(runtime, binding, version, program):
     assert done.stdout.startswith("OK"), done.stdout + done.stderr
 
 
+@pytest.mark.posix("signals")
 @only("blocking")
 @pytest.mark.parametrize("runtime", ["asyncio", "blocking"])
 async def test_echo(rt, runtime, tmp_path):

@@ -98,6 +98,7 @@ def nginx(start, tmp_path):
         yield ports, client
 
 
+@pytest.mark.posix("signals")
 def test_a_replica_that_drains_costs_callers_nothing(start, nginx, postgres):
     (ports, client), store = nginx, postgres.new_url()
     argv = [*SERVE, "echo", "--store", store, "--grace-period", 600, "--port"]
@@ -116,6 +117,7 @@ def test_a_replica_that_drains_costs_callers_nothing(start, nginx, postgres):
     assert old.process.wait() == 0
 
 
+@pytest.mark.posix("signals")
 def test_a_task_outlives_every_replica_and_its_worker(start, nginx, postgres):
     temporalio = pytest.importorskip("temporalio.client", reason="temporalio is not installed")
     (ports, client), store, port = nginx, postgres.new_url(), free_port()

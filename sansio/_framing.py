@@ -61,7 +61,11 @@ class Noise(NamedTuple):
 
 
 def iter_frames(chunks: Iterable[bytes], decoder: Decoder[T]) -> Iterator[T]:
-    """Decode a whole stream, to its end. What was completed is yielded before an error."""
+    """Iterate over what `decoder` makes of a whole stream, which is any iterable of byte chunks.
+
+    It calls the decoder's `receive_eof` when the chunks run out. If the stream has a fault, it
+    yields all that came before the fault, and then raises `RemoteProtocolError`.
+    """
     for chunk in chain(chunks, [_END]):
         try:
             frames = decoder.receive_eof() if chunk is _END else decoder.receive_data(chunk)

@@ -55,10 +55,15 @@ def _learn(known: dict[bytes, int], usual: re.Pattern[bytes], text: bytes) -> in
 
 @accelerated
 class ContentLengthDecoder(BaseDecoder, Generic[_Item]):
-    """Yields each body.
+    """Turns frames with a `Content-Length` header, as LSP has them, into their bodies.
 
-    `max_size` bounds a body, and `max_header_size` its headers with their line ends. With
-    `lenient`, stray text comes as `Noise` instead of ending the stream.
+    It does not parse a body: pass that to `sansio.loads`. Give it to `sansio.iter_frames`, or call
+    `receive_data` with each chunk and `receive_eof` at the end.
+
+    Args:
+        max_size: The most bytes in a body.
+        max_header_size: The most bytes in one frame's headers, with their line ends.
+        lenient: Return stray text between frames as `Noise`, where it would be an error.
     """
 
     @overload
@@ -95,7 +100,15 @@ class ContentLengthDecoder(BaseDecoder, Generic[_Item]):
         self._glued = False  # Whether this frame began at the end of a line of noise.
 
     def receive_data(self, data: BytesLike, /) -> list[_Item]:
-        """Return the bodies that `data` completes. A framing fault is a final error."""
+        """Take the next chunk of the stream, and return the bodies that it completes.
+
+        The chunk may be cut anywhere, and may be empty. After the last one, call `receive_eof`.
+
+        Raises:
+            RemoteProtocolError: A frame is malformed or too large. The error has the bodies that
+                came before it in `completed`, and every later call raises it again.
+            LocalProtocolError: The stream has already ended.
+        """
         if type(data) is not bytes or not self._open:
             data = self._admit(data)
             if not data:
@@ -152,7 +165,7 @@ class ContentLengthDecoder(BaseDecoder, Generic[_Item]):
         return frames
 
     def receive_eof(self) -> list[_Item]:
-        """End the stream, which is an error inside a frame."""
+        """End the stream. If that is inside a frame, raise `RemoteProtocolError`."""
         tail = self._end()
         start = self._offset - len(tail) - self._head
         frames: list[Any] = []
@@ -282,7 +295,7 @@ def _describe(text: bytes) -> str:
 
 
 def encode(frame: BytesLike) -> bytes:
-    """Frame one message, header and body together."""
+    """Return the bytes of one frame: the `Content-Length` header, and then the message."""
     if type(frame) is not bytes:
         frame = memoryview(frame).tobytes()
     return b"Content-Length: %d\r\n\r\n%b" % (len(frame), frame)

@@ -24,10 +24,15 @@ _MESSAGE = re.compile(rb'\s*+(?:\[\s*+\]|(?:\[\s*+)?\{\s*+["}])')
 
 @accelerated
 class NDJSONDecoder(BaseDecoder, Generic[_Item]):
-    """Yields each line that is not blank, without its LF or CRLF.
+    """Turns newline-delimited JSON into its lines, as bytes without their LF or CRLF.
 
-    `max_size` bounds a line. With `lenient`, a line that does not start and end like a JSON
-    object, or an array of them, comes as `Noise`.
+    It skips blank lines, and does not parse the others: pass each to `sansio.loads`. Give it to
+    `sansio.iter_frames`, or call `receive_data` with each chunk and `receive_eof` at the end.
+
+    Args:
+        max_size: The most bytes in a line.
+        lenient: Return a line as `Noise` unless it starts and ends like a JSON object, or like an
+            array of objects. Use this for a program that prints its log among its messages.
     """
 
     @overload
@@ -43,7 +48,15 @@ class NDJSONDecoder(BaseDecoder, Generic[_Item]):
         self._lenient = bool(lenient)
 
     def receive_data(self, data: BytesLike, /) -> list[_Item]:
-        """Return the lines that `data` completes. One past the limit is a final error."""
+        """Take the next chunk of the stream, and return the lines that it completes.
+
+        The chunk may be cut anywhere, and may be empty. After the last one, call `receive_eof`.
+
+        Raises:
+            RemoteProtocolError: A line is longer than `max_size`. The error has the lines that
+                came before it in `completed`, and every later call raises it again.
+            LocalProtocolError: The stream has already ended.
+        """
         if type(data) is not bytes or not self._open:
             data = self._admit(data)
         size = len(data)
@@ -72,7 +85,7 @@ class NDJSONDecoder(BaseDecoder, Generic[_Item]):
         return frames
 
     def receive_eof(self) -> list[_Item]:
-        """Return the last line, if it had no newline."""
+        """End the stream, and return its last line if that had no newline."""
         line = self._end()
         if len(line) > self._max_size:
             self._overflow(self._offset - len(line), [])
@@ -124,7 +137,12 @@ class NDJSONDecoder(BaseDecoder, Generic[_Item]):
 
 
 def encode(frame: BytesLike) -> bytes:
-    """Frame one message. One that would not arrive as itself is a `LocalProtocolError`."""
+    """Return one message, which is JSON on one line, with its newline added.
+
+    Raises:
+        LocalProtocolError: The message would not arrive as itself, because it is blank, holds an
+            LF, ends in CR or starts with a byte order mark.
+    """
     if type(frame) is not bytes:
         frame = memoryview(frame).tobytes()
     if 10 in frame:

@@ -12,7 +12,11 @@ __all__ = ["Comment", "Event", "SSEDecoder", "encode", "encode_comment"]
 
 
 class Event(NamedTuple):
-    """One event: its type, its data, and the last event ID in force."""
+    """One server-sent event.
+
+    `event` is its type, and `data` is its lines of data, joined with LF. `id` is the last ID that
+    the stream has set, which may have come with an earlier event.
+    """
 
     event: str = "message"
     data: str = ""
@@ -48,10 +52,15 @@ _MAX_DIGITS = 4300  # Python's default bound on int(), whose time is quadratic.
 
 @accelerated
 class SSEDecoder(BaseDecoder, Generic[_Item]):
-    """Yields each `Event` as soon as its blank line arrives.
+    """Turns the bytes of an event stream into `Event` values, each as soon as it is whole.
 
-    `max_size` bounds an event's data so far plus the line being read. `last_event_id`
-    resumes an earlier stream. With `comments`, each comment line comes as a `Comment`.
+    Give it to `sansio.iter_frames`, or call `receive_data` with each chunk and `receive_eof` at the
+    end. One decoder serves one stream.
+
+    Args:
+        max_size: The most bytes in an event's data so far, plus the line that is being read.
+        last_event_id: The `last_event_id` of an earlier stream, which this one resumes.
+        comments: Also return each comment line, as a `Comment`.
     """
 
     @overload
@@ -103,7 +112,15 @@ class SSEDecoder(BaseDecoder, Generic[_Item]):
         return self._truncated
 
     def receive_data(self, data: BytesLike, /) -> list[_Item]:
-        """Return the events that `data` completes. One past the limit is a final error."""
+        """Take the next chunk of the stream, and return the events that it completes.
+
+        The chunk may be cut anywhere, and may be empty. After the last one, call `receive_eof`.
+
+        Raises:
+            RemoteProtocolError: An event is larger than `max_size`. The error has the events that
+                came before it in `completed`, and every later call raises it again.
+            LocalProtocolError: The stream has already ended.
+        """
         if type(data) is not bytes or (size := len(data)) > self._room:
             data = self._admit(data)
             size = len(data)
@@ -268,10 +285,17 @@ def _joined(data: bytes | bytearray | memoryview, line: bytes | memoryview) -> b
 def encode(
     data: str | None, *, event: str | None = None, id: str | None = None, retry: int | None = None
 ) -> bytes:
-    """Frame one event. Each CR, LF or CRLF in `data` arrives as LF.
+    """Return the bytes of one event, ready to be written to a stream.
 
-    With `data` None, the block sets `id` or `retry` (in milliseconds) and yields no event.
-    A value that the format cannot carry is a `LocalProtocolError`.
+    Args:
+        data: The event's text. Each CR, LF or CRLF in it arrives as LF. With None, the bytes only
+            set `id` or `retry`, and the reader sees no event.
+        event: The event's type. Without one, the reader sees "message".
+        id: What the reader sends as `Last-Event-ID` when it reconnects.
+        retry: How many milliseconds the reader is to wait before it reconnects.
+
+    Raises:
+        LocalProtocolError: The format cannot carry a value, such as an `id` with a line break.
     """
     head = b""
     if event is not None:
@@ -290,7 +314,10 @@ def encode(
 
 
 def encode_comment(text: str = "") -> bytes:
-    """Frame a comment, to be sent between events. Each line of `text` becomes one."""
+    """Return the bytes of a comment, which readers ignore. Send it between events.
+
+    A comment keeps an idle stream open. Each line of `text` becomes a comment of its own.
+    """
     return b": %b\n\n" % _continued(_utf8("a comment", text), b"\n: ")
 
 

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
+import attrs
+
 from sansio.a2a.server import Agent, TaskLimits
 from sansio.http.server import Limits, ServerRequest, ServerResponse, StreamResponse
 
@@ -67,7 +69,11 @@ class AgentApp(StoredTasks, of=common.AgentApp):
 
     def __call__(self, request: ServerRequest) -> ServerResponse | StreamResponse[ResponseStream]:
         """Answer a request. Outside the `with` block, raise `RequestRejected` with a 503."""
-        return self._run(self._inner(request))  # type: ignore[no-any-return]
+        reply: ServerResponse | StreamResponse[Any] = self._run(self._inner(request))
+        if isinstance(reply, ServerResponse):
+            return reply
+        produce: Any = reply.producer  # Middleware that wraps it expects a plain function.
+        return attrs.evolve(reply, producer=lambda stream: self._run(produce(stream)))
 
     def wsgi(self, *, limits: Limits | None = None, log: TrafficLog | None = None) -> WSGIApp:
         """Return a WSGI application. Each process that serves it has to enter the block."""

@@ -9,8 +9,8 @@ from sansio.a2a import Message, Task, TaskNotFoundError, TaskState
 from sansio.a2a._models import Metadata
 from sansio.a2a.server import Content, Identity, TaskStopped
 from sansio.a2a.server._conversation import conversation
+from sansio.a2a.server._finding import get_task
 from sansio.a2a.server._run import Run
-from sansio.a2a.server._service import get_task
 from sansio.a2a.server._taking import DEFAULT_TIMEOUT
 from sansio.http import Headers
 

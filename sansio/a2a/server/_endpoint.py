@@ -23,7 +23,7 @@ from ._agent import Agent
 from ._auth import ANONYMOUS, Identity, identify
 from ._caller import Caller
 from ._card import Cards
-from ._effects import Work
+from ._effects import Wait, Work
 from ._engine import Engine
 from ._errors import UnavailableError, shutting_down, store_failed
 from ._run import Run
@@ -40,6 +40,7 @@ _NO_STORE = {"Cache-Control": "no-store"}
 _HEALTHY = ServerResponse.json({"status": "ok"}, headers=_NO_STORE)
 _UNHEALTHY = ServerResponse.json({"status": "unavailable"}, status=503, headers=_NO_STORE)
 _NO_MORE = ServerResponse(status=204)  # The one reply after which an EventSource stops.
+_LARGE = 64 * 1024
 _VERSION = re.compile(r"(1\.0|0\.3)(\.[0-9]+)?")
 _DIALECTS = {(dialect.version, dialect.binding): dialect for dialect in DIALECTS}
 
@@ -178,7 +179,10 @@ class Endpoint:
         if is_0_3_rest and self._encodes_twice(request):
             dialect = exchange.dialect = attrs.evolve(dialect, double_base64=True)
         check_parts(params, limits.max_parts)
+        yield from self._make_way(request)
         operation = dialect.decode_request(kind, params)
+        del params
+        yield from self._make_way(request)
         if operation.tenant and not is_name(operation.tenant):
             rule = f"it must be printable text of at most {MAX_NAME_SIZE} bytes"
             raise errors.InvalidParamsError(f"tenant: {rule}")
@@ -194,12 +198,18 @@ class Endpoint:
             start = [position]
             return Streaming(lambda: self._events(start, dialect, id), exchange.headers)
         result = yield from self._service.unary[kind](operation, caller)
+        yield from self._make_way(request)
         body: Any = dialect.encode_result(operation, result, id)
         if is_0_3_rest and isinstance(operation, ops.ListTasks):
             # Its spec has a bare array and no pages. An array is given only if it has them all.
             paged = operation.page_size or operation.page_token or body["nextPageToken"]
             body = body if paged else body["tasks"]
         return exchange.reply(body)
+
+    def _make_way(self, request: ServerRequest) -> Work[None]:
+        """A large request is handled in steps, between which the other tasks have their turn."""
+        if len(request.body) > _LARGE:
+            yield Wait(self._engine.host.new_signal(), 0)
 
     def _encodes_twice(self, request: ServerRequest) -> bool:
         """Over 0.3 HTTP+JSON, Python's SDKs encode a file twice, and everyone else once."""

@@ -1,48 +1,33 @@
-"""The operations, apart from how they are spelled on the wire."""
+"""Sending, following and canceling, apart from how they are spelled on the wire."""
 
 from __future__ import annotations
 
-import base64
 import hashlib
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
-import attrs
-
 from ... import _json
-from ..._errors import LocalProtocolError
-from ...http._url import parse_url
 from ...jsonrpc import ValidationError
 from .. import _errors as errors
 from .. import _operations as ops
-from .._models import Message, PushConfig, PushConfigPage, Role, Task, TaskPage, TaskState
-from .._reducer import TaskReducer
+from .._models import Message, Role, Task, TaskPage, TaskState
+from . import _push_configs as configs
 from ._agent import Agent
 from ._caller import Caller, deadline_of
-from ._effects import Attend, Call, Wait, Work, query, wait_until
+from ._effects import Attend, Call, Work, query, wait_until
 from ._engine import Engine
 from ._errors import UnavailableError, shutting_down, store_failed
-from ._events import check_depth, fold, microseconds, size_of
+from ._events import check_depth
 from ._feed import Feed
-from ._push import config_of, headers_for
+from ._finding import check_name, get_task, list_tasks, load, trimmed
 from ._run import Run
 from ._settings import Settings
-from .storage import (
-    EXCHANGE,
-    MAX_NAME_SIZE,
-    Store,
-    StoreError,
-    TaskQuery,
-    TaskRecord,
-    Webhook,
-    is_storable,
-)
+from .storage import EXCHANGE, Store, StoreError, TaskRecord
 
 _HEAD_START = 1.0  # Seconds that a stream's HTTP head waits, in case the handler refuses.
-_QUICK = 0.25
-_MAX_CONFIG_SIZE = 64 * 1024
-_PAGE_SIZE = 16 * 1024 * 1024  # Of the events in a list's page, unless its one task has more.
+_QUICK = 0.25  # Seconds after which a waiting send watches for its client's leaving.
 _EARLIER_MESSAGES = 20
 _CLOSED_LIST = (
     "contextId: this agent has no authentication, so it lists only the tasks of a context; "
@@ -62,12 +47,6 @@ class Position(NamedTuple):
     """Nothing follows `first`."""
 
 
-def trimmed(task: Task, history_length: int | None) -> Task:
-    if history_length is None or history_length >= len(task.history):
-        return task
-    return attrs.evolve(task, history=task.history[len(task.history) - history_length :])
-
-
 def _as_reply(task: Task, history_length: int | None) -> Task:
     """Unless more is asked for, a long task's every turn does not repeat all the others."""
     if history_length is None and len(task.history) > _EARLIER_MESSAGES:
@@ -75,42 +54,6 @@ def _as_reply(task: Task, history_length: int | None) -> Task:
         turn = next((count for count, role in enumerate(roles, 1) if role is Role.USER), None)
         history_length = turn and turn + _EARLIER_MESSAGES
     return trimmed(task, history_length)
-
-
-def load(engine: Engine, task_id: str, caller: Caller) -> Work[tuple[Feed, TaskRecord]]:
-    """Find one of the caller's tasks. Another's looks like a missing one."""
-    if not task_id:
-        raise errors.InvalidParamsError("The task's id is missing or empty")
-    if is_storable(task_id):
-        feed, record = yield from engine.load(task_id)
-        if record is not None and record.owner in caller.owners:
-            return feed, record
-    raise errors.TaskNotFoundError
-
-
-def get_task(engine: Engine, task_id: str, caller: Caller) -> Work[Task]:
-    feed, _ = yield from load(engine, task_id, caller)
-    return (yield from feed.snapshot())[0]
-
-
-def _check_name(field: str, value: str) -> None:
-    if not is_storable(value):
-        rule = f"it must be Unicode text of at most {MAX_NAME_SIZE} bytes, with no NUL"
-        raise errors.InvalidParamsError(f"{field}: {rule}")
-
-
-def _token(text: str) -> str:
-    return base64.urlsafe_b64encode(text.encode()).decode().rstrip("=")
-
-
-def _from_token(token: str, pattern: str) -> re.Match[str]:
-    try:
-        text = base64.b64decode(token + "=" * (-len(token) % 4), "-_", validate=True).decode()
-    except ValueError:
-        text = ""
-    if (found := re.fullmatch(pattern, text, re.DOTALL)) is None or "\0" in text:
-        raise errors.InvalidParamsError("pageToken: it is not one that this server gave")
-    return found
 
 
 class Service:
@@ -127,10 +70,10 @@ class Service:
             ops.GetTask: self._get,
             ops.ListTasks: self._list,
             ops.CancelTask: self._cancel,
-            ops.SetPushConfig: self._set_push,
-            ops.GetPushConfig: self._get_push,
-            ops.ListPushConfigs: self._list_push,
-            ops.DeletePushConfig: self._delete_push,
+            ops.SetPushConfig: partial(configs.set_config, engine),
+            ops.GetPushConfig: partial(configs.get_config, engine),
+            ops.ListPushConfigs: partial(configs.list_config, engine),
+            ops.DeletePushConfig: partial(configs.delete_config, engine),
         }
 
     def _load(self, task_id: str, caller: Caller) -> Work[tuple[Feed, TaskRecord]]:
@@ -151,7 +94,9 @@ class Service:
         else:
             feed = engine.feed(engine.host.new_id())
         if config := request.configuration.task_push_notification_config:
-            webhook = yield from self._webhook(config, feed.id, caller, new=not message.task_id)
+            webhook = yield from configs.new_webhook(
+                engine, config, feed.id, caller, new=not message.task_id
+            )
         run = Run(engine, feed, request, caller)
         if message.task_id:
             task, fold = yield from feed.snapshot()
@@ -201,7 +146,7 @@ class Service:
             raise errors.InvalidParamsError("message.contextId: it belongs to another caller")
 
     def _check(self, request: ops.SendMessage, caller: Caller) -> None:
-        _check_name("message.contextId", request.message.context_id)
+        check_name("message.contextId", request.message.context_id)
         for extension in self._agent.card.capabilities.extensions:
             if extension.required and extension.uri not in caller.extensions:
                 raise errors.ExtensionRequiredError(f"The extension {extension.uri} is required")
@@ -310,123 +255,9 @@ class Service:
         return task
 
     def _list(self, request: ops.ListTasks, caller: Caller) -> Work[TaskPage]:
-        _check_name("contextId", request.context_id)
         if not (request.context_id or self._agent.authenticate or self._settings.open_list):
             raise errors.InvalidParamsError(_CLOSED_LIST)
-        size, since, before = request.page_size or 50, request.status_timestamp_after, None
-        if request.page_token:
-            found = _from_token(request.page_token, "t([0-9]{1,18}):(.+)")
-            before = int(found[1]), found[2]
-        wanted = TaskQuery(
-            owner="",
-            limit=size + 1,
-            context_id=request.context_id,
-            state=None if request.status is TaskState.UNSPECIFIED else request.status,
-            since=None if since is None else microseconds(since),
-            before=before,
-        )
-        records: list[TaskRecord] = []
-        total = 0
-        for owner in caller.owners:
-            page, count = yield from query(self._store.list_tasks, wanted._replace(owner=owner))
-            records, total = records + page, total + count
-        records.sort(key=lambda record: (record.updated, record.id), reverse=True)
-        tasks: list[Task] = []
-        room, token = _PAGE_SIZE, ""
-        for index, record in enumerate(records):
-            task, used = None, 0
-            if index < size:
-                task, used = yield from self._listed(record, request.include_artifacts)
-            if index == size or (tasks and used > room):
-                token = _token(f"t{records[index - 1].updated}:{records[index - 1].id}")
-                break
-            room -= used
-            tasks += [trimmed(task, request.history_length)] if task else []
-        return TaskPage(tasks=tuple(tasks), next_page_token=token, page_size=size, total_size=total)
-
-    def _listed(self, record: TaskRecord, with_artifacts: bool) -> Work[tuple[Task | None, int]]:
-        """Return the task as it was when it matched, unless it has been deleted, and its size."""
-        reducer = TaskReducer()
-        if not with_artifacts:
-            entries = yield from query(self._store.read_statuses, record.id, record.last)
-            fold(reducer, entries)
-            return reducer.task, size_of(entries)
-        after = size = 0
-        while after < record.last:
-            if not (entries := (yield from query(self._store.read, record.id, after, record.last))):
-                return None, 0
-            fold(reducer, entries)
-            after, size = after + len(entries), size + size_of(entries)
-            yield Wait(self._engine.host.new_signal(), 0)  # The other tasks' turn.
-        return reducer.task, size
-
-    def _webhook(
-        self, config: PushConfig, task_id: str, caller: Caller, *, new: bool = False
-    ) -> Work[Webhook]:
-        if (pusher := self._engine.pusher) is None:
-            raise errors.PushNotSupportedError
-        _check_name("id", config.id)
-        if "/" in config.id:
-            raise errors.InvalidParamsError("id: it cannot have a slash, since it goes in a path")
-        try:
-            parse_url(config.url)
-            headers_for(config)
-        except LocalProtocolError as error:
-            raise errors.InvalidParamsError(f"The webhook cannot be called: {error}") from error
-        if not pusher.policy.accept_refused and not pusher.policy.allows(config.url):
-            raise errors.InvalidParamsError("url: this server does not push to that address")
-        # In 0.3, the config that has no id of its own goes by the task's.
-        id = config.id or (task_id if caller.version == "0.3" else self._engine.host.new_id())
-        # Unknown members are not kept: on a second reading, one might be taken for a known one.
-        login = config.authentication and attrs.evolve(config.authentication, extra={})
-        config = attrs.evolve(config, id=id, task_id=task_id, authentication=login, extra={})
-        data = _json.dumps(config.to_json())
-        if len(data) > _MAX_CONFIG_SIZE:
-            raise errors.InvalidParamsError(f"The config is over {_MAX_CONFIG_SIZE} bytes")
-        others = [] if new else (yield from query(self._store.webhooks, task_id))
-        if sum(each.id != id for each in others) >= (limit := self._engine.limits.max_webhooks):
-            reason = f"The task is at its limit of {limit} webhooks (max_webhooks)"
-            raise errors.InvalidParamsError(reason)
-        return Webhook(task_id, id, caller.version, data)
-
-    def _load_for_push(self, task_id: str, caller: Caller) -> Work[None]:
-        if self._engine.pusher is None:
-            raise errors.PushNotSupportedError
-        yield from self._load(task_id, caller)
-
-    def _set_push(self, request: ops.SetPushConfig, caller: Caller) -> Work[PushConfig]:
-        yield from self._load_for_push(request.config.task_id, caller)
-        webhook = yield from self._webhook(request.config, request.config.task_id, caller)
-        if not (yield from query(self._store.set_webhook, webhook)):
-            raise errors.TaskNotFoundError
-        self._engine.changed([])  # On a task that has ended, the webhook is due at once.
-        return config_of(webhook)
-
-    def _get_push(self, request: ops.GetPushConfig, caller: Caller) -> Work[PushConfig]:
-        yield from self._load_for_push(request.task_id, caller)
-        if not request.id and caller.version != "0.3":
-            raise errors.InvalidParamsError("id: it is missing or empty")
-        webhooks = yield from query(self._store.webhooks, request.task_id)
-        found = [each for each in webhooks if each.id == (request.id or request.task_id)]
-        if not (found := found or ([] if request.id else webhooks)):
-            raise errors.TaskNotFoundError("The task has no such push notification config")
-        return config_of(found[0])
-
-    def _list_push(self, request: ops.ListPushConfigs, caller: Caller) -> Work[PushConfigPage]:
-        yield from self._load_for_push(request.task_id, caller)
-        if (request.page_size or 0) < 0:
-            raise errors.InvalidParamsError("pageSize: it must not be negative")
-        after = _from_token(request.page_token, "w(.+)")[1] if request.page_token else ""
-        webhooks = yield from query(self._store.webhooks, request.task_id)
-        rest = [each for each in webhooks if each.id > after]
-        page = rest[: request.page_size or None]
-        token = _token(f"w{page[-1].id}") if len(page) < len(rest) else ""
-        return PushConfigPage(configs=tuple(map(config_of, page)), next_page_token=token)
-
-    def _delete_push(self, request: ops.DeletePushConfig, caller: Caller) -> Work[None]:
-        yield from self._load_for_push(request.task_id, caller)
-        if is_storable(request.id):
-            yield from query(self._store.delete_webhook, request.task_id, request.id)
+        return list_tasks(self._engine, request, caller)
 
 
 class _ActedOn:

@@ -8,9 +8,11 @@ import pytest
 from sansio.a2a import AgentCard, Part, Role
 from sansio.a2a.server import bearer_auth
 from sansio.a2a.server.storage import Store
+from sansio.http.server import StreamResponse
 from sansio.runtimes.stores import StoreError, open_store
 from tests.a2a.server.support import (
     Refused,
+    chunks,
     connected,
     each_store,
     echo,
@@ -176,6 +178,26 @@ async def test_a_handler_has_its_requests_context_variables(rt):
         task = await wire.with_headers({"X-Mark": "one"}).send()
         again = await wire.with_headers({"X-Mark": "two"}).send(taskId=task["id"])
     assert (status_text(task), status_text(again)) == ("one", "two")
+
+
+async def test_middleware_can_wrap_a_streams_producer(rt):
+    ended = rt.event()
+
+    async def middleware(request):
+        reply = await rt(app(request))
+
+        async def produce(stream):
+            await rt(reply.producer(stream))
+            ended.set()
+
+        return StreamResponse.sse(rt.handler(produce))
+
+    app = make_app(rt, echo(rt))
+    serving = rt.module("http").serve(rt.handler(middleware))
+    async with rt.enter(serving) as server, rt.enter(app), connected(rt, server.url) as wire:
+        async with wire.stream() as stream:
+            assert chunks(await stream.rest()) == ["hi"]
+        await ended.wait()
 
 
 @only("blocking")

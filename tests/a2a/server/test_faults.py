@@ -10,7 +10,7 @@ import anyio
 import pytest
 
 from sansio.a2a import Part
-from sansio.a2a.server import TaskLimits, _service, _writer
+from sansio.a2a.server import TaskLimits, _finding, _writer
 from sansio.a2a.server._events import size_of
 from sansio.http.server import Limits
 from sansio.runtimes.stores import StoreError, open_store
@@ -231,7 +231,7 @@ async def test_the_default_client_reads_back_the_largest_request(rt):
 
 @only("blocking")
 async def test_a_list_pages_by_size_too(rt, monkeypatch):
-    monkeypatch.setattr(_service, "_PAGE_SIZE", 25_000)
+    monkeypatch.setattr(_finding, "_PAGE_SIZE", 25_000)
     async with served(rt, echo(rt)) as wire:
         sizes = [10_000, 10_000, 10_000, 40_000, 10]
         ids = [(await wire.send("x" * size))["id"] for size in sizes]

@@ -86,7 +86,7 @@ class TaskLimits:
     max_running: int = attrs.field(default=10_000, validator=gt(0))
     max_task_size: int = attrs.field(default=256 * 1024 * 1024, validator=gt(0))
     max_parts: int = attrs.field(default=10_000, validator=gt(0))
-    max_values: int = attrs.field(default=500_000, validator=gt(0))
+    max_values: int = attrs.field(default=200_000, validator=gt(0))
     max_repeat_size: int = attrs.field(default=4 * 1024 * 1024, validator=ge(0))
     max_webhooks: int = attrs.field(default=20, validator=gt(0))
     lease: float = attrs.field(default=10.0, validator=[gt(0), attrs.validators.le(86_400)])

@@ -16,6 +16,8 @@ Role: TypeAlias = Literal["user", "assistant"]
 
 @frozen(kw_only=True)
 class Annotations(Base):
+    """Hints on who a content block is for, and how much it matters."""
+
     audience: MaybeItems[Role | str] = None
     last_modified: Maybe[str] = None
     priority: Maybe[float] = None
@@ -23,6 +25,8 @@ class Annotations(Base):
 
 @frozen
 class TextContent(Base):
+    """A content block of text, which every agent and client accepts."""
+
     TAG = ("type", "text")
     text: str
     annotations: Maybe[Annotations] = None
@@ -51,6 +55,8 @@ class AudioContent(Base):
 
 @frozen
 class ResourceLink(Base):
+    """A content block that names a file or another resource by its URI."""
+
     TAG = ("type", "resource_link")
     uri: str
     name: str
@@ -63,6 +69,8 @@ class ResourceLink(Base):
 
 @frozen
 class TextResourceContents(Base):
+    """The text of an `EmbeddedResource`."""
+
     uri: str
     text: str
     mime_type: Maybe[str] = None
@@ -79,6 +87,8 @@ class BlobResourceContents(Base):
 
 @frozen
 class EmbeddedResource(Base):
+    """A content block that holds a file or another resource, with its contents."""
+
     TAG = ("type", "resource")
     resource: TextResourceContents | BlobResourceContents
     annotations: Maybe[Annotations] = None

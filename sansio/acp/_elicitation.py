@@ -14,6 +14,8 @@ from ._base import Base, Lenient, Maybe, MaybeItems
 
 @frozen
 class EnumOption(Base):
+    """One choice in a form, with its value in `const` and the `title` to show."""
+
     const: str
     title: str
     description: Maybe[str] = None
@@ -27,6 +29,8 @@ class _Property(Base):
 
 @frozen(kw_only=True)
 class StringProperty(_Property):
+    """A form's field for text, or for one choice out of `enum` or `one_of`."""
+
     TAG = ("type", "string")
     min_length: int | None = None
     max_length: int | None = None
@@ -39,6 +43,8 @@ class StringProperty(_Property):
 
 @frozen(kw_only=True)
 class NumberProperty(_Property):
+    """A form's field for a number."""
+
     TAG = ("type", "number")
     minimum: float | None = None
     maximum: float | None = None
@@ -47,6 +53,8 @@ class NumberProperty(_Property):
 
 @frozen(kw_only=True)
 class IntegerProperty(_Property):
+    """A form's field for a whole number."""
+
     TAG = ("type", "integer")
     minimum: int | None = None
     maximum: int | None = None
@@ -55,23 +63,31 @@ class IntegerProperty(_Property):
 
 @frozen(kw_only=True)
 class BooleanProperty(_Property):
+    """A form's field for yes or no."""
+
     TAG = ("type", "boolean")
     default: Maybe[bool] = None
 
 
 @frozen
 class StringItems(Base):
+    """The choices of a `MultiSelectProperty`, as plain strings."""
+
     TAG = ("type", "string")
     enum: Sequence[str]
 
 
 @frozen
 class TitledItems(Base):
+    """The choices of a `MultiSelectProperty`, each with a title."""
+
     any_of: Sequence[EnumOption]
 
 
 @frozen(kw_only=True)
 class MultiSelectProperty(_Property):
+    """A form's field in which the user picks any number of the `items`."""
+
     TAG = ("type", "array")
     items: StringItems | TitledItems | Unknown
     min_items: int | None = None
@@ -91,6 +107,8 @@ ElicitationProperty: TypeAlias = (
 
 @frozen
 class ElicitationSchema(Base):
+    """A form: its fields by name, and which of them are required."""
+
     properties: Mapping[str, ElicitationProperty] = attrs.field(factory=dict)
     required: Sequence[str] | None = None
     title: Maybe[str] = None
@@ -100,6 +118,8 @@ class ElicitationSchema(Base):
 
 @frozen
 class CreateElicitationResponse(Base):
+    """Whether the user accepted, declined or cancelled, and what they entered."""
+
     action: Literal["accept", "decline", "cancel"] | str
     content: Mapping[str, str | int | float | bool | Sequence[str]] | None = None
 
@@ -132,5 +152,7 @@ class CreateElicitationRequest(Base, Request[CreateElicitationResponse]):
 
 @frozen
 class CompleteElicitationNotification(Base, Notification):
+    """Tells the client that what the user was sent to a URL for is done."""
+
     METHOD = "elicitation/complete"
     elicitation_id: str

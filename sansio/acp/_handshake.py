@@ -22,6 +22,8 @@ class Supported(Base):
 
 @frozen
 class Implementation(Base):
+    """The name and version of a client or an agent."""
+
     name: str
     version: str
     title: Maybe[str] = None
@@ -29,28 +31,38 @@ class Implementation(Base):
 
 @frozen(kw_only=True)
 class FileSystemCapabilities(Base):
+    """Whether a client reads and writes text files for its agent."""
+
     read_text_file: Lenient[bool] = False
     write_text_file: Lenient[bool] = False
 
 
 @frozen(kw_only=True)
 class AuthCapabilities(Base):
+    """Whether a client can run an agent's login in a terminal."""
+
     terminal: Lenient[bool] = False
 
 
 @frozen(kw_only=True)
 class ElicitationCapabilities(Base):
+    """Whether a client can ask its user by a form, and by a URL."""
+
     form: Maybe[Supported] = None
     url: Maybe[Supported] = None
 
 
 @frozen(kw_only=True)
 class ConfigOptionCapabilities(Base):
+    """Whether a client can show config options that are booleans."""
+
     boolean: Maybe[Supported] = None
 
 
 @frozen(kw_only=True)
 class ClientSessionCapabilities(Base):
+    """The optional updates and settings of a session that a client understands."""
+
     compaction: Maybe[Supported] = None
     notices: Maybe[Supported] = None
     config_options: Maybe[ConfigOptionCapabilities] = None
@@ -58,6 +70,8 @@ class ClientSessionCapabilities(Base):
 
 @frozen(kw_only=True)
 class ClientCapabilities(Base):
+    """What a client offers to its agent, as it says in `initialize`."""
+
     fs: Lenient[FileSystemCapabilities] = FileSystemCapabilities()
     terminal: Lenient[bool] = False
     auth: Lenient[AuthCapabilities] = AuthCapabilities()
@@ -69,6 +83,8 @@ class ClientCapabilities(Base):
 
 @frozen(kw_only=True)
 class PromptCapabilities(Base):
+    """The content, besides text and links, that an agent accepts in a prompt."""
+
     image: Lenient[bool] = False
     audio: Lenient[bool] = False
     embedded_context: Lenient[bool] = False
@@ -76,22 +92,30 @@ class PromptCapabilities(Base):
 
 @frozen(kw_only=True)
 class McpCapabilities(Base):
+    """The transports, besides stdio, by which an agent can reach MCP servers."""
+
     http: Lenient[bool] = False
     sse: Lenient[bool] = False
 
 
 @frozen(kw_only=True)
 class SystemPromptModeCapabilities(Base):
+    """Whether a client's system prompt may replace the agent's own."""
+
     override: Maybe[Supported] = None
 
 
 @frozen(kw_only=True)
 class SystemPromptCapabilities(Base):
+    """Says that an agent accepts a `SystemPrompt` for a new session."""
+
     mode: Maybe[SystemPromptModeCapabilities] = None
 
 
 @frozen(kw_only=True)
 class SessionCapabilities(Base):
+    """The optional session methods and fields that an agent supports."""
+
     list: Maybe[Supported] = None
     delete: Maybe[Supported] = None
     resume: Maybe[Supported] = None
@@ -102,11 +126,15 @@ class SessionCapabilities(Base):
 
 @frozen(kw_only=True)
 class AgentAuthCapabilities(Base):
+    """Whether an agent can log out."""
+
     logout: Maybe[Supported] = None
 
 
 @frozen(kw_only=True)
 class AgentCapabilities(Base):
+    """What an agent can do beyond the minimum, as it says in `initialize`."""
+
     load_session: Lenient[bool] = False
     prompt_capabilities: Lenient[PromptCapabilities] = PromptCapabilities()
     mcp_capabilities: Lenient[McpCapabilities] = McpCapabilities()
@@ -142,6 +170,8 @@ AuthMethod: TypeAlias = AuthMethodAgent | AuthMethodTerminal
 
 @frozen
 class InitializeResponse(Base):
+    """The agent's version, its capabilities and its ways to log in."""
+
     protocol_version: int | str  # Some peers send a date.
     agent_capabilities: Lenient[AgentCapabilities] = AgentCapabilities()
     auth_methods: Items[AuthMethod] = ()
@@ -150,6 +180,8 @@ class InitializeResponse(Base):
 
 @frozen
 class InitializeRequest(Base, Request[InitializeResponse]):
+    """The first request of a connection, with the client's version and capabilities."""
+
     METHOD = "initialize"
     protocol_version: int | str
     client_capabilities: Lenient[ClientCapabilities] = ClientCapabilities()

@@ -10,6 +10,8 @@ from ._sessions import EmptyResponse, EnvVariable
 
 @frozen
 class ReadTextFileResponse(Base):
+    """The text of the file, or of the lines that were asked for."""
+
     content: str
 
 
@@ -26,6 +28,8 @@ class ReadTextFileRequest(Base, Request[ReadTextFileResponse]):
 
 @frozen
 class WriteTextFileRequest(Base, Request[EmptyResponse]):
+    """Asks the client to create or replace the text file at an absolute path."""
+
     METHOD = "fs/write_text_file"
     session_id: str
     path: str
@@ -34,11 +38,15 @@ class WriteTextFileRequest(Base, Request[EmptyResponse]):
 
 @frozen
 class CreateTerminalResponse(Base):
+    """The id of the terminal in which the command has started."""
+
     terminal_id: str
 
 
 @frozen
 class CreateTerminalRequest(Base, Request[CreateTerminalResponse]):
+    """Asks the client to start a command. The agent must release its terminal later."""
+
     METHOD = "terminal/create"
     session_id: str
     command: str
@@ -50,6 +58,8 @@ class CreateTerminalRequest(Base, Request[CreateTerminalResponse]):
 
 @frozen
 class TerminalExitStatus(Base):
+    """How a command ended: with an exit code, or by a signal."""
+
     exit_code: Maybe[int] = None
     signal: Maybe[str] = None
 
@@ -70,20 +80,28 @@ class _AboutTerminal(Base):
 
 
 class TerminalOutputRequest(_AboutTerminal, Request[TerminalOutputResponse]):
+    """Asks for a command's output so far, without waiting for its end."""
+
     __slots__ = ()
     METHOD = "terminal/output"
 
 
 class WaitForTerminalExitRequest(_AboutTerminal, Request[TerminalExitStatus]):
+    """Asks the client to answer once a command has ended."""
+
     __slots__ = ()
     METHOD = "terminal/wait_for_exit"
 
 
 class KillTerminalRequest(_AboutTerminal, Request[EmptyResponse]):
+    """Asks the client to end a command. Its output can still be read."""
+
     __slots__ = ()
     METHOD = "terminal/kill"
 
 
 class ReleaseTerminalRequest(_AboutTerminal, Request[EmptyResponse]):
+    """Asks the client to end a command, and to forget its terminal."""
+
     __slots__ = ()
     METHOD = "terminal/release"

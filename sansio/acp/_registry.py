@@ -19,6 +19,8 @@ REGISTRY_URL = "https://cdn.agentclientprotocol.com/registry/v1/latest/registry.
 
 @attrs.frozen
 class PackageDistribution(Model):
+    """An agent that is run from a package, by `npx` or `uvx`."""
+
     package: str
     args: Few[str] = ()
     env: Mapping[str, str] | None = None
@@ -54,6 +56,8 @@ class LaunchCommand:
 
 @attrs.frozen
 class RegistryAgent(Model):
+    """One agent in the registry, with the ways to get it in `distribution`."""
+
     id: str
     name: str
     version: str

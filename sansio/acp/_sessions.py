@@ -25,18 +25,24 @@ ConfigCategory: TypeAlias = Literal["mode", "model", "model_config", "thought_le
 
 @frozen
 class EnvVariable(Base):
+    """An environment variable for a command."""
+
     name: str
     value: str = attrs.field(repr=False)
 
 
 @frozen
 class HttpHeader(Base):
+    """A header for the requests to an MCP server."""
+
     name: str
     value: str = attrs.field(repr=False)
 
 
 @frozen
 class McpServerStdio(Base):
+    """An MCP server that the agent is to start as a child process."""
+
     name: str
     command: str
     args: Sequence[str] = attrs.field(default=(), repr=False)
@@ -45,6 +51,8 @@ class McpServerStdio(Base):
 
 @frozen
 class McpServerHttp(Base):
+    """An MCP server that the agent is to reach by streamable HTTP."""
+
     TAG = ("type", "http")
     name: str
     url: str = attrs.field(repr=False)
@@ -53,6 +61,8 @@ class McpServerHttp(Base):
 
 @frozen
 class McpServerSse(Base):
+    """An MCP server that the agent is to reach by MCP's older SSE transport."""
+
     TAG = ("type", "sse")
     name: str
     url: str = attrs.field(repr=False)
@@ -64,12 +74,16 @@ McpServer: TypeAlias = McpServerStdio | McpServerHttp | McpServerSse | Unknown
 
 @frozen
 class SystemPrompt(Base):
+    """Instructions for a new session, which add to the agent's own or replace them."""
+
     mode: Literal["append", "override"] | str
     content: Sequence[ContentBlock]
 
 
 @frozen
 class SessionMode(Base):
+    """One way in which an agent can work, such as planning or asking first."""
+
     id: str
     name: str
     description: Maybe[str] = None
@@ -77,12 +91,16 @@ class SessionMode(Base):
 
 @frozen
 class SessionModeState(Base):
+    """The modes that a session has, and the one that it is in."""
+
     current_mode_id: str
     available_modes: Items[SessionMode] = ()
 
 
 @frozen
 class ConfigChoice(Base):
+    """One value that a `SelectConfigOption` can have."""
+
     value: str
     name: str
     description: Maybe[str] = None
@@ -90,6 +108,8 @@ class ConfigChoice(Base):
 
 @frozen
 class ConfigChoiceGroup(Base):
+    """Some of the values of a `SelectConfigOption`, under a heading."""
+
     group: str
     name: str
     options: Items[ConfigChoice] = ()
@@ -97,6 +117,8 @@ class ConfigChoiceGroup(Base):
 
 @frozen
 class SelectConfigOption(Base):
+    """A setting of a session that has one value out of several, such as the model."""
+
     TAG = ("type", "select")
     id: str
     name: str
@@ -116,6 +138,8 @@ class SelectConfigOption(Base):
 
 @frozen
 class BooleanConfigOption(Base):
+    """A setting of a session that is on or off."""
+
     TAG = ("type", "boolean")
     id: str
     name: str
@@ -135,17 +159,23 @@ class EmptyResponse(Base):
 
 @frozen
 class AuthenticateRequest(Base, Request[EmptyResponse]):
+    """Logs in by one of the methods that the agent named in `initialize`."""
+
     METHOD = "authenticate"
     method_id: str
 
 
 class LogoutRequest(Base, Request[EmptyResponse]):
+    """Asks the agent to forget its login."""
+
     __slots__ = ()
     METHOD = "logout"
 
 
 @frozen
 class NewSessionResponse(Base):
+    """The id of a new session, and its modes and config options."""
+
     session_id: str
     modes: Maybe[SessionModeState] = None
     config_options: MaybeItems[ConfigOption] = None
@@ -153,6 +183,8 @@ class NewSessionResponse(Base):
 
 @frozen
 class NewSessionRequest(Base, Request[NewSessionResponse]):
+    """Begins a conversation that works in `cwd`, which is an absolute path."""
+
     METHOD = "session/new"
     cwd: str
     mcp_servers: Sequence[McpServer] = ()
@@ -193,6 +225,8 @@ class ResumeSessionRequest(_Reopening, Request[LoadSessionResponse]):
 
 @frozen
 class SessionInfo(Base):
+    """One session in the agent's list."""
+
     session_id: str
     cwd: str
     additional_directories: FewItems[str] = ()
@@ -202,12 +236,16 @@ class SessionInfo(Base):
 
 @frozen
 class ListSessionsResponse(Base):
+    """One page of sessions. Pass `next_cursor`, if there is one, for the next."""
+
     sessions: Items[SessionInfo] = ()
     next_cursor: Maybe[str] = None
 
 
 @frozen
 class ListSessionsRequest(Base, Request[ListSessionsResponse]):
+    """Asks for one page of the agent's sessions, or of those in `cwd`."""
+
     METHOD = "session/list"
     cwd: str | None = None
     cursor: str | None = None
@@ -215,18 +253,24 @@ class ListSessionsRequest(Base, Request[ListSessionsResponse]):
 
 @frozen
 class CloseSessionRequest(Base, Request[EmptyResponse]):
+    """Asks the agent to cancel a session's work, and to free it."""
+
     METHOD = "session/close"
     session_id: str
 
 
 @frozen
 class DeleteSessionRequest(Base, Request[EmptyResponse]):
+    """Asks the agent to drop a session from its list."""
+
     METHOD = "session/delete"
     session_id: str
 
 
 @frozen
 class SetSessionModeRequest(Base, Request[EmptyResponse]):
+    """Puts a session into one of its modes."""
+
     METHOD = "session/set_mode"
     session_id: str
     mode_id: str
@@ -243,6 +287,8 @@ class SetSessionModelRequest(Base, Request[EmptyResponse]):
 
 @frozen
 class SetSessionConfigOptionResponse(Base):
+    """All of the session's config options, since one may change others."""
+
     config_options: Items[ConfigOption] = ()
 
 
@@ -263,11 +309,15 @@ class SetSessionConfigOptionRequest(Base, Request[SetSessionConfigOptionResponse
 
 @frozen
 class PromptResponse(Base):
+    """Ends a turn, and says why. The agent's text came earlier, in updates."""
+
     stop_reason: StopReason | str
 
 
 @frozen
 class PromptRequest(Base, Request[PromptResponse]):
+    """The user's message, which begins a turn. The response comes when the turn ends."""
+
     METHOD = "session/prompt"
     session_id: str
     prompt: Sequence[ContentBlock]
@@ -293,5 +343,7 @@ class PromptRequest(Base, Request[PromptResponse]):
 
 @frozen
 class CancelNotification(Base, Notification):
+    """Asks the agent to end a session's turn, with the stop reason "cancelled"."""
+
     METHOD = "session/cancel"
     session_id: str

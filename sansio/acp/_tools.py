@@ -23,6 +23,8 @@ PermissionOptionKind: TypeAlias = Literal[
 
 @frozen
 class ToolContent(Base):
+    """Content of a tool call that is an ordinary content block."""
+
     TAG = ("type", "content")
     content: ContentBlock
 
@@ -39,12 +41,16 @@ class Diff(Base):
 
 @frozen
 class TerminalReference(Base):
+    """Content of a tool call that shows the live output of a terminal."""
+
     TAG = ("type", "terminal")
     terminal_id: str
 
 
 @frozen
 class SessionReference(Base):
+    """Content of a tool call that points to a session, such as a subagent's."""
+
     TAG = ("type", "session")
     session_id: str
 
@@ -54,6 +60,8 @@ ToolCallContent: TypeAlias = ToolContent | Diff | TerminalReference | SessionRef
 
 @frozen
 class ToolCallLocation(Base):
+    """A file, and perhaps a line, that a tool call works on."""
+
     path: str
     line: Maybe[int] = None
 
@@ -82,6 +90,8 @@ class ToolCallUpdate(ToolCallPatch):
 
 @frozen
 class ToolCall(Base):
+    """The update that announces a tool call. Each `ToolCallUpdate` then changes it."""
+
     TAG = ("sessionUpdate", "tool_call")
     tool_call_id: str
     title: str
@@ -102,6 +112,8 @@ class ToolCall(Base):
 
 @frozen
 class PermissionOption(Base):
+    """One answer that the user can give to a permission request."""
+
     option_id: str
     name: str
     kind: PermissionOptionKind | str
@@ -109,17 +121,23 @@ class PermissionOption(Base):
 
 @frozen
 class SelectedOutcome(Base):
+    """The outcome of a permission request in which the user chose an option."""
+
     TAG = ("outcome", "selected")
     option_id: str
 
 
 class CancelledOutcome(Base):
+    """The outcome of a permission request whose turn was cancelled."""
+
     __slots__ = ()
     TAG = ("outcome", "cancelled")
 
 
 @frozen
 class RequestPermissionResponse(Base):
+    """The user's answer. The request's `allow`, `reject` and `cancel` make one."""
+
     outcome: SelectedOutcome | CancelledOutcome | Unknown
 
 

@@ -30,22 +30,30 @@ class ContentChunk(Base):
 
 
 class UserMessageChunk(ContentChunk):
+    """A piece of the user's own message, as when a loaded session is replayed."""
+
     __slots__ = ()
     TAG = ("sessionUpdate", "user_message_chunk")
 
 
 class AgentMessageChunk(ContentChunk):
+    """The next piece of the agent's answer."""
+
     __slots__ = ()
     TAG = ("sessionUpdate", "agent_message_chunk")
 
 
 class AgentThoughtChunk(ContentChunk):
+    """The next piece of the agent's reasoning."""
+
     __slots__ = ()
     TAG = ("sessionUpdate", "agent_thought_chunk")
 
 
 @frozen
 class PlanEntry(Base):
+    """One step of a plan."""
+
     content: str
     priority: Literal["high", "medium", "low"] | str = "medium"
     status: Literal["pending", "in_progress", "completed"] | str = "pending"
@@ -61,6 +69,8 @@ class Plan(Base):
 
 @frozen
 class PlanItems(Base):
+    """A plan that is a list of steps."""
+
     TAG = ("type", "items")
     plan_id: str
     entries: Items[PlanEntry] = ()
@@ -68,6 +78,8 @@ class PlanItems(Base):
 
 @frozen
 class PlanMarkdown(Base):
+    """A plan that is a Markdown text."""
+
     TAG = ("type", "markdown")
     plan_id: str
     content: str
@@ -76,18 +88,24 @@ class PlanMarkdown(Base):
 
 @frozen
 class PlanUpdate(Base):
+    """Adds a plan, or replaces the one with the same id."""
+
     TAG = ("sessionUpdate", "plan_update")
     plan: PlanItems | PlanMarkdown | Unknown
 
 
 @frozen
 class PlanRemoved(Base):
+    """Says that a plan is no longer to be shown."""
+
     TAG = ("sessionUpdate", "plan_removed")
     plan_id: str
 
 
 @frozen
 class CommandInput(Base):
+    """Says that a slash command takes text, with a hint to show for it."""
+
     hint: str
 
 
@@ -102,24 +120,32 @@ class AvailableCommand(Base):
 
 @frozen
 class AvailableCommandsUpdate(Base):
+    """All the slash commands that the session now has."""
+
     TAG = ("sessionUpdate", "available_commands_update")
     available_commands: Items[AvailableCommand] = ()
 
 
 @frozen
 class CurrentModeUpdate(Base):
+    """Says that the agent has changed the session's mode."""
+
     TAG = ("sessionUpdate", "current_mode_update")
     current_mode_id: str
 
 
 @frozen
 class ConfigOptionUpdate(Base):
+    """All of the session's config options, after the agent has changed one."""
+
     TAG = ("sessionUpdate", "config_option_update")
     config_options: Items[ConfigOption] = ()
 
 
 @frozen
 class SessionInfoUpdate(Base):
+    """A change of the session's title, or of the time of its last activity."""
+
     TAG = ("sessionUpdate", "session_info_update")
     title: Patch[str] = ABSENT
     updated_at: Patch[str] = ABSENT
@@ -135,6 +161,8 @@ class SessionInfoUpdate(Base):
 
 @frozen
 class Cost(Base):
+    """An amount of money."""
+
     amount: float
     currency: str
 
@@ -151,6 +179,8 @@ class UsageUpdate(Base):
 
 @frozen
 class Notice(Base):
+    """Something for the user to see that is not part of the conversation."""
+
     TAG = ("sessionUpdate", "notice")
     severity: Literal["info", "warning", "error"] | str
     title: str
@@ -168,6 +198,8 @@ class _Patching(Base):
 
 @frozen
 class CompactionUpdate(_Patching):
+    """Says how far the agent is with shortening the conversation's context."""
+
     TAG = ("sessionUpdate", "compaction_update")
     compaction_id: str
     status: Literal["in_progress", "completed", "failed", "cancelled"] | str
@@ -177,6 +209,8 @@ class CompactionUpdate(_Patching):
 
 @frozen
 class CompactionSummaryChunk(Base):
+    """The next piece of the summary that a compaction makes."""
+
     TAG = ("sessionUpdate", "compaction_summary_chunk")
     compaction_id: str
     content: ContentBlock
@@ -184,6 +218,8 @@ class CompactionSummaryChunk(Base):
 
 @frozen(kw_only=True)
 class SubagentCapabilities(Base):
+    """Whether the client may cancel a subagent."""
+
     cancel: Maybe[Supported] = None
 
 
@@ -212,6 +248,8 @@ class SubagentUpdate(_Patching):
 
 @frozen
 class SessionMessage(_Patching):
+    """A message from one session to another, as between an agent and its subagent."""
+
     TAG = ("sessionUpdate", "session_message")
     message_id: str
     sender_session_id: Patch[str] = ABSENT
@@ -223,6 +261,8 @@ class SessionMessage(_Patching):
 
 @frozen
 class SessionMessageChunk(Base):
+    """The next piece of a `SessionMessage`."""
+
     TAG = ("sessionUpdate", "session_message_chunk")
     message_id: str
     content: ContentBlock
@@ -254,6 +294,8 @@ SessionUpdate: TypeAlias = (
 
 @frozen
 class SessionNotification(Base, Notification):
+    """Carries one update of a session from the agent to the client."""
+
     METHOD = "session/update"
     session_id: str
     update: SessionUpdate

@@ -30,6 +30,8 @@ class TextContent(Model):
 
 @attrs.frozen
 class URLContent(Model):
+    """A link in the chat."""
+
     TAG = ("type", "url")
     title: Lax[str] = ""
     url: str = ""
@@ -37,6 +39,8 @@ class URLContent(Model):
 
 @attrs.frozen
 class ImageContent(Model):
+    """An image in the chat, in base64."""
+
     TAG = ("type", "image")
     media_type: str
     base64: str = attrs.field(repr=False)
@@ -53,6 +57,8 @@ class ProgressContent(Model):
 
 @attrs.frozen(kw_only=True)
 class TokenLimit(Model):
+    """The most tokens that the model takes as context, and gives as output."""
+
     context: int | None = None
     output: int | None = None
 
@@ -72,12 +78,16 @@ class UsageContent(Model):
 
 @attrs.frozen
 class ReasonStarted(Model):
+    """Begins a piece of the model's reasoning, whose text follows as `ReasonText`."""
+
     TAG = ("type", "reasonStarted")
     id: str
 
 
 @attrs.frozen
 class ReasonText(Model):
+    """More text of the piece of reasoning with this `id`."""
+
     TAG = ("type", "reasonText")
     id: str
     text: str = ""
@@ -85,6 +95,8 @@ class ReasonText(Model):
 
 @attrs.frozen
 class ReasonFinished(Model):
+    """Ends the piece of reasoning with this `id`."""
+
     TAG = ("type", "reasonFinished")
     id: str
     total_time_ms: Lax[float | None] = None
@@ -92,6 +104,8 @@ class ReasonFinished(Model):
 
 @attrs.frozen(kw_only=True)
 class HookActionStarted(Model):
+    """Says that one of the user's hooks has begun an action."""
+
     TAG = ("type", "hookActionStarted")
     id: str
     name: Lax[str] = ""
@@ -100,6 +114,8 @@ class HookActionStarted(Model):
 
 @attrs.frozen(kw_only=True)
 class HookActionFinished(Model):
+    """Says that a hook's action has ended, with its status and output."""
+
     TAG = ("type", "hookActionFinished")
     id: str
     name: Lax[str] = ""
@@ -112,6 +128,8 @@ class HookActionFinished(Model):
 
 @attrs.frozen(kw_only=True)
 class FileChangeDetails(Model):
+    """The diff that a tool call makes to one file."""
+
     TAG = ("type", "fileChange")
     path: str
     diff: str = ""
@@ -121,12 +139,16 @@ class FileChangeDetails(Model):
 
 @attrs.frozen(kw_only=True)
 class JSONOutputsDetails(Model):
+    """A tool call's outputs, as JSON texts to show."""
+
     TAG = ("type", "jsonOutputs")
     jsons: tuple[str, ...] = ()
 
 
 @attrs.frozen(kw_only=True)
 class SubagentDetails(Model):
+    """The subagent that a tool call has started, and how far it is."""
+
     TAG = ("type", "subagent")
     subagent_chat_id: str | None = None
     model: str | None = None
@@ -148,6 +170,8 @@ class ShellCommand(Model):
 
 @attrs.frozen(kw_only=True)
 class ShellCommandDetails(Model):
+    """The commands that a call of the shell tool runs."""
+
     TAG = ("type", "shellCommand")
     commands: tuple[ShellCommand, ...] = ()
     background: Lax[bool | None] = None
@@ -168,6 +192,8 @@ class Task(Model):
 
 @attrs.frozen(kw_only=True)
 class TaskDetails(Model):
+    """The agent's list of tasks, as a tool call has left it."""
+
     TAG = ("type", "task")
     tasks: tuple[Task, ...] = ()
     in_progress_task_ids: tuple[int | str, ...] = ()
@@ -216,12 +242,16 @@ class ToolCallRun(ToolCallContent):
 
 @attrs.frozen(kw_only=True)
 class ToolCallRunning(ToolCallContent):
+    """Says that a tool call has begun to run."""
+
     TAG = ("type", "toolCallRunning")
     arguments: Any = None
 
 
 @attrs.frozen(kw_only=True)
 class ToolCalled(ToolCallContent):
+    """Says that a tool call has ended, with its outputs and whether it failed."""
+
     TAG = ("type", "toolCalled")
     arguments: Any = None
     error: Lax[bool] = False
@@ -240,12 +270,16 @@ class ToolCallRejected(ToolCallContent):
 
 @attrs.frozen
 class MetadataContent(Model):
+    """The chat's title."""
+
     TAG = ("type", "metadata")
     title: str | None = None
 
 
 @attrs.frozen
 class FlagContent(Model):
+    """A named marker at a place in the chat."""
+
     TAG = ("type", "flag")
     text: str
     content_id: Lax[str | None] = None

@@ -30,12 +30,16 @@ class FileContext(Model):
 
 @attrs.frozen
 class DirectoryContext(Model):
+    """Attaches a folder to a prompt."""
+
     TAG = ("type", "directory")
     path: str
 
 
 @attrs.frozen
 class WebContext(Model):
+    """Attaches a web page to a prompt."""
+
     TAG = ("type", "web")
     url: str
 
@@ -51,6 +55,8 @@ class TextContext(Model):
 
 @attrs.frozen
 class ImageContext(Model):
+    """Attaches an image, in base64, to a prompt."""
+
     TAG = ("type", "image")
     media_type: str
     base64: str = attrs.field(repr=False)
@@ -58,12 +64,16 @@ class ImageContext(Model):
 
 @attrs.frozen
 class Position(Model):
+    """A place in a file."""
+
     line: int
     character: int
 
 
 @attrs.frozen
 class Range(Model):
+    """The part of a file between two positions."""
+
     start: Position
     end: Position
 
@@ -79,6 +89,8 @@ class CursorContext(Model):
 
 @attrs.frozen(kw_only=True)
 class McpResourceContext(Model):
+    """Attaches a resource of an MCP server to a prompt."""
+
     TAG = ("type", "mcpResource")
     uri: str
     name: str | None = None
@@ -89,6 +101,8 @@ class McpResourceContext(Model):
 
 @attrs.frozen
 class RepoMapContext(Model):
+    """Attaches an outline of the workspace's files to a prompt."""
+
     TAG = ("type", "repoMap")
 
 
@@ -107,18 +121,24 @@ ChatContext: TypeAlias = (
 
 @attrs.frozen
 class WorkspaceFolder(Model):
+    """A folder in which the server may work, as a `file:` URI."""
+
     uri: str
     name: str
 
 
 @attrs.frozen
 class ClientInfo(Model):
+    """The editor's name and version."""
+
     name: str
     version: str | None = None
 
 
 @attrs.frozen(kw_only=True)
 class InitializeResult(Model):
+    """The server's answer to `initialize`."""
+
     chat_welcome_message: Lax[str | None] = None
 
 
@@ -146,6 +166,8 @@ class PromptResult(Model):
 
 @attrs.frozen
 class Prompt(Request[PromptResult]):
+    """The user's message, which begins a turn. The answer comes as `ContentReceived`."""
+
     METHOD = "chat/prompt"
     message: str
     chat_id: str | None = attrs.field(default=None, kw_only=True)
@@ -158,6 +180,8 @@ class Prompt(Request[PromptResult]):
 
 @attrs.frozen(kw_only=True)
 class QueryContextResult(Model):
+    """The contexts that match."""
+
     chat_id: Lax[str | None] = None
     contexts: LaxItems[tuple[ChatContext, ...]] = ()
 
@@ -174,6 +198,8 @@ class QueryContext(Request[QueryContextResult]):
 
 @attrs.frozen(kw_only=True)
 class CommandArgument(Model):
+    """One argument of a slash command."""
+
     name: str
     description: Lax[str | None] = None
     required: Lax[bool | None] = None
@@ -191,12 +217,16 @@ class Command(Model):
 
 @attrs.frozen(kw_only=True)
 class QueryCommandsResult(Model):
+    """The slash commands that match."""
+
     chat_id: Lax[str | None] = None
     commands: LaxItems[tuple[Command, ...]] = ()
 
 
 @attrs.frozen
 class QueryCommands(Request[QueryCommandsResult]):
+    """Asks for the slash commands that match what the user has typed."""
+
     METHOD = "chat/queryCommands"
     query: str = ""
     chat_id: str | None = attrs.field(default=None, kw_only=True)
@@ -204,6 +234,8 @@ class QueryCommands(Request[QueryCommandsResult]):
 
 @attrs.frozen
 class ToolCallApprove(Notification):
+    """Lets a tool call run. With `save`, the server remembers that for the tool."""
+
     METHOD = "chat/toolCallApprove"
     chat_id: str
     tool_call_id: str
@@ -212,6 +244,8 @@ class ToolCallApprove(Notification):
 
 @attrs.frozen
 class ToolCallReject(Notification):
+    """Refuses a tool call that waits for approval."""
+
     METHOD = "chat/toolCallReject"
     chat_id: str
     tool_call_id: str
@@ -219,12 +253,16 @@ class ToolCallReject(Notification):
 
 @attrs.frozen
 class PromptStop(Notification):
+    """Asks the server to stop what a chat is doing."""
+
     METHOD = "chat/promptStop"
     chat_id: str
 
 
 @attrs.frozen(kw_only=True)
 class SelectedModelChanged(Notification):
+    """Tells the server which model the user has chosen."""
+
     METHOD = "chat/selectedModelChanged"
     model: str
     variant: str | None = None
@@ -233,6 +271,8 @@ class SelectedModelChanged(Notification):
 
 @attrs.frozen(kw_only=True)
 class SelectedAgentChanged(Notification):
+    """Tells the server which agent the user has chosen."""
+
     METHOD = "chat/selectedAgentChanged"
     agent: str
     chat_id: str | None = None

@@ -64,6 +64,8 @@ class Message(_Entry):
 
 @attrs.define(eq=False)
 class Reasoning(_Entry):
+    """A piece of the model's reasoning, in a transcript."""
+
     id: str
     finished: bool = False
     total_time_ms: float | None = None

@@ -49,6 +49,8 @@ class ChatConfig(Model):
 
 @attrs.frozen(kw_only=True)
 class ConfigUpdated(Notification):
+    """A change to the models, the agents or the choices that an editor shows."""
+
     METHOD = "config/updated"
     chat_id: str | None = None
     chat: ChatConfig | None = None
@@ -89,12 +91,16 @@ class ToolServerUpdated(Notification):
 
 @attrs.frozen
 class ToolServerRemoved(Notification):
+    """Says that an MCP server, with its tools, is gone."""
+
     METHOD = "tool/serverRemoved"
     name: str
 
 
 @attrs.frozen
 class ChatOpened(Notification):
+    """Says that the server has opened a chat, which the editor is to show."""
+
     METHOD = "chat/opened"
     chat_id: str
     title: Lax[str | None] = None
@@ -102,6 +108,8 @@ class ChatOpened(Notification):
 
 @attrs.frozen
 class ChatCleared(Notification):
+    """Says that the server has cleared a chat."""
+
     METHOD = "chat/cleared"
     chat_id: str
     messages: bool = True
@@ -109,6 +117,8 @@ class ChatCleared(Notification):
 
 @attrs.frozen
 class ChatDeleted(Notification):
+    """Says that a chat has been deleted."""
+
     METHOD = "chat/deleted"
     chat_id: str
 

@@ -37,7 +37,11 @@ class ResponseStream(Face, of=common.ResponseStream):
         retry: int | None = None,
     ) -> None:
         """Send one server-sent event, as `sansio.sse.encode` frames it."""
-        self.send(self._inner._body.encode_event(data, event=event, id=id, retry=retry))
+        inner = self._inner
+        frame = inner._body.encode_event(data, event=event, id=id, retry=retry)
+        with self._rt.lock:
+            if not inner._offer(frame):
+                self._run(inner._send(frame))
 
     def send_json(self, value: Any, *, event: str | None = None, id: str | None = None) -> None:
         """Send a value as one event of an SSE stream, or as one line of any other."""

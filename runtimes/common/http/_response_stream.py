@@ -22,6 +22,7 @@ from ._service import DISCONNECTED, GRACE, SHUTTING_DOWN, SLICE, UNREAD, Exchang
 _GAP = 0.0001  # Seconds after a send within which the next belongs to the same burst.
 _TURN = 0.001  # Seconds for which a burst may gather, and keep an event loop to itself.
 _LONE_TURN = 0.01  # The same for a producer whose events are apart, but which may never wait.
+_THREAD_TURN = 0.005  # Each turn wakes the writer, which is dear on threads. This is the GIL's.
 _BATCH = 64 * 1024  # A send waits while this much is unsent.
 _LAST_CALL = 0.1  # Seconds for what is unsent to go out when the server shuts down.
 
@@ -166,7 +167,7 @@ class ResponseStream:
                 self._gathering = len(self._unsent) < _BATCH
         if turn_is_over or (lone and self._unsent):
             await rt.give_way(bool(self._unsent))
-            self._turn_ends = self._now() + _TURN
+            self._turn_ends = self._now() + (_TURN if rt.suspends else _THREAD_TURN)
             self._gives_way = self._turn_ends + _LONE_TURN if rt.suspends else inf
         self._last_send = self._now()
 

@@ -65,7 +65,10 @@ class Link:
         return not poll.poll(0)
 
     def undelivered(self) -> int:
-        """How many of the bytes that were written could be lost by closing now."""
+        """How many of the bytes that were written could be lost by closing now.
+
+        Ask only when the last has been written, since asking may end the output.
+        """
         return 0
 
     def prepare_close(self) -> None:

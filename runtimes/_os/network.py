@@ -148,8 +148,16 @@ class SocketLink(Link):
         return super().output_open()
 
     def undelivered(self) -> int:
-        if sys.platform != "linux" or self._socket.family == socket.AF_UNIX:
+        if self._socket.family not in (socket.AF_INET, socket.AF_INET6):
             return 0
+        if sys.platform != "linux":
+            # Here only the peer's own end shows that it has read everything, so ask for that.
+            self.end_output()
+            try:
+                ended = not self._socket.recv(1, socket.MSG_PEEK)
+            except OSError as error:
+                ended = not isinstance(error, BlockingIOError)
+            return 0 if ended else self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF)
         import fcntl
         import termios
 

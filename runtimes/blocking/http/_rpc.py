@@ -6,12 +6,12 @@ from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any, Unpack
 
 from sansio.http import Headers, HeadersLike, Response
-from sansio.http.server import ServerRequest
+from sansio.http.server import ServerRequest, ServerResponse, StreamResponse
 
 from ...common import http as common
 from ...common._binding import options_of
 from ...common.jsonrpc._peer import PeerOptions
-from .._face import Face, Shown, blocks, runtime_for, show, unwrap
+from .._face import Face, Shown, runtime_for, show, unwrap
 from .._jsonrpc import Context, _ThreadPeer
 from .._runtime import Threads
 from .._transport import Stream
@@ -67,4 +67,14 @@ class RPCApp(Face, of=common.RPCApp):
         rt = Threads(executor)
         self._wrap(_ThreadApp(rt, session_header=session_header, origins=origins, **options))
 
-    __call__ = blocks(common.RPCApp.__call__)
+    def __call__(self, request: ServerRequest) -> ServerResponse | StreamResponse | common.Upgrade:
+        """Answer one request."""
+        response = self._run(self._inner(request))
+        if not isinstance(response, StreamResponse):
+            return response  # type: ignore[no-any-return]
+        produce: Any = response.producer
+
+        def producer(stream: object) -> None:  # Middleware may wrap it, and expects a plain one.
+            produce.__self__._rt.run(produce(stream))
+
+        return StreamResponse(producer, headers=response.headers, keep_alive=response.keep_alive)

@@ -14,7 +14,7 @@ from ._vendor import PROXY_VARIABLES, Actions, Then, VendorAdapter, line, object
 
 __all__ = ["CodexAdapter"]
 
-# Each mode's approval policy and sandbox. The first keeps the sandbox that is configured.
+# Each mode's approval policy and sandbox. The first keeps a sandbox that the user configured.
 _POLICIES = {
     "default": ("untrusted", None),
     "read-only": ("never", "readOnly"),
@@ -22,6 +22,7 @@ _POLICIES = {
     "full-access": ("never", "dangerFullAccess"),
 }
 _DECISIONS = {"allow_once": "accept", "allow_always": "acceptForSession"}
+_SANDBOX_SETTINGS = ("sandbox_mode", "default_permissions")
 _KEYS = ("CODEX_API_KEY", "OPENAI_API_KEY")
 _LIVE_OUTPUT = 4000  # Each update replaces the last, so a running command shows only its end.
 
@@ -52,7 +53,7 @@ class CodexAdapter(VendorAdapter):
     def __init__(self, session: acp.AgentSession, argv: Sequence[str] = ("codex",)) -> None:
         super().__init__(session, argv if "app-server" in argv else [*argv, "app-server"])
         self._saved = False  # Whether there is a thread to resume.
-        self._sandbox: Any = None  # As it was configured.
+        self._sandbox: Any = None  # That of the mode "default".
         self._efforts: dict[str, list[acp.ConfigChoice]] = {}  # By model.
         self._turn_id: str | None = None
         self._items: dict[str, dict[str, Any]] = {}  # The fields of the calls under way.
@@ -118,7 +119,13 @@ class CodexAdapter(VendorAdapter):
         if result.get("requiresOpenaiAuth") and not result.get("account"):
             yield from self._failed_to_start(acp.AuthenticationRequired("Codex is not logged in"))
         else:
-            yield self._call("model/list", {}, self._open_thread)
+            yield self._call("config/read", {"cwd": self.session.cwd}, self._configured)
+
+    def _configured(self, result: Any) -> Actions:
+        match result:  # In Codex's own default, read-only, even an approved command cannot write.
+            case {"config": dict(config)} if not any(map(config.get, _SANDBOX_SETTINGS)):
+                self._sandbox = {"type": "workspaceWrite"}
+        yield self._call("model/list", {}, self._open_thread)
 
     def _open_thread(self, listed: Any) -> Actions:
         models = () if isinstance(listed, RPCError) else listed.get("data") or ()

@@ -97,7 +97,7 @@ def codex():
     request = acp.NewSessionRequest("/work")
     adapter = CodexAdapter(acp.AgentSession(ID, request))
     list(adapter.open(request))
-    hear(adapter, *({"id": n, "result": {"thread": {"id": ID}}} for n in (1, 2, 3, 4)))
+    hear(adapter, *({"id": n, "result": {"thread": {"id": ID}}} for n in range(1, 6)))
     list(adapter.prompt(PROMPT))
     return adapter
 
@@ -105,7 +105,7 @@ def codex():
 def test_a_cancel_waits_for_codex_to_name_the_turn():
     adapter = codex()
     assert list(adapter.cancel()) == []
-    [interrupt] = written(hear(adapter, {"id": 5, "result": {"turn": {"id": "t"}}}))
+    [interrupt] = written(hear(adapter, {"id": 6, "result": {"turn": {"id": "t"}}}))
     assert interrupt["params"] == {"threadId": ID, "turnId": "t"}
 
 
@@ -113,7 +113,7 @@ def test_codex_shows_output_as_it_comes_and_is_resumed_after_its_death():
     adapter = codex()
     item = {"type": "commandExecution", "id": "c", "command": "make", "status": "inProgress"}
     delta = {"method": "item/commandExecution/outputDelta", "params": {"itemId": "c", "delta": "a"}}
-    began = {"id": 5, "result": {"turn": {"id": "t"}}}
+    began = {"id": 6, "result": {"turn": {"id": "t"}}}
     *_, last = hear(
         adapter, began, {"method": "item/started", "params": {"item": item}}, delta, delta
     )
@@ -121,7 +121,7 @@ def test_codex_shows_output_as_it_comes_and_is_resumed_after_its_death():
     ended, answer = adapter.receive_exit(ConnectionClosed("it died"))
     assert (ended.status, answer.outcome.message) == ("failed", "it died")
     list(adapter.prompt(PROMPT))
-    resume = written(hear(adapter, *({"id": n, "result": {}} for n in (6, 7, 8))))[-1]
+    resume = written(hear(adapter, *({"id": n, "result": {}} for n in range(7, 11))))[-1]
     assert (resume["method"], resume["params"]["threadId"]) == ("thread/resume", ID)
 
 

@@ -19,6 +19,7 @@ UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 # Members that are long, or about the machine, and that no adapter reads.
 DROPPED = {"agents", "skills", "plugins", "tools", "slash_commands", "capabilities", "memory_paths"}
 DROPPED |= {"subagent_stats", "serviceTiers", "rateLimits", "userAgent", "codexHome", "serverName"}
+DROPPED |= {"origins", "availabilityNux", "upgradeInfo", "features", "model_providers"}
 DROPPED |= {"user_output_styles_dir", "instructionSources", "installationId", "description"}
 TIMING = re.compile(r"(_ms|Ms|_at|timestamp)$")
 

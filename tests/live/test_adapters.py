@@ -108,6 +108,16 @@ def test_modes_and_a_death(connect, work, name):
     assert sorted(os.listdir(work)) == ["a.txt", "new.txt"]
 
 
+@pytest.mark.parametrize("name", ["codex"])
+def test_a_sandbox_that_the_user_chose_is_kept(launch, work, name, tmp_path):
+    argv, seen = launch(name), tmp_path / "traffic.jsonl"
+    relay = [sys.executable, scenes.__file__, "record", str(seen), *argv]
+    for flags, kind in [([], "workspaceWrite"), (["-c", "sandbox_mode=read-only"], "readOnly")]:
+        with Client(wrapped(name, [*relay, *flags]), startup_timeout=60) as client:
+            client.new_session(work).prompt("DO:say;")
+        assert f'"sandboxPolicy":{{"type":"{kind}"' in seen.read_text()
+
+
 @both
 def test_an_mcp_server(connect, work, name):
     program = str(Path(__file__).with_name("mcp_server.py"))

@@ -15,6 +15,7 @@ from ._vendor import refusal
 __all__ = ["ECAAdapter"]
 
 _BUILT_IN_AGENTS = ("code", "plan")
+_LISTING_SECONDS = 10  # How long a new session waits for the models that a client may choose from.
 _OPTIONS = (
     acp.PermissionOption("allow", "Allow", "allow_once"),
     acp.PermissionOption("always", "Always allow", "allow_always"),
@@ -173,7 +174,9 @@ class ECAAdapter(acp.Adapter):
             yield from self._start()
 
     def receive_timer(self, timer: acp.Timer) -> _Actions:
-        if self._server:
+        if timer.token is None:
+            yield from self._opened()
+        elif self._server:
             yield from self._take(self._server.handle_timer(timer.token))
 
     def _start(self) -> _Actions:
@@ -183,25 +186,27 @@ class ECAAdapter(acp.Adapter):
         yield from self._flush()
 
     def _initialized(self, outcome: Any) -> _Actions:
-        opening, self._opening = self._opening, None
         if isinstance(outcome, Exception):
-            self._server = None
+            opening, self._opening, self._server = self._opening, None, None
             yield acp.Terminate()
             if opening:
                 yield acp.Answer(opening, _failure(outcome))
             yield from self._end_turn(_failure(outcome))
-            return
+        elif self._server:
+            self._ready = True
+            query = eca.QueryCommands(chat_id=self._chat_id)
+            self._calls[self._server.send_request(query)] = self._listed
+            yield from self._send_prompt()
+            yield acp.Timer(_LISTING_SECONDS)
+
+    def _opened(self) -> _Actions:
+        opening, self._opening = self._opening, None
         if opening:
             self._shown = self._options()
             mode = self._shown[0]
             modes = [acp.SessionMode(each.value, each.name) for each in mode.choices]
             state = acp.SessionModeState(mode.current_value, modes)
             yield acp.Answer(opening, acp.NewSessionResponse(self.session.id, state, self._shown))
-        if self._server:
-            self._ready = True
-            query = eca.QueryCommands(chat_id=self._chat_id)
-            self._calls[self._server.send_request(query)] = self._listed
-            yield from self._send_prompt()
 
     def _listed(self, outcome: Any) -> _Actions:
         if isinstance(outcome, eca.QueryCommandsResult):
@@ -251,6 +256,8 @@ class ECAAdapter(acp.Adapter):
                 yield from self._calls.pop(event.id)(event.error)
             else:
                 self._log(f"ignored: {event}")
+        if self._server and self._ready and not self._server.starting:
+            yield from self._opened()
         yield from self._flush()
 
     def _update(self, event: eca.UpdateReceived) -> _Actions:

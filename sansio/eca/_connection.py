@@ -72,6 +72,11 @@ class ClientConnection:
         handlers = dict.fromkeys(NOTIFICATIONS, self._session.receive)
         self._dispatcher = Dispatcher(self._connection, handlers)
 
+    @property
+    def starting(self) -> bool:
+        """Whether the server has yet to list its models and agents."""
+        return bool(self._session._starting)
+
     def initialize(self, request: Initialize) -> int:
         """Start the handshake, and return its call's id. `initialized` follows by itself."""
         return self._call(self._session.initialize, request)

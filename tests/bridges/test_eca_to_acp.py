@@ -141,8 +141,11 @@ def test_settings_and_contexts_reach_a_server_that_names_its_own_chats(tmp_path,
             await editor.until(lambda: editor.of("available_commands_update"))
             commands = editor.of("available_commands_update")[0]["availableCommands"]
             assert (commands[2]["name"], commands[2]["input"]) == ("review", {"hint": "path"})
-            options = editor.of("config_option_update")[-1]["configOptions"]
-            assert [each["currentValue"] for each in options] == ["code", "acme/large", ""]
+            assert [each.current_value for each in opened.config_options] == [
+                "code",
+                "acme/large",
+                "",
+            ]
 
             here = {"session_id": editor.session_id}
             await editor.agent.set_session_mode(mode_id="plan", **here)

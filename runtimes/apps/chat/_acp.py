@@ -360,7 +360,17 @@ class ACPBackend(Backend):
 
     def _selector(self, session: Session, name: str, options: list[Option], now: str) -> Selector:
         def choose(index: int) -> None:
-            self._client.call(self._agent.settings.choose(session.state, name, values[index]))
+            settings, before = self._agent.settings, self._agent.settings.choices
+            try:
+                self._client.call(settings.choose(session.state, name, values[index]))
+            except RPCError:
+                settings.choices = before
+                raise
+            for other, value in list(settings.choices.items()):  # A model has its own options.
+                try:
+                    settings.choose(session.state, other, value)
+                except acp.SettingError:
+                    del settings.choices[other]
 
         values = [each.alias for each in options]
         return Selector(options, values.index(now) if now in values else None, choose)

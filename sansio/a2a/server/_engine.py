@@ -229,6 +229,8 @@ class Engine:
         return Write(record.id, None if busy else record.last, [entry], time, "")
 
     def wrote(self, record: TaskRecord) -> None:
+        if record.state.terminal:
+            self._folds.take(record.id)
         if feed := self._feeds.get(record.id):
             self.learn(feed, record)
         if self.pusher and record.has_webhooks:

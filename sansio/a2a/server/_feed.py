@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _TAIL_SIZE = 128 * 1024
 _KEPT_FOLDS, _KEPT_SIZE = 1000, 32 * 1024 * 1024
+_WORTH_KEEPING = 16  # Entries. A shorter log is quickly read again.
 
 
 class Fold:
@@ -65,7 +66,8 @@ class Folds:
 
     def keep(self, task_id: str, fold: Fold) -> None:
         self.take(task_id)
-        if not fold.reducer.status.state.terminal and fold.size <= _KEPT_SIZE:
+        goes_on = not fold.reducer.status.state.terminal
+        if goes_on and fold.count >= _WORTH_KEEPING and fold.size <= _KEPT_SIZE:
             self._folds[task_id] = fold, fold.size
             self._size += fold.size
             while len(self._folds) > _KEPT_FOLDS or self._size > _KEPT_SIZE:

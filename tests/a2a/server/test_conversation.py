@@ -254,3 +254,7 @@ async def test_a_turn_costs_the_same_however_many_came_before(rt, tmp_path):
                 id = task["id"]
             assert max(counts[-10:]) <= max(counts[:110]) and len(task["history"]) == 21
             assert len((await wire.get(id))["history"]) == 319
+            folds = wire.app._inner._open[1]._folds
+            assert folds._size
+            await wire.call("CancelTask", id=id)
+            assert not folds._size

@@ -92,16 +92,17 @@ class Sessions:
         if conversation.session and conversation.client is client:
             return conversation.session, False
         able, earlier, found = client.agent.agent_capabilities, conversation.session_id, None
+        meta = acp.SessionSettings().meta(client.agent)
         if earlier is not None and (able.session_capabilities.resume or able.load_session):
             resume = able.session_capabilities.resume
             try:
                 found = await (client.resume_session if resume else client.load_session)(
-                    earlier, self._cwd
+                    earlier, self._cwd, meta=meta
                 )
             except RPCError as error:
                 if isinstance(error, acp.AuthenticationRequired):
                     raise
-        session = found or await client.new_session(self._cwd)
+        session = found or await client.new_session(self._cwd, meta=meta)
         conversation.client, conversation.session = client, session
         conversation.session_id = session.id
         return session, earlier is not None and found is None

@@ -95,14 +95,14 @@ class AgentChoice:
 
         With `replay`, an agent that can load the session does, so `take_updates` has its history.
         """
-        cwd, servers = self._args.cwd, self._mcp_servers
-        able = client.agent.agent_capabilities
+        cwd, able = self._args.cwd, client.agent.agent_capabilities
+        options: Any = {"mcp_servers": self._mcp_servers, "meta": self.settings.meta(client.agent)}
         if session_id is None:
-            session = client.new_session(cwd, mcp_servers=servers)
+            session = client.new_session(cwd, **options)
         elif able.session_capabilities.resume and not (replay and able.load_session):
-            session = client.resume_session(session_id, cwd, mcp_servers=servers)
+            session = client.resume_session(session_id, cwd, **options)
         else:
-            session = client.load_session(session_id, cwd, mcp_servers=servers)
+            session = client.load_session(session_id, cwd, **options)
         session.configure(self.settings)
         warning = self.settings.warning(client.agent, session.state)
         if warning and warning != self._warned:

@@ -14,9 +14,10 @@ from .. import acp
 from .._errors import LocalProtocolError
 from ..jsonrpc import Request
 
+_CLAUDE = "@agentclientprotocol/claude-agent-acp"
 # By the name in `agentInfo`: the mode in which the agent asks, then those that are stricter.
 _ASKING_MODES = {
-    "@agentclientprotocol/claude-agent-acp": ("default", "plan", "dontAsk"),
+    _CLAUDE: ("default", "plan", "dontAsk"),
     "@agentclientprotocol/codex-acp": ("read-only",),
     "gemini-cli": ("default", "plan"),
     "sansio-claude-code": ("default", "plan", "dontAsk"),
@@ -41,7 +42,8 @@ class SessionSettings:
     `choices` maps "mode", "model", or a config option's id or category, to a value. With `ask`,
     a known agent for which no mode is chosen is put in the mode in which it asks before it acts,
     unless it is in a stricter one. Start the agent with `asking_environment` too, and say so by
-    `environment_set`. Pass the settings to `Session.configure`, or send the `requests` yourself.
+    `environment_set`. Open each session with `meta`, and then pass the settings to
+    `Session.configure`, or send the `requests` yourself.
     """
 
     def __init__(
@@ -53,6 +55,13 @@ class SessionSettings:
     ) -> None:
         self.choices = dict(choices or {})
         self._ask, self._environment_set = ask, environment_set
+
+    def meta(self, agent: acp.InitializeResponse) -> dict[str, Any] | None:
+        """Return the `meta` with which to open, resume or load a session of this agent."""
+        if not (self._ask and _name(agent) == _CLAUDE):
+            return None
+        # While it plans, it would otherwise let a classifier approve commands in the user's place.
+        return {"claudeCode": {"options": {"settings": {"useAutoModeDuringPlan": False}}}}
 
     def choose(self, session: acp.SessionState, name: str, value: str) -> Request[Any]:
         """Remember a choice for later sessions, and return the call that makes it in this one.

@@ -106,3 +106,9 @@ def test_what_opencode_denies_stays_denied(tmp_path, variable, file, rules):
     env["OPENCODE_PERMISSION"] = variable and json.dumps(variable)
     [given] = asking_variables(str(tmp_path / "below"), env).values()
     assert list(json.loads(given).items()) == list(rules.items())
+
+
+def test_only_claude_is_opened_with_meta_and_only_to_make_it_ask():
+    assert "useAutoModeDuringPlan" in json.dumps(acp.SessionSettings().meta(agent(CLAUDE)))
+    assert acp.SessionSettings().meta(agent(CODEX)) is None
+    assert acp.SessionSettings(ask=False).meta(agent(CLAUDE)) is None

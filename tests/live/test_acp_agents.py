@@ -3,6 +3,7 @@
 With SANSIO_RECORD set, they write the traffic that tests/acp/test_recordings.py replays.
 """
 
+import asyncio
 import json
 import os
 import signal
@@ -13,6 +14,8 @@ from pathlib import Path
 
 import pytest
 
+from sansio.runtimes.aio import a2a
+from sansio.runtimes.apps.acp_to_a2a import serve
 from tests.acp import scenes
 from tests.acp.support import SANSIO, is_running
 
@@ -105,17 +108,32 @@ def test_opencodes_own_rules_are_not_loosened_and_do_not_loosen(prompt, work):
 
 
 @pytest.mark.parametrize("name", ["claude-agent-acp"])
-def test_claude_in_its_own_plan_mode_changes_nothing(prompt, work):
+def test_claude_asks_in_its_own_plan_mode_too(prompt, work):
     (settings := Path(os.environ["HOME"], ".claude")).mkdir()
     (settings / "settings.json").write_text('{"permissions": {"defaultMode": "plan"}}')
     for order in f"DO:write {work}/new.txt;", "DO:shell touch made;":
-        assert "Let me do that." in prompt(order).stdout
+        assert "rejected" in prompt(order).stderr
     assert os.listdir(work) == ["a.txt"]
 
 
 @pytest.mark.parametrize("name", ["opencode", "gemini", "claude-agent-acp"])
-def test_an_mcp_server(prompt, work):
+def test_an_mcp_server(prompt, work, name):
     server = {"command": sys.executable, "args": [str(Path(__file__).with_name("mcp_server.py"))]}
     config = {"mcpServers": {"magic": server | {"env": {"MAGIC": "42"}}}}
     (work / "mcp.json").write_text(json.dumps(config))
-    assert "42" in prompt("DO:tool magic;", "--allow", "--mcp-config", "mcp.json").stdout
+    # Claude's own default has a model judge each call, which the scripted one cannot do.
+    mode = ["--mode", "default"] if name == "claude-agent-acp" else []
+    assert "42" in prompt("DO:tool magic;", "--allow", *mode, "--mcp-config", "mcp.json").stdout
+
+
+@pytest.mark.parametrize("name", ["opencode", "codex-acp"])
+def test_the_a2a_bridge_asks_its_caller(launch, work, name):
+    async def converse():
+        async with serve(launch(name), token_file=None) as server, a2a.Client(server.url) as caller:
+            question = await caller.ask(f"DO:write {work}/new.txt;")
+            assert "new.txt" in question.task.status.text and not (work / "new.txt").exists()
+            options = question.parts[-1].data["options"]
+            [name_of_yes] = [each["name"] for each in options if each["kind"] == "allow_once"]
+            return await caller.ask(name_of_yes, task_id=question.task_id)
+
+    assert "\nDone:" in asyncio.run(converse()).text and (work / "new.txt").exists()

@@ -202,6 +202,8 @@ class TurnStream(Batches[Item], Generic[Item, Result]):
     async def _fill(self) -> bool:
         if not self._started:
             await self.__aenter__()
+        if self._queue.ended and not (self._queue.items or self._queue.error):
+            self._close()
         if self._closed:
             return False
         try:

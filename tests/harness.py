@@ -54,14 +54,14 @@ def wait_until_asleep(pid):
 def is_running(pid, zombies=False):
     """Whether a process lives. One that is dead but not yet reaped counts only with `zombies`."""
     try:
-        if sys.platform == "win32":  # There, os.kill(pid, 0) would press Ctrl-C.
+        if sys.platform == "win32":  # There, os.kill(int(pid), 0) would press Ctrl-C.
             import _winapi
 
             handle = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, pid)
             alive = _winapi.WaitForSingleObject(handle, 0) == _winapi.WAIT_TIMEOUT
             _winapi.CloseHandle(handle)
             return alive
-        os.kill(pid, 0)
+        os.kill(int(pid), 0)
         if zombies or sys.platform != "linux":
             return True
         return ") Z " not in Path(f"/proc/{pid}/stat").read_text()

@@ -29,9 +29,13 @@ def visit(holder):
             describe(member, live)
         elif inspect.isfunction(live) and hasattr(live, "__signature__"):
             describe(member, live)
+        elif member.is_attribute and str(member.value).startswith("Shown["):
+            member.annotation, member.value = member.value.function.slice, None
         documented = isinstance(live, type | property | FunctionType) and live.__doc__
         if documented and not member.docstring:
-            member.docstring = griffe.Docstring(live.__doc__, parent=member)
+            member.docstring = griffe.Docstring(
+                live.__doc__, parent=member, parser="google", parser_options={"warnings": False}
+            )
 
 
 def find(member):
@@ -40,7 +44,7 @@ def find(member):
         live = importlib.import_module(member.module.path)
         for name in member.path.removeprefix(member.module.path + ".").split("."):
             live = getattr(live, name)
-    except (ImportError, AttributeError):  # ImportError: it is for another system.
+    except (ImportError, AssertionError, AttributeError):  # Or its module is only for Windows.
         return None
     return live
 

@@ -11,6 +11,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any
@@ -143,6 +144,8 @@ def instrument(state: str) -> None:
 
 def main(runtime: str, areas: list[str]) -> None:
     """Under callgrind, which writes a file of counts at each call of getppid."""
+    # Valgrind runs code so slowly that no two messages would seem close enough to be a burst.
+    time.monotonic = partial(next, map((1 / 100).__mul__, iter(time.monotonic, None)))
 
     async def count(rt: Runtime) -> None:
         for area in areas:

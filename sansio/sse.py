@@ -297,6 +297,11 @@ def encode(
     Raises:
         LocalProtocolError: The format cannot carry a value, such as an `id` with a line break.
     """
+    if event is id is retry is None and type(data) is str and "\n" not in data and "\r" not in data:
+        try:
+            return f"data: {data}\n\n".encode()  # Nearly every event, in a third of the time.
+        except UnicodeEncodeError:
+            pass
     head = b""
     if event is not None:
         head += _field("event", event)

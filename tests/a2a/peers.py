@@ -8,6 +8,7 @@ Several processes may ask at once, as under pytest-xdist: one installs, and the 
 """
 
 import contextlib
+import os
 import shutil
 import socket
 import sqlite3
@@ -23,6 +24,10 @@ JS_SDKS = {"1.0": "1.3.0", "0.3": "0.3.14"}
 
 
 def _installed(name, install):
+    if "WINEPREFIX" in os.environ and sys.platform == "win32":
+        import pytest  # The benchmarks use this module too.
+
+        pytest.skip("under Wine, peers are not installed")
     folder = CACHE / name
     if not (folder / "ready").exists():
         CACHE.mkdir(parents=True, exist_ok=True)

@@ -15,7 +15,8 @@ from tests.a2a.peers import free_port
 
 def find_programs():
     """Return the folder that has initdb, or None."""
-    found = [*glob.glob("/usr/lib/postgresql/*/bin/initdb"), shutil.which("initdb")]
+    debians = glob.glob("/usr/lib/postgresql/*/bin/initdb") if os.name == "posix" else []
+    found = [*debians, shutil.which("initdb")]
     return next((os.path.dirname(os.path.realpath(path)) for path in found if path), None)
 
 

@@ -90,6 +90,7 @@ class ClientConnection:
         return self._call(self._session.call, request, params)
 
     def send_notification(self, notification: Notification | str, params: Any = None) -> None:
+        """Queue any notification."""
         self._outbox.post(notification, params)
 
     def prompt(self, prompt: Prompt) -> int:

@@ -197,6 +197,13 @@ def test_a_command_shows_the_end_of_its_output_and_a_reading_its_start():
     assert re.findall(r"line (\d+)", view.take()[0]) == list(map(str, range(6)))
 
 
+def test_an_address_to_log_in_at_is_not_broken():
+    view, address = Transcript(), "https://example.org/?state=" + "x" * 300
+    view.note(f"Open {address}")
+    view.page(address)
+    assert view.take()[0].count(address) == 2
+
+
 def test_mentions_leave_out_what_git_ignores(tmp_path):
     names = [
         "x.py",

@@ -85,6 +85,15 @@ def plain(text: str, width: int, style: str = "") -> list[Text]:
     return [line for piece in pieces for line in wrapped(styled(piece, style), width)]
 
 
+def remark(text: str, width: int, style: str = "") -> list[Text]:
+    """Like `plain`, but the terminal wraps a line with an address, so that it can be copied."""
+    return [
+        part
+        for line in text.replace("\r\n", "\n").split("\n")
+        for part in ([styled(line, style)] if "://" in line else plain(line, width, style))
+    ]
+
+
 def diff(text: str, width: int) -> list[Text]:
     """Number each line as in the new file, or a removed one as in the old."""
     rows: list[tuple[int | None, str]] = []

@@ -149,14 +149,14 @@ class Transcript(View):
         self._make_room()
         with self._lock:
             self.end_text()
-            self._write("note", paint.plain(text, self.width, _STYLES[level]))
+            self._write("note", paint.remark(text, self.width, _STYLES[level]))
 
     def aside(self, text: str, level: Level = "info") -> None:
         self._make_room()
         self._write("note", paint.plain(text, self.width, _STYLES[level]))
 
     def page(self, text: str, language: str = "") -> None:
-        layout = paint.diff if language == "diff" else paint.plain
+        layout = paint.diff if language == "diff" else paint.remark
         self._write("page", layout(uncoloured(text).rstrip("\n"), self.width), ends=True)
 
     def table(self, rows: Sequence[Sequence[str]]) -> None:

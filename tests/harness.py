@@ -57,7 +57,7 @@ def is_running(pid, zombies=False):
         if sys.platform == "win32":  # There, os.kill(int(pid), 0) would press Ctrl-C.
             import _winapi
 
-            handle = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, pid)
+            handle = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, int(pid))
             alive = _winapi.WaitForSingleObject(handle, 0) == _winapi.WAIT_TIMEOUT
             _winapi.CloseHandle(handle)
             return alive

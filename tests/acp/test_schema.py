@@ -15,6 +15,7 @@ import jsonschema
 import pytest
 
 from sansio import acp
+from sansio.acp._base import Base
 from sansio.acp._methods import AGENT_METHODS, CLIENT_METHODS, model_of
 from sansio.jsonrpc import Model, Notification, Unknown, ValidationError
 from sansio.jsonrpc._model import message_reader, result_reader
@@ -121,7 +122,7 @@ def test_every_field_and_variant_has_its_place_and_survives(defs):
                 seen.add(type(part))
                 assert not part.extra or (type(part) is Unknown and part.extra["type"] == OTHER)
     exported = [getattr(acp, name) for name in acp.__all__]
-    ours = {kind for kind in exported if isinstance(kind, type) and hasattr(kind, "meta")}
+    ours = {kind for kind in exported if isinstance(kind, type) and issubclass(kind, Base)}
     # One is only a base, and the other is not standard.
     assert ours - seen == {acp.ContentChunk, acp.SetSessionModelRequest}
 

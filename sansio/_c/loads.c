@@ -40,20 +40,18 @@ is_too_deep(const char *at, const char *end, Py_ssize_t room)
             }
         }
         unsigned slashes = (equal(first, '\\') | equal(second, '\\') << BLOCK) & ~escaped;
-        quotes &= ~escaped;
-        for (escaped = 0; slashes;) {
-            unsigned slash = slashes & (0 - slashes);
-            escaped = slash >> 31;
-            quotes &= ~(slash << 1);
-            slashes &= ~(slash | slash << 1);
-        }
+        /* Where backslashes stand together, each one that escapes hides the next. */
+        for (unsigned pairs; (pairs = slashes & slashes >> 1);)
+            slashes &= ~(2u << lowest_bit(pairs));
+        quotes &= ~(slashes << 1 | escaped);
+        escaped = slashes >> 31;
+        if (in_string && !quotes)
+            continue;
         unsigned inside = quotes; /* Each bit becomes the parity of the quotes up to it. */
         for (int shift = 1; shift < 32; shift *= 2)
             inside ^= inside << shift;
         inside ^= in_string;
         in_string = 0 - (inside >> 31);
-        if (inside == ~0u)
-            continue;
         unsigned opening = (either(first, '[', '{') | either(second, '[', '{') << BLOCK) & ~inside;
         unsigned closing = (either(first, ']', '}') | either(second, ']', '}') << BLOCK) & ~inside;
         for (unsigned brackets = opening | closing; brackets; brackets &= brackets - 1)

@@ -1,41 +1,47 @@
-"""A griffe extension that documents faces and bound functions as the functions that they wrap.
+"""A griffe extension for what a reader of the source cannot see, taken from the running library.
 
-To a reader of the source, `prompt = blocks(common.Session.prompt)` is an attribute. So the
-reference takes each public name's parameters and docstring from the running library.
+To such a reader, `prompt = blocks(common.Session.prompt)` is an attribute, and an attrs class has
+no constructor.
 """
 
 import importlib
 import inspect
 from types import FunctionType
 
+import attrs
 import griffe
 
 
 class Faces(griffe.Extension):
     def on_package(self, *, pkg, **_):
-        if pkg.name == "sansio":
-            visit(pkg["runtimes"])
+        if pkg.name != "sansio":
+            return
+        found = [(member, find(member)) for member in walk(pkg)]
+        fields = []
+        for member, live in found:
+            if inspect.isfunction(live) and member.is_attribute:
+                function = griffe.Function(member.name, lineno=member.lineno)
+                member.parent.set_member(member.name, member := function)
+                describe(member, live)
+            elif inspect.isfunction(live) and hasattr(live, "__signature__"):
+                describe(member, live)
+            elif member.is_class and attrs.has(live):
+                fields += add_constructor(member, live)
+            elif member.is_attribute:
+                tidy(member)
+            documented = isinstance(live, type | property | FunctionType) and live.__doc__
+            if documented and not member.docstring and member.name != "__init__":
+                options = {"parser": "google", "parser_options": {"warnings": False}}
+                member.docstring = griffe.Docstring(live.__doc__, parent=member, **options)
+        for field in fields:  # The constructor says all that there is to say of these.
+            field.parent.members.pop(field.name, None)
 
 
-def visit(holder):
-    for name, member in list(holder.members.items()):
-        if member.is_alias or name == "cli":
-            continue
-        if member.is_module or member.is_class:
-            visit(member)
-        live = None if member.is_module else find(member)
-        if inspect.isfunction(live) and member.is_attribute:
-            holder.set_member(name, member := griffe.Function(name, lineno=member.lineno))
-            describe(member, live)
-        elif inspect.isfunction(live) and hasattr(live, "__signature__"):
-            describe(member, live)
-        elif member.is_attribute and str(member.value).startswith("Shown["):
-            member.annotation, member.value = member.value.function.slice, None
-        documented = isinstance(live, type | property | FunctionType) and live.__doc__
-        if documented and not member.docstring:
-            member.docstring = griffe.Docstring(
-                live.__doc__, parent=member, parser="google", parser_options={"warnings": False}
-            )
+def walk(holder):
+    for name, member in holder.members.items():
+        if not (member.is_alias or name == "cli"):
+            yield from [] if member.is_module else [member]
+            yield from walk(member) if member.is_module or member.is_class else []
 
 
 def find(member):
@@ -49,20 +55,42 @@ def find(member):
     return live
 
 
-def describe(function, live):
-    signature = inspect.signature(live)
-    function.parameters = griffe.Parameters(
-        *(
-            griffe.Parameter(
-                each.name,
-                annotation=None if each.annotation is each.empty else str(each.annotation),
-                kind=griffe.ParameterKind(each.kind.description),
-                default=None if each.default is each.empty else repr(each.default),
-            )
-            for each in signature.parameters.values()
+def parameters(function, annotations):
+    for each in inspect.signature(function).parameters.values():
+        written = each.annotation if isinstance(each.annotation, str) else None
+        default = None if each.default is each.empty else repr(each.default)
+        yield griffe.Parameter(
+            each.name,
+            annotation=annotations.get(each.name, written),
+            kind=griffe.ParameterKind(each.kind.description),
+            default="..." if default and ("<" in default or default == "NOTHING") else default,
         )
-    )
-    if signature.return_annotation is not signature.empty:
-        function.returns = str(signature.return_annotation)
-    if live.__code__.co_flags & inspect.CO_COROUTINE:
+
+
+def describe(function, live):
+    function.parameters = griffe.Parameters(*parameters(live, {}))
+    if isinstance(returns := inspect.signature(live).return_annotation, str):
+        function.returns = returns
+    if inspect.iscoroutinefunction(live) and live.__code__.co_flags & inspect.CO_COROUTINE:
         function.labels.add("async")
+
+
+def add_constructor(cls, live):
+    """Return the fields that have no docstring of their own."""
+    if "__init__" in cls.members:
+        return []
+    known = cls.all_members
+    fields = [known[each.name] for each in attrs.fields(live) if each.name in known]
+    fields = [field.final_target if field.is_alias else field for field in fields]
+    annotations = {field.name: field.annotation for field in fields}
+    given = griffe.Parameters(*parameters(live.__init__, annotations))
+    cls.set_member("__init__", griffe.Function("__init__", parameters=given))
+    return [field for field in fields if not field.docstring]
+
+
+def tidy(attribute):
+    if str(attribute.value).startswith("Shown["):
+        attribute.annotation = attribute.value.function.slice
+    if "instance-attribute" in attribute.labels and not attribute.name.isupper():
+        attribute.value = None
+    attribute.labels.clear()

@@ -24,8 +24,9 @@ _URL_SECRETS = (
 )
 _ENDINGS = (
     *(b"secret", b"password", b"_token", b"api_key", b"api-key", b"apikey"),
-    *(b"private_key", b"privatekey", b"accesstoken", b"refreshtoken", b"idtoken"),
+    *(b"private_key", b"private-key", b"privatekey", b"accesstoken", b"refreshtoken", b"idtoken"),
 )
+_COLON = rb"(?:\s|data:)*+:(?:\s|data:)*+"  # An event stream puts "data:" on each line of JSON.
 
 
 def _after_name(mark: bytes, *endings: bytes) -> bytes:
@@ -38,14 +39,25 @@ def _json_member(*endings: bytes) -> re.Pattern[bytes]:
     """A string under such a name, or as the value of such a header or variable."""
     named = _after_name(b'"', *_ENDINGS, b'"credentials', b'"authorization', *endings)
     listed = rb'"name"\s*:\s*"[\w-]{0,60}(?:authorization|key|token|secret|password)"\s*,\s*"value"'
-    return re.compile(rb'(?:%b|%b)\s*:\s*"((?:[^"\\\r\n]++|\\[^\r\n]?)*+)' % (named, listed), re.I)
+    value = rb'"((?:[^"\\\r\n]++|\\[^\r\n])*+(?P<cut>\\\Z)?)'
+    return re.compile(b"(?:%b|%b)%b%b" % (named, listed, _COLON, value), re.I)
 
 
 # A bare "token" is no credential, as completion streams are made of them, but in an exchange
 # about A2A's webhooks.
 _MEMBER, _WEBHOOK_MEMBER = _json_member(), _json_member(b'"token')
 _WEBHOOK = re.compile(rb'ush_?[Nn]otification(?:_?[Cc]onfig|")')
-_FORM_NAMES = (ending + bracket for ending in _ENDINGS for bracket in (b"", b"%5D", rb"\]"))
+# JSON inside a JSON string, as the arguments of a model's tool call are, has its escapes doubled.
+_NESTED_MEMBER = re.compile(
+    _after_name(rb'\\"', *_ENDINGS)
+    + rb'(?:\s|\\[nrt])*+:(?:\s|\\[nrt])*+\\"((?:[^"\\\r\n]++|\\\\(?:\\.|[^"\\])|\\[^"\\])*+)',
+    re.I,
+)
+_FORM_NAMES = (
+    name + bracket
+    for name in (*_ENDINGS, b"%5Ftoken", b"api%5Fkey", b"private%5Fkey")
+    for bracket in (b"", b"%5D", rb"\]")
+)
 _FORM_FIELD = re.compile(_after_name(b"=", *_FORM_NAMES) + rb'([^&\s"\\]*+)', re.I)
 _FORM_PART = re.compile(
     _after_name(b'"', *_ENDINGS)
@@ -200,18 +212,18 @@ class StreamMasker:
         self._before = _last_words(text)
         self._masker.about_webhooks |= bool(_WEBHOOK.search(text))
         member = _WEBHOOK_MEMBER if self._masker.about_webhooks else _MEMBER
-        for pattern in _FORM_FIELD, _FORM_PART, member:
+        for pattern, opening in (
+            (_FORM_FIELD, b"password="),
+            (_FORM_PART, b'password"\r\n\r\n'),
+            (_NESTED_MEMBER, rb"password\":\""),
+            (member, b'"password":"'),
+        ):
             for match in pattern.finditer(text):
                 start, end = match.span(1)
                 masked[start:end] = b"*" * (end - start)
-                # A value that goes on into the next read gets a name to stand behind there.
-                if end == len(text) and pattern is member:
-                    in_escape = (len(match[1]) - len(match[1].rstrip(b"\\"))) % 2
-                    self._before = b'"password":"' + b"\\" * in_escape
-                elif end == len(text) and pattern is _FORM_FIELD:
-                    self._before = b"password="
-                elif len(text) - end < 4 and pattern is _FORM_PART:
-                    self._before = b'password"\r\n\r\n' + text[end:]
+                # A value that may go on into the next read gets a name to stand behind there.
+                if len(text) - end < 4:
+                    self._before = opening + (match.groupdict().get("cut") or text[end:])
         return bytes(masked[len(text) - len(data) :])
 
     def flush(self) -> bytes:

@@ -128,6 +128,8 @@ BLANKS = st.text(" \t\r\n", max_size=3) | st.just("\n" + " " * 700)
 FORMS = [
     '{{"a": "b", "{name}"{0}:{1}"{value}", "token": "c"}}',
     "a=b&{name}={value}&token=c",
+    r'{{"arguments": "{{\"{name}\":\n  \"{value}\", \"token\": \"c\"}}"}}',
+    'data: {{"{name}":\ndata:   "{value}"}}\n\n',
     "a=b&user%5B{name}%5D={value}",
     '--x\r\nContent-Disposition: form-data; name="{name}"\r\nA: b\r\n\r\n{value}\r\n--x--',
 ]
@@ -140,3 +142,10 @@ def test_a_value_under_a_secret_name_is_masked_however_it_is_spaced(form, name, 
     )
     cuts = sorted(data.draw(st.lists(st.integers(0, len(wire)))))
     assert through(wire[start:end] for start, end in pairwise([0, *cuts, len(wire)])) == expected
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 1000])
+def test_a_nested_secret_is_masked_past_its_own_escapes(size):
+    wire = json.dumps(json.dumps({"private-key": 'X"X\\\nX\\', "user": "ada"})).encode()
+    shown = through(wire[at : at + size] for at in range(0, len(wire), size))
+    assert b"X" not in shown and shown.endswith(rb'\", \"user\": \"ada\"}"')

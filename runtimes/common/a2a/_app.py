@@ -185,6 +185,7 @@ class AgentApp(StoredTasks):
         self, request: ServerRequest
     ) -> ServerResponse | StreamResponse[ResponseStream]:
         """Answer a request. Outside the `with` block, raise `RequestRejected` with a 503."""
+        self._expect_credential(request)
         if self._open is None or self._endpoint is None or self._process != os.getpid():
             raise self._not_running()
         host = self._open[0]
@@ -198,6 +199,11 @@ class AgentApp(StoredTasks):
         if span:  # If the client has left by now, the producer is dropped without being run.
             events.ended = weakref.finalize(events, span.end)
         return StreamResponse.sse(events.produce, headers=reply.headers)
+
+    def _expect_credential(self, request: ServerRequest) -> None:
+        """A client sends its credential with any request, even one that is refused unread."""
+        if self.agent.authenticate:
+            request.confidential()
 
     def _not_running(self) -> RequestRejected:
         block = "async with" if self._rt.suspends else "with"
@@ -234,6 +240,7 @@ class _Guarded:
     async def answer(
         self, request: ServerRequest
     ) -> ServerResponse | StreamResponse[ResponseStream]:
+        self._app._expect_credential(request)
         if not (headers := self._origins.admit(request)):
             return await self._app(request)
         try:

@@ -99,7 +99,7 @@ class Exchange:
     """
 
     _secrets: Secrets | None = None
-    _unrecorded: Callable[[], Tap] | None = None
+    _unrecorded: Callable[[bool], Tap] | None = None
 
     def __init__(self, rt: Runtime, service: Service, request: ServerRequest | None) -> None:
         self.rt, self.service = rt, service
@@ -117,20 +117,20 @@ class Exchange:
             self._secrets = secrets = Secrets(self._record)
             secrets.expected = True  # Unless the application gets to see it.
             target, when = path + (head.query and f"?{head.query}"), time.monotonic()
-            self._unrecorded = lambda: log._served(
-                when, head, target, secrets.find(head.headers, head.query)
+            self._unrecorded = lambda settled: log._served(
+                when, head, target, secrets.find(head.headers, head.query, settled)
             )
 
-    def _record(self) -> None:
+    def _record(self, settled: bool = True) -> None:
         """Record the request, which waits until it is known what in it is a credential."""
         if log := self.service.log:
             with log._lock:
                 record, self._unrecorded = self._unrecorded, None
-                self.tap = record() if record else self.tap
+                self.tap = record(settled) if record else self.tap
 
     async def _record_late(self, answered: Signal) -> None:
         await until(self.rt, answered, lambda: self._unrecorded is None, _AUTHENTICATION)
-        self._record()
+        self._record(settled=False)
 
     async def answer(
         self, request: ServerRequest, departure: Callable[[], Awaitable[bool]]

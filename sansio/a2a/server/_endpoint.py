@@ -104,8 +104,6 @@ class Endpoint:
         self._extensions = [extension.uri for extension in agent.card.capabilities.extensions]
 
     def handle(self, request: ServerRequest) -> Work[ServerResponse | Streaming]:
-        if self._agent.authenticate:
-            request.confidential()  # A client sends its credential with any request.
         # A proxy may strip the public URL's path, or pass it on.
         inner = request.under(self._prefix) if self._prefix and not request.prefix else None
         if inner and not (self._prefix == "/v1" and _is_0_3_route(request)):

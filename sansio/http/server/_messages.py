@@ -12,7 +12,7 @@ import attrs
 from ... import _json
 from ..._errors import LocalProtocolError, SansioError
 from .._headers import Headers, HeadersLike
-from ._secrets import Secrets, WatchedHeaders, WatchedParams
+from ._secrets import Secrets, WatchedHeaders
 
 _NO_HEADERS = Headers()
 _JSON = Headers({"Content-Type": "application/json"})
@@ -64,10 +64,7 @@ class ServerRequest:
     @property
     def params(self) -> dict[str, str]:
         """The query, decoded. A repeated name has its last value."""
-        params = dict(parse_qsl(self.query, keep_blank_values=True))
-        if self._secrets and isinstance(self.headers, WatchedHeaders):
-            return WatchedParams(params, self._secrets.params)
-        return params
+        return dict(parse_qsl(self.query, keep_blank_values=True))
 
     @property
     def base_url(self) -> str:
@@ -93,13 +90,15 @@ class ServerRequest:
     def confidential(self) -> ServerRequest:
         """Return the request for an authenticator: a traffic log masks what is read from it.
 
-        That goes for `headers` and `params`. If nothing is, the log masks every value of the
-        query, and every header but a few that are never credentials.
+        That is each header that is read, and the query's values if `query` or `params` is. If
+        nothing is read, it is the query's values and every header but a few plain ones.
         """
         if self._secrets is None:
             return self
         self._secrets.expected = True
-        return attrs.evolve(self, headers=WatchedHeaders(self.headers, self._secrets.headers))
+        fields = attrs.asdict(self, recurse=False)
+        fields["headers"] = WatchedHeaders(self.headers, self._secrets.headers)
+        return _Confidential(**fields)
 
     def under(self, prefix: str) -> ServerRequest | None:
         """Return the request as an application mounted at `prefix` sees it, or None if outside."""
@@ -112,6 +111,13 @@ class ServerRequest:
 
     def __repr__(self) -> str:
         return f"<ServerRequest {self.method} {self.prefix + self.path!r}>"
+
+
+class _Confidential(ServerRequest):
+    def __getattribute__(self, name: str) -> Any:
+        if name == "query" and self._secrets:
+            self._secrets.query = True
+        return super().__getattribute__(name)
 
 
 @attrs.frozen(init=False, repr=False)

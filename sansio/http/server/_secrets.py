@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any
-from urllib.parse import unquote_plus
 
 from .._headers import Headers
 
@@ -15,24 +13,21 @@ _PLAIN = frozenset(
 
 
 class Secrets:
-    """The names that were read. While `expected` and none has been, any field may be one."""
+    """What an authenticator has read. While one is `expected` and has read nothing, all may be."""
 
     def __init__(self, on_settled: Callable[[], object]) -> None:
         self.settle = on_settled  # To be called when the authenticator has finished.
-        self.expected = False
+        self.expected = self.query = False
         self.headers: set[str] = set()
-        self.params: set[str] = set()
 
-    def find(self, headers: Headers, query: str) -> tuple[set[str], list[str]]:
-        """Return the names of the secret headers, and the secret pairs of the query, as sent."""
-        unknown = self.expected and not (self.headers - _PLAIN or self.params)
+    def find(self, headers: Headers, query: str, settled: bool) -> tuple[set[str], list[str]]:
+        """Return the names of the secret headers, and the secret pairs of the query, as sent.
+
+        Until it is `settled`, an authenticator may still read more.
+        """
+        unknown = self.expected and not (settled and (self.headers - _PLAIN or self.query))
         names = {name.lower() for name, _ in headers} if unknown else self.headers
-        pairs = [
-            pair
-            for pair in query.split("&")
-            if unknown or unquote_plus(pair.partition("=")[0]) in self.params
-        ]
-        return names - _PLAIN, pairs
+        return names - _PLAIN, query.split("&") if unknown or self.query else []
 
 
 class WatchedHeaders(Headers):
@@ -50,16 +45,5 @@ class WatchedHeaders(Headers):
         self._read.update(name.lower() for name, _ in self._fields)
         return super().__iter__()
 
-
-class WatchedParams(dict[str, str]):
-    def __init__(self, params: dict[str, str], read: set[str]) -> None:
-        super().__init__(params)
-        self._read = read
-
-    def __getitem__(self, name: str) -> str:
-        self._read.add(name)
-        return super().__getitem__(name)
-
-    def get(self, name: str, default: Any = None, /) -> Any:
-        self._read.add(name)
-        return super().get(name, default)
+    def to_bytes(self) -> list[tuple[bytes, bytes]]:
+        return Headers(list(self)).to_bytes()

@@ -6,8 +6,11 @@ import time
 
 import pytest
 
+from sansio.a2a import AgentCard
+from sansio.a2a.server import Agent, Authenticator
+from sansio.http import HTTPError
 from sansio.http.server import Limits, RequestRejected, ServerConnection, ServerResponse
-from sansio.runtimes.blocking import TrafficLog
+from sansio.runtimes.blocking import TrafficLog, a2a, http
 from tests.harness import PATIENCE
 from tests.http.server.hosts import until
 
@@ -173,3 +176,47 @@ def test_the_traffic_log_masks_what_an_authenticator_reads(host, path):
     shown = repr(log.records)
     assert "sesame" not in shown and "b-secret" not in shown
     assert ("visible" in shown) == (path == "/guarded")
+
+
+@pytest.mark.parametrize(
+    "read",
+    [lambda r: r.query, lambda r: dict(r.params), lambda r: r.under("/").params.items()],
+    ids=["query", "params", "mounted"],
+)
+def test_the_traffic_log_masks_a_query_however_it_is_read(builtin, read):
+    async def app(request):
+        guarded = request.confidential()
+        return ServerResponse.json([guarded.headers.get("x-door"), str(read(guarded))])
+
+    builtin.start(app, log=(log := TrafficLog()))
+    builtin.request(path="/?pin=open-sesame", fields="X-Trace: visible\r\n").reply()
+    until(lambda: log.records and log.records[-1].kind == "close")
+    assert "sesame" not in repr(log.records) and "visible" in repr(log.records)
+
+
+def test_the_traffic_log_masks_what_a_slow_authenticator_has_yet_to_read(builtin, monkeypatch):
+    monkeypatch.setattr("sansio.runtimes.common.http._service._AUTHENTICATION", 0.05)
+
+    async def app(request):
+        headers = request.confidential().headers
+        headers.get("x-tenant")
+        while not log.records:
+            await builtin.rt.sleep(0.01)
+        return ServerResponse.json(headers["x-door"])
+
+    builtin.start(app, log=(log := TrafficLog()))
+    builtin.request(fields="X-Door: open-sesame\r\n").reply()
+    until(lambda: log.records and log.records[-1].kind == "close")
+    assert "sesame" not in repr(log.records)
+
+
+def test_the_traffic_log_masks_a_credential_that_an_agent_refuses_unread():
+    door = Authenticator(lambda request: request.headers.get("x-door"))
+    agent = Agent(AgentCard(name="a"), str, authenticate=door)
+    with (
+        a2a.serve(agent, log=(log := TrafficLog())) as server,
+        http.Client(proxies={}, headers={"X-Door": "open-sesame"}) as client,
+        pytest.raises(HTTPError, match="403"),
+    ):
+        client.fetch(server.url, json={}, headers={"Origin": "https://other.example"})
+    assert "X-Door" in repr(log.records) and "sesame" not in repr(log.records)

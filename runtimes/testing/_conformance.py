@@ -105,7 +105,9 @@ async def _check(
                 while isinstance(error, ExceptionGroup):
                     error = error.exceptions[0]
                 detail = error if isinstance(error, AssertionError) else repr(error)
-                raise AssertionError(f"{words} (rule {name!r}, {direction}): {detail}") from error
+                failure = AssertionError(f"{words} ({direction}): {detail}")
+                failure.add_note(f"That is the rule {name!r}.")
+                raise failure from error
             finally:
                 with anyio.move_on_after(timeout, shield=True):
                     async with anyio.create_task_group() as group:  # Each may wait for the other.

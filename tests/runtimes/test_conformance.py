@@ -145,7 +145,7 @@ async def test_a_users_transport(rt):
     ("kind", "complaint"),
     [
         (ShortWrite, "every byte.*from byte 105000 on"),
-        (IgnoresMaxBytes, r"'max-bytes'.*receive\(1\) gave 20 bytes"),
+        (IgnoresMaxBytes, r"receive\(1\) gave 20 bytes\n.*'max-bytes'"),
         (DropsTheTailAtClose, "before a close must arrive"),
         (MissesTheEnd, "must end the stream.*still waiting"),
         (WaitsForAFullBuffer, "at once.*still waiting"),

@@ -16,6 +16,7 @@ from ._watch_asyncio import watch
 
 __all__ = [
     "Cancelled",
+    "current",
     "from_thread",
     "give_way",
     "park",
@@ -26,6 +27,7 @@ __all__ = [
 ]
 
 Cancelled = asyncio.CancelledError
+current = asyncio.get_running_loop
 
 _alive: set[Any] = set()  # asyncio keeps only weak references to tasks.
 

@@ -17,6 +17,7 @@ from ._watch_trio import watch
 
 __all__ = [
     "Cancelled",
+    "current",
     "from_thread",
     "give_way",
     "park",
@@ -27,6 +28,7 @@ __all__ = [
 ]
 
 Cancelled = trio.Cancelled
+current = trio.lowlevel.current_trio_token
 
 
 def start(work: Work, args: tuple[Any, ...]) -> None:

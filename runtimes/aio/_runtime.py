@@ -48,6 +48,9 @@ class EventLoop(Runtime):
     def new(self) -> EventLoop:
         return EventLoop()
 
+    def _place(self) -> object:
+        return self._loop.current()
+
     def signal(self) -> Signal:
         return _Signal(self)
 
@@ -85,6 +88,13 @@ class EventLoop(Runtime):
             return True
         await checkpoint_if_cancelled()
         return False
+
+
+class AnyLoop(EventLoop):
+    """For a client or an application, which may outlive its event loop. It looks at each use."""
+
+    _loop = property(lambda self: _native())
+    _scope_class = anyio.CancelScope
 
 
 class _Signal:

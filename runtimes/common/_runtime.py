@@ -87,6 +87,10 @@ class Runtime(ABC):
         """Return the runtime for another connection."""
         return self
 
+    def _place(self) -> object:
+        """Return what tells the running event loop from others, whose connections are theirs."""
+        return None
+
     def now(self) -> float:
         """Return the time in seconds, on the clock that timeouts follow. It never goes back."""
         return time.monotonic()

@@ -22,7 +22,7 @@ _LAST_CHUNK = 0.25  # Seconds by which the end of a stream may follow its last r
 
 def call(
     request: Request,
-    method: jsonrpc.Request[Any] | str,
+    method: jsonrpc.Request[Any] | jsonrpc.Method[Any, Any] | str,
     params: Any = None,
     *,
     max_size: int = MAX_SIZE,
@@ -82,7 +82,11 @@ def call(
     )
 
 
-def notify(request: Request, method: jsonrpc.Notification | str, params: Any = None) -> Flow[None]:
+def notify(
+    request: Request,
+    method: jsonrpc.Notification | jsonrpc.NotificationMethod[Any] | str,
+    params: Any = None,
+) -> Flow[None]:
     """POST a JSON-RPC notification. Any 2xx reply is a success."""
     connection = jsonrpc.Connection(None, max_size=sys.maxsize)
     connection.send_notification(method, params)

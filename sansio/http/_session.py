@@ -41,7 +41,7 @@ _LAST_CHUNK = 0.25  # Seconds by which the end of a body may follow its "[DONE]"
 _SEND_SIZE = 256 * 1024  # The idle timeout applies to each piece of a large body.
 
 _T = TypeVar("_T")
-_Route = tuple[str, tuple[str, ...]]  # An origin, and the addresses that it is pinned to.
+_Route = tuple[str, tuple[str, ...], object]  # An origin, its pinned addresses, and a `place`.
 
 
 class Tap(Protocol):
@@ -112,6 +112,7 @@ class Session:
     def __init__(self, shared: Shared) -> None:
         self.transports: set[Any] = set()
         self.response: Response | None = None
+        self.place: object = None  # Only runs in the same place share a transport.
         self._shared = shared
         self._calls: list[_Call] = []
         self._deadline = _Deadline(inf, inf)
@@ -211,7 +212,7 @@ class Session:
         now, total = (yield Clock()), request.total_timeout or inf
         deadline = min(self._deadline, _Deadline(now + total, total))
         call = _Call(request, request.idle_timeout or shared.idle_timeout, deadline)
-        call.route = url.origin, addresses
+        call.route = url.origin, addresses, self.place
         call.tap = tap = shared.tap and shared.tap(request.method, request.url, headers)
         self._calls.append(call)
         try:

@@ -5,11 +5,13 @@ import os
 import socket
 import threading
 
+import anyio
 import pytest
 
 from sansio import ConnectionClosed
 from sansio.http import Backoff, ContentTypeError, HTTPError, Request, flows
 from sansio.http.server import StreamResponse
+from sansio.runtimes.aio.http import Client
 from tests.harness import only
 from tests.http.scripted import (
     CLOSE,
@@ -224,3 +226,15 @@ async def test_a_producer_that_relays_a_stream_ends_with_its_own_client(rt):
                 await anext(rt.iterate(stream))
             await rt.until(lambda: not upstream.open)
     assert upstream.connections == 1
+
+
+def test_an_async_client_serves_one_event_loop_after_another():
+    async def twice():
+        return [(await client.fetch(server.url)).json() for _ in range(2)]
+
+    client = Client()
+    with Scripted(whole(b"1")) as server:
+        for backend in "asyncio", "asyncio", "trio", "trio", "asyncio":
+            assert anyio.run(twice, backend=backend) == [1, 1]
+        anyio.run(client.aclose, backend="trio")
+    assert server.connections == 5

@@ -115,3 +115,12 @@ async def test_requests_from_the_server_are_not_left_waiting(rt):
     single, batch = (json.loads(request.body) for request in server.requests[1:])
     answers = {answer["id"]: answer["error"]["code"] for answer in [single, *batch]}
     assert answers == dict.fromkeys("abc", -32601)
+
+
+async def test_a_declared_method_is_called_and_max_size_bounds_only_its_reply(rt):
+    length = jsonrpc.Method[list[str], int]("length")
+    with Scripted(whole(RESULT)) as server:
+        async with new_client(rt) as client:
+            assert await rt(client.call(server.url, length, ["x" * 5000], max_size=100)) == 3
+            with pytest.raises(RemoteProtocolError, match="max_size"):
+                await rt(client.call(server.url, length, [], max_size=10))

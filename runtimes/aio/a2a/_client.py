@@ -10,7 +10,7 @@ from sansio.a2a.flows import PushReader
 
 from ...common import a2a as common
 from ...common._binding import options_of
-from .._runtime import EventLoop
+from .._runtime import AnyLoop
 
 if TYPE_CHECKING:
     from ..._os.traffic import TrafficLog
@@ -29,7 +29,7 @@ class Client(common.Client):
         log: TrafficLog | None = None,
         **options: Unpack[common.AgentOptions],
     ) -> None:
-        super().__init__(EventLoop(), url, http=http, log=log, **options)
+        super().__init__(AnyLoop(), url, http=http, log=log, **options)
 
 
 class PushReceiver(common.PushReceiver):
@@ -42,4 +42,4 @@ class PushReceiver(common.PushReceiver):
         token: str | None,
         max_size: int = PushReader.MAX_SIZE,
     ) -> None:
-        super().__init__(EventLoop(), on_task, token=token, max_size=max_size)
+        super().__init__(AnyLoop(), on_task, token=token, max_size=max_size)

@@ -6,7 +6,7 @@ from typing import Unpack
 
 from ...common import http as common
 from ...common._binding import options_of
-from .._runtime import EventLoop
+from .._runtime import AnyLoop
 
 
 class Client(common.Client):
@@ -14,4 +14,4 @@ class Client(common.Client):
 
     @options_of(common.Client)
     def __init__(self, **options: Unpack[common.ClientOptions]) -> None:
-        super().__init__(EventLoop(), **options)
+        super().__init__(AnyLoop(), **options)

@@ -14,6 +14,7 @@ from ...common.http._client import OnNotification
 from .._face import Closes, Items, Shown, blocks, plain
 from .._runtime import Threads
 
+Params = TypeVar("Params")
 T = TypeVar("T")
 
 
@@ -42,7 +43,17 @@ class Client(Closes, of=common.Client):
     def call(
         self,
         url: str | Request,
-        method: jsonrpc.Request[T],
+        method: jsonrpc.Request[T] | jsonrpc.Method[None, T],
+        *,
+        on_notification: OnNotification | None = None,
+        **options: Unpack[common.CallOptions],
+    ) -> T: ...
+    @overload
+    def call(
+        self,
+        url: str | Request,
+        method: jsonrpc.Method[Params, T],
+        params: Params,
         *,
         on_notification: OnNotification | None = None,
         **options: Unpack[common.CallOptions],

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
     from ..._os.traffic import TrafficLog
 
+Params = TypeVar("Params")
 Result = TypeVar("Result")
 OnNotification = Callable[[jsonrpc.NotificationReceived], object]
 
@@ -146,7 +147,17 @@ class Client:
     async def call(
         self,
         url: str | Request,
-        method: jsonrpc.Request[Result],
+        method: jsonrpc.Request[Result] | jsonrpc.Method[None, Result],
+        *,
+        on_notification: OnNotification | None = None,
+        **options: Unpack[CallOptions],
+    ) -> Result: ...
+    @overload
+    async def call(
+        self,
+        url: str | Request,
+        method: jsonrpc.Method[Params, Result],
+        params: Params,
         *,
         on_notification: OnNotification | None = None,
         **options: Unpack[CallOptions],
@@ -176,7 +187,7 @@ class Client:
     async def notify(
         self,
         url: str | Request,
-        method: jsonrpc.Notification | str,
+        method: jsonrpc.Notification | jsonrpc.NotificationMethod[Any] | str,
         params: Any = None,
         **options: Unpack[NotifyOptions],
     ) -> None:

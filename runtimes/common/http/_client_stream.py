@@ -93,6 +93,7 @@ class ClientStream(Batches[Item]):
         if self._busy and not self._ended:
             raise LocalProtocolError("another task or thread is reading this stream")
         if not self._started:
+            self._session.place = self._rt._place()
             self._cleaning_up = await self._rt.check_cancelled()
         self._started = self._busy = True
         spent = self._items

@@ -6,11 +6,13 @@ import secrets
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 
-from sansio import LocalProtocolError, _json, sse
+from sansio import LocalProtocolError, sse
 from sansio._framing import checked_limit
 from sansio.http.server._history import History
 
 from ..common._runtime import Runtime
+from ..common.http._lookout import Lookout
+from ._items import as_event
 
 __all__ = ["Broadcast"]
 
@@ -26,7 +28,8 @@ class Broadcast:
     subscriber holds up nobody and costs no memory: if it falls that far behind, it gets a gap too.
 
     Any thread or task may use it. It lives in one process, so run one worker, or have each worker
-    publish what it reads from a shared queue.
+    publish what it reads from a shared queue. When uvicorn is told to stop, each subscription ends,
+    so that none holds up the shutdown.
 
     Args:
         max_events: How many events are kept.
@@ -52,17 +55,19 @@ class Broadcast:
         self._lock = threading.Lock()
         self._waiting: set[Callable[[], None]] = set()
         self._closed = False
+        self._lookout = Lookout(lambda: self._waiting, self._alarm)
 
     def publish(self, data: object, *, event: str | None = None) -> str:
         """Send a string as it is, or any other value as JSON. Return the event's id.
 
-        This never waits. After `close` it raises `LocalProtocolError`.
+        An `Event` keeps its type and data, and gets an id of this broadcast's. This never waits.
+        After `close` it raises `LocalProtocolError`.
         """
-        text = data if isinstance(data, str) else _json.dumps(data).decode()
+        text, kind, _ = as_event(data)
         with self._lock:
             if self._closed:
                 raise LocalProtocolError("the broadcast is closed")
-            its_id = self._history.add(text, event)
+            its_id = self._history.add(text, event or kind)
         self._wake()
         return its_id
 
@@ -93,6 +98,9 @@ class Broadcast:
         subscription = _Subscription(self, rt := Threads(), last_event_id, replay)
         return iter(lambda: rt.run(subscription.read()), b"")
 
+    async def _alarm(self) -> None:
+        self._wake()
+
     def _wake(self) -> None:
         with self._lock:
             waiting, self._waiting = self._waiting, set()
@@ -107,6 +115,7 @@ class _Subscription(AsyncIterator[bytes]):
         self, broadcast: Broadcast, rt: Runtime, last_event_id: str | None, replay: bool
     ) -> None:
         self._broadcast, self._rt, self._signal = broadcast, rt, rt.signal()
+        broadcast._lookout.find_server()
         with broadcast._lock:
             start = broadcast._history.start(last_event_id, replay, broadcast._retry)
         # Something goes out at once, as many hosts send the head only with the first bytes.
@@ -120,13 +129,14 @@ class _Subscription(AsyncIterator[bytes]):
     async def read(self) -> bytes:
         data, self._opening = self._opening, b""
         broadcast, wake = self._broadcast, self._rt.from_thread(self._signal.notify_all)
-        while not data:
+        while not (data or broadcast._lookout.stopping):
             with broadcast._lock:
                 data, self._position = broadcast._history.after(self._position)
                 if data or broadcast._closed:
                     break
                 broadcast._waiting.add(wake)
             try:
+                broadcast._lookout.post(self._rt)
                 if not await self._signal.wait(broadcast._keep_alive):
                     data = _KEEP_ALIVE
             finally:

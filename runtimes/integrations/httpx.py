@@ -161,6 +161,9 @@ class _Reply(Stream):
             build, options["auth"] = self._httpx.Request, None  # type: ignore[assignment]
         built = build(request.method, request.url, headers=headers.to_bytes(), content=request.body)
         built.extensions["timeout"] = timeout
+        own = self._httpx.URL(request.url)
+        if own.query and built.url != own:  # The client's `params` have replaced the query.
+            built.url = built.url.copy_merge_params(own.params)
         if not (addresses := list(self._step.addresses)):
             return await self._rt.call(client.send, built, **options)
         # A download's guard has vetted these, so the name must not be looked up again.

@@ -6,7 +6,6 @@ import asyncio
 import threading
 from collections.abc import AsyncIterable, AsyncIterator, Collection, Iterable, Mapping
 from contextlib import suppress
-from typing import Any
 
 import anyio
 import anyio.lowlevel
@@ -23,6 +22,7 @@ from ..aio._runtime import EventLoop
 from ..aio.http._asgi import ASGIApp
 from ..common.http._response_stream import ResponseStream
 from ..common.http._service import Exchange
+from ._items import as_event
 
 __all__ = ["EventSourceResponse"]
 
@@ -118,8 +118,11 @@ class EventSourceResponse(Response):
             async for item in items:
                 if type(item) is str:
                     await stream.send_event(item)
+                elif isinstance(item, bytes):
+                    await stream.send(item)
                 else:
-                    await _send(stream, item)
+                    data, kind, its_id = as_event(item)
+                    await stream.send_event(data, event=kind, id=its_id)
         except Exception as error:
             if not (stream.closed and isinstance(error, ConnectionClosed)):
                 self._failure = error
@@ -129,20 +132,6 @@ class EventSourceResponse(Response):
             if aclose := getattr(items, "aclose", None):
                 with anyio.CancelScope(shield=True):
                     await aclose()
-
-
-async def _send(stream: ResponseStream, item: Any) -> None:
-    if isinstance(item, Event):
-        name = None if item.event == "message" else item.event
-        await stream.send_event(item.data, event=name, id=item.id or None)
-    elif isinstance(item, bytes):
-        await stream.send(item)
-    elif isinstance(item, str):
-        await stream.send_event(item)
-    elif hasattr(item, "model_dump_json"):
-        await stream.send_event(item.model_dump_json(by_alias=True))
-    else:
-        await stream.send_json(item)
 
 
 class _Plain(AsyncIterator[object]):

@@ -6,7 +6,7 @@ import pytest
 
 from sansio import LocalProtocolError
 from sansio.runtimes.integrations.broadcast import Broadcast
-from sansio.sse import SSEDecoder
+from sansio.sse import Event, SSEDecoder
 
 
 def subscribe(rt, broadcast, *args, **options):
@@ -73,3 +73,10 @@ async def test_threads_publish_to_subscribers_who_wait(rt):
     assert others == [first, first] and not news._waiting
     for name in "ab":
         assert [text for text in first if text[0] == name] == [f"{name}{n}" for n in range(500)]
+
+
+async def test_an_event_keeps_its_type_and_data(rt):
+    news = Broadcast()
+    news.publish(Event("price", "1\n2", "mine"))
+    news.close()
+    assert await heard(rt, subscribe(rt, news, replay=True)) == [("price", "1\n2")]

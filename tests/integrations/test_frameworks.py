@@ -177,9 +177,10 @@ def test_what_is_no_iterable_of_events_is_refused(wrong):
 
 
 @pytest.mark.posix("SIGTERM")
-def test_open_streams_do_not_hold_up_uvicorns_shutdown():
+@pytest.mark.parametrize("name", ["fastapi", "django"])
+def test_open_streams_do_not_hold_up_uvicorns_shutdown(name):
     port = peers.free_port()
-    command = [sys.executable, "-m", "uvicorn", "--app-dir", EXAMPLES, "events_fastapi:app"]
+    command = [sys.executable, "-m", "uvicorn", "--app-dir", EXAMPLES, f"events_{name}:app"]
     with subprocess.Popen([*command, "--port", str(port)], stderr=subprocess.PIPE) as server:
         try:
             assert any(b"running on" in line for line in server.stderr)

@@ -159,3 +159,10 @@ async def test_http2_streams_share_a_connection(rt, over):
     finally:
         await rt.in_thread(host.close)
     assert len(peers) == 1
+
+
+async def test_the_clients_params_join_the_query(rt, over):
+    with Scripted(whole(b"1")) as server:
+        async with over(params={"v": "2"}) as client:
+            await rt(client.fetch(f"{server.url}/?a=b&a=c"))
+    assert sorted(server.requests[0].target[2:].split("&")) == ["a=b", "a=c", "v=2"]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 from collections.abc import Awaitable, Callable, MutableMapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -19,6 +18,7 @@ from sansio.http.server._upload import Upload
 
 from ...common._runtime import Runtime
 from ...common.http._hosted import Hosted
+from ...common.http._lookout import Lookout
 from ...common.http._response_stream import ResponseStream
 from ...common.http._server import Application
 from ...common.http._service import (
@@ -32,7 +32,7 @@ from ...common.http._service import (
     logger,
     peer_name,
 )
-from .._runtime import EventLoop
+from .._runtime import AnyLoop, EventLoop
 
 if TYPE_CHECKING:
     from ..._os.traffic import TrafficLog
@@ -41,7 +41,6 @@ Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 
-_POLL = 0.2  # Seconds between looks at whether uvicorn has been told to stop.
 _NO_UPGRADE = ServerResponse.text("the server did not upgrade this connection\n", status=426)
 
 
@@ -66,8 +65,9 @@ class ASGIApp:
         on_shutdown: Callable[[], Awaitable[object]] | None = None,
     ) -> None:
         self._service, self._on_shutdown = Service(app, limits, log), on_shutdown
-        self._hosted = Hosted(EventLoop(), self._service)
-        self._watching = False
+        self._hosted = Hosted(AnyLoop(), self._service)
+        self._lookout = Lookout(lambda: self._hosted.active, self._alarm)
+        self._alarmed = False
 
     async def end_streams(self) -> None:
         """Cut off the streams that are open, and wait for their producers to clean up."""
@@ -76,6 +76,7 @@ class ASGIApp:
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             while (await receive())["type"] == "lifespan.startup":
+                self._alarmed = False
                 await send({"type": "lifespan.startup.complete"})
             await self._shut_down()
             await send({"type": "lifespan.shutdown.complete"})
@@ -89,26 +90,16 @@ class ASGIApp:
         rt = EventLoop()
         self._hosted.count(1)
         try:
-            # uvicorn waits for open responses before it tells an application anything, so for a
-            # stream it would wait forever. Its server is the owner of its signal handler.
-            owner = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
-            if hasattr(owner, "should_exit") and not self._watching:
-                self._watching = True
-                rt.start(self._watch_uvicorn, owner)
+            self._lookout.find_server()
+            self._lookout.post(rt)
             await work(rt, *args)
         finally:
             self._hosted.count(-1)
 
-    async def _watch_uvicorn(self, server: Any) -> None:
-        end = self._shut_down
-        try:
-            while self._hosted.active:
-                if server.should_exit:
-                    await end()
-                    end = self.end_streams  # Of handlers that were still running.
-                await anyio.sleep(_POLL)
-        finally:
-            self._watching = False
+    async def _alarm(self) -> None:
+        again, self._alarmed = self._alarmed, True
+        # Handlers that were still running may have opened streams since.
+        await (self.end_streams() if again else self._shut_down())
 
     async def _shut_down(self) -> None:
         try:

@@ -224,7 +224,10 @@ def test_the_commands_speak_post_and_websocket(runtime):
                 assert (json.loads(done.stdout), done.stderr) == (["é"], "")
             done = subprocess.run([*command, f"{place}/other"], capture_output=True, text=True)
             assert done.returncode == 1 and "404" in done.stderr
-            with Peer(websocket.connect(place)) as peer:
+            with pytest.raises(HTTPError, match="403"):
+                websocket.connect(place, headers={"Origin": "https://evil.example"})
+            # Some clients that are no browser name the server itself as their origin.
+            with Peer(websocket.connect(place, headers={"Origin": url})) as peer:
                 calls = [peer.submit("echo", [n]) for n in range(100)]
                 assert [call.result(PATIENCE) for call in calls] == [[n] for n in range(100)]
         finally:

@@ -7,20 +7,13 @@ from ..._lazy import lazy_exports
 if TYPE_CHECKING:
     from ...common.http import (
         Application,
-        BodyOptions,
-        CallOptions,
-        ClientOptions,
         ClientStream,
-        Dial,
-        EventOptions,
-        NotifyOptions,
+        Guard,
         Post,
-        PostOptions,
         ResponseStream,
         Server,
         Upgrade,
     )
-    from ...common.http._guard import Guard
     from ._asgi import ASGIApp
     from ._client import Client
     from ._rpc import PostTransport, RPCApp
@@ -29,18 +22,11 @@ else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
-            "...common.http._guard": ["Guard"],
             "._rpc": ["PostTransport", "RPCApp"],
             "...common.http": [
+                "Guard",
                 "Post",
-                "PostOptions",
                 "Upgrade",
-                "BodyOptions",
-                "CallOptions",
-                "ClientOptions",
-                "Dial",
-                "EventOptions",
-                "NotifyOptions",
                 "ClientStream",
                 "Application",
                 "ResponseStream",
@@ -55,17 +41,10 @@ else:
 __all__ = [
     "ASGIApp",
     "Application",
-    "BodyOptions",
-    "CallOptions",
     "Client",
-    "ClientOptions",
     "ClientStream",
-    "Dial",
-    "EventOptions",
     "Guard",
-    "NotifyOptions",
     "Post",
-    "PostOptions",
     "PostTransport",
     "RPCApp",
     "ResponseStream",

@@ -5,18 +5,7 @@ from typing import TYPE_CHECKING
 from ..._lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from ...common.http import (
-        BodyOptions,
-        CallOptions,
-        ClientOptions,
-        Dial,
-        EventOptions,
-        NotifyOptions,
-        Post,
-        PostOptions,
-        Upgrade,
-    )
-    from ...common.http._guard import Guard
+    from ...common.http import Guard, Post, Upgrade
     from ._client import Client, ClientStream
     from ._rpc import PostTransport, RPCApp
     from ._server import Application, ResponseStream, Server, serve
@@ -25,19 +14,8 @@ else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
-            "...common.http._guard": ["Guard"],
             "._rpc": ["PostTransport", "RPCApp"],
-            "...common.http": [
-                "Post",
-                "PostOptions",
-                "Upgrade",
-                "BodyOptions",
-                "CallOptions",
-                "ClientOptions",
-                "Dial",
-                "EventOptions",
-                "NotifyOptions",
-            ],
+            "...common.http": ["Guard", "Post", "Upgrade"],
             "._client": ["Client", "ClientStream"],
             "._server": ["Application", "ResponseStream", "Server", "serve"],
             "._wsgi": ["WSGIApp"],
@@ -46,17 +24,10 @@ else:
 
 __all__ = [
     "Application",
-    "BodyOptions",
-    "CallOptions",
     "Client",
-    "ClientOptions",
     "ClientStream",
-    "Dial",
-    "EventOptions",
     "Guard",
-    "NotifyOptions",
     "Post",
-    "PostOptions",
     "PostTransport",
     "RPCApp",
     "ResponseStream",

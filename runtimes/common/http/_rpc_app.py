@@ -79,7 +79,7 @@ class RPCApp:
             With it, a cancel notification finds the call of the same session, and an answer must
             come from the session that was asked. Handlers give it out, through `Post.of`.
         origins: The sites whose pages may call it, such as "https://app.example". Any other
-            request that has an `Origin` gets a 403.
+            POST that has an `Origin` gets a 403. A WebSocket is checked as `websocket.accept` does.
     """
 
     _peer_class: type[Any] = Peer
@@ -95,6 +95,7 @@ class RPCApp:
     ) -> None:
         Peer(rt, ONLY_CHECK, **options)  # Raises now what the first request would.
         self._rt, self._options, self._session_header = rt, options, session_header
+        self._sites = [origins] if isinstance(origins, str) else origins
         self._origins = Origins(None, origins, session_header or "", "origins=")
         cancellation = options.get("cancellation")
         self._cancellation = choose_cancellation(cancellation) if cancellation else None
@@ -104,10 +105,10 @@ class RPCApp:
 
     async def __call__(self, request: ServerRequest) -> ServerResponse | StreamResponse | Upgrade:
         """Answer one request."""
-        cors = self._origins.admit(request)
         if websocket.requested(request):
             limit: Any = {k: v for k, v in self._options.items() if k == "max_size"}
-            return websocket.accept(request, self._speaker(request), origins=["*"], **limit)
+            return websocket.accept(request, self._speaker(request), origins=self._sites, **limit)
+        cors = self._origins.admit(request)
         if asking := preflight(request):
             return ServerResponse(status=asking.status, headers=asking.headers | cors)
         if request.method != "POST":

@@ -10,8 +10,8 @@ from contextlib import suppress
 from typing import Any
 
 from sansio import ConnectionClosed
-from sansio.http.server import StreamResponse
-from sansio.http.server._conversation import LINGER, Conversation
+from sansio.http.server import RequestRejected, ServerConnection, ServerRequest, StreamResponse
+from sansio.http.server._limits import too_busy
 
 from ..transports import Stream
 from ._response_stream import ResponseStream, finite
@@ -29,6 +29,8 @@ from ._service import (
 )
 
 CURRENT: contextvars.ContextVar[Served] = contextvars.ContextVar("sansio.http.connection")
+
+_LINGER = 2.0  # Seconds for a refused client to stop sending and read its reply.
 
 
 @types.coroutine
@@ -53,20 +55,21 @@ def _isolated(coroutine: Coroutine[Any, Any, None]) -> Generator[Any, Any, None]
 
 
 class Served:
-    """A client's connection. One task reads its requests, and runs their handlers and producers."""
+    """A client's connection. One task reads its requests, and runs their handlers and producers.
+
+    One that is not `admitted` is told that the server is full.
+    """
 
     def __init__(self, service: Service, transport: Stream, scheme: str, admitted: bool) -> None:
         self._rt = rt = transport._rt
-        self._service, self._transport = service, transport
+        self._service, self._transport, self._admitted = service, transport, admitted
+        self._send_timeout = finite(service.limits.send_timeout if admitted else _LINGER)
         self.idle_since = rt.now()
-        self.machine = Conversation(
-            now=self.idle_since,
-            limits=service.limits,
-            budget=service.budget,
-            scheme=scheme,
-            peer=transport._peer_name,
-            admitted=admitted,
+        self.busy = False  # A reply is due, which a shutdown waits for.
+        self.machine = ServerConnection(
+            now=self.idle_since, limits=service.limits, scheme=scheme, peer=transport._peer_name
         )
+        self.machine._budget = service.budget
         self._scope = rt.scope(error=lambda: ConnectionClosed(SHUTTING_DOWN))
         self._stream: ResponseStream | None = None
         self.exit: BaseException | None = None  # A handler's, which ends the whole server.
@@ -79,7 +82,7 @@ class Served:
         self.machine.close_after_reply()
         if self._stream:
             self._stream._end(SHUTTING_DOWN)
-        if not self.machine.busy or self._upgraded:
+        if not self.busy or self._upgraded:
             self._scope.cancel()
 
     async def cut(self) -> None:
@@ -91,10 +94,11 @@ class Served:
         machine = self.machine
         try:
             with self._scope:
-                while machine.goes_on(self._stopping):
+                # An exchange that leaves it busy was cut off, which ends the connection at once.
+                while not (self.busy or self._stopping):
+                    if machine.closed:
+                        return await self._linger()
                     await _isolated(self._exchange())
-                if machine.lingers(self._stopping):
-                    await self._linger()
         except OSError:
             pass  # The client left, stopped reading, or failed its TLS handshake.
         except Exception:
@@ -102,14 +106,16 @@ class Served:
         except (SystemExit, KeyboardInterrupt) as error:
             self.exit = error
         finally:
-            machine.close()
+            machine._close()
             try:
                 await self._transport.aclose()
             finally:
                 await self._rt.call(then, self)
 
     async def _linger(self) -> None:
-        deadline = self._rt.now() + LINGER
+        if not self.machine.should_linger:
+            return
+        deadline = self._rt.now() + _LINGER
         await self._transport.send_eof()
         while (left := deadline - self._rt.now()) > 0:
             if not await self._transport.receive(timeout=left):
@@ -127,42 +133,55 @@ class Served:
             self.machine.receive_eof()
         return data
 
-    async def _exchange(self) -> None:
-        machine, rt = self.machine, self._rt
-        while machine.awaits_input(now := rt.now()):
-            if machine.has_request:  # It may be waiting for a 100 Continue.
+    async def _next_request(self) -> ServerRequest | None:
+        machine = self.machine
+        if not self._admitted:
+            machine.refuse()
+            raise too_busy(self._service.limits)
+        while not ((request := machine.next_request(now := self._rt.now())) or machine.closed):
+            if machine.pending:  # It may be waiting for a 100 Continue.
                 await self._flush()
             await self._receive(finite(machine.next_deadline() - now))
-        if not machine.begin(self._stopping):
-            return
-        exchange, reason = Exchange(rt, self._service, machine.request), UNSENT
+        return request
+
+    async def _exchange(self) -> None:
+        machine, rt = self.machine, self._rt
+        response: AnyResponse | None = None
         try:
-            response: AnyResponse | None = machine.rejection
+            request = await self._next_request()
+        except RequestRejected as rejection:
+            request, response = machine.pending, rejection.response
+        if self._stopping or machine.closed:  # A request that came with the shutdown gets no reply.
+            return
+        self.busy = True
+        exchange, reason = Exchange(rt, self._service, request), UNSENT
+        try:
             if response is None:
-                assert machine.request is not None
-                response = await exchange.answer(machine.request, self._handler_loses_client)
+                assert request is not None
+                response = await exchange.answer(request, self._handler_loses_client)
             exchange.replying(response)
             if isinstance(response, Upgrade):
-                assert machine.request is not None
-                reason, rest, self._upgraded = "", machine.hand_over(), True
+                assert request is not None
+                reason, rest, self._upgraded = "", machine._close(), True
                 if not self._stopping:
-                    await response._on_stream(machine.request, self._transport, rest)
+                    await response._on_stream(request, self._transport, rest)
                 return
-            stream = machine.answer(response, time.time())
+            del request  # A stream may last for days, and need not keep the body for that long.
+            machine.respond(response, date=time.time())
             await self._flush()
-            if stream:
-                if reason := await self._produce(exchange, stream):
+            if isinstance(response, StreamResponse) and machine.streaming:
+                if reason := await self._produce(exchange, response):
                     return
                 machine.end_stream()
                 await self._flush()
-            reason, self.idle_since = "", rt.now()
-            machine.finish(self.idle_since)
+            reason, self.busy, self.idle_since = "", False, rt.now()
+            machine.reply_sent(self.idle_since)
         finally:
             exchange.close(reason)
 
     async def _flush(self) -> None:
         if data := self._kept + self.machine.data_to_send():
-            self._kept, timeout = b"", finite(self.machine.send_timeout)
+            self._kept, timeout = b"", self._send_timeout
             for start in range(self._transport._try_send(data), len(data), SLICE):
                 await self._transport.send(data[start : start + SLICE], timeout=timeout)
 

@@ -138,7 +138,9 @@ class Server:
         """Close a connection that is doing nothing, so that idle ones cannot lock others out."""
         limit = self._rt.now() - _IDLE
         for connection in self._served:
-            if connection.idle_since < limit and not connection.machine.has_request:
+            if connection.idle_since < limit and not (
+                connection.busy or connection.machine.pending
+            ):
                 del self._served[connection]
                 self._leaving.add(connection)
                 await self._rt.call(connection.stop)
@@ -167,7 +169,7 @@ class Server:
         if await outlast(rt, self._changed, all_gone, budget):
             return
         late = [*self._served, *self._leaving]
-        if count := sum(connection.machine.busy for connection in late):
+        if count := sum(connection.busy for connection in late):
             logger.warning("%d replies were not finished within close_timeout", count)
         for connection in late:
             await rt.call(connection.cut)

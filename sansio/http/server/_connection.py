@@ -221,6 +221,13 @@ class ServerConnection:
         if self._state is _State.IDLE:
             self._deadline = now + self._limits.idle_timeout
 
+    def _close(self) -> bytes:
+        """Leave HTTP, as for another protocol. Return the bytes that came behind the request."""
+        self._state = _State.CLOSED
+        self._release()
+        rest, self._input = self._input, b""
+        return rest
+
     def _finish(self) -> None:
         self._state = _State.IDLE if self._reusable else _State.CLOSED
         self._used, self._is_head = True, False

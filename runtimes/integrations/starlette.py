@@ -43,6 +43,7 @@ class EventSourceResponse(Response):
     When the client leaves or uvicorn is told to stop, an async iterator is cancelled and closed.
     A plain one is closed when it next yields. If the iterator raises, the connection is cut, so
     that the client does not take a part for the whole, and the framework gets the exception.
+    Read the request's body in the route: once the response has begun, it is discarded.
 
     Args:
         keep_alive: After this many seconds of silence a comment is sent. None turns that off.
@@ -86,7 +87,7 @@ class EventSourceResponse(Response):
             exchange = Exchange(rt, host._service, None)
             exchange.head_only = scope["method"] == "HEAD"
             with suppress(OSError):  # The client has left.
-                await host._reply(exchange, self._response(), receive, send)
+                await host._reply(exchange, self._response(), scope, receive, send)
 
         await host._count(reply)
         if self._failure:

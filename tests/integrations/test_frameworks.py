@@ -178,15 +178,19 @@ def test_what_is_no_iterable_of_events_is_refused(wrong):
 
 @pytest.mark.posix("SIGTERM")
 @pytest.mark.parametrize("name", ["fastapi", "django"])
-def test_open_streams_do_not_hold_up_uvicorns_shutdown(name):
+def test_open_streams_do_not_hold_up_uvicorns_shutdown(name, monkeypatch):
+    monkeypatch.setenv("EDITOR_TOKEN", "sesame")
     port = peers.free_port()
     command = [sys.executable, "-m", "uvicorn", "--app-dir", EXAMPLES, f"events_{name}:app"]
     with subprocess.Popen([*command, "--port", str(port)], stderr=subprocess.PIPE) as server:
         try:
             assert any(b"running on" in line for line in server.stderr)
-            with Client(proxies={}) as client, contextlib.ExitStack() as streams:
+            with Client(proxies={}, headers=EDITOR) as client, contextlib.ExitStack() as streams:
                 for _ in range(3):
                     streams.enter_context(client.events(f"http://127.0.0.1:{port}/news"))
+                if name == "fastapi":  # More than the sockets hold, and these clients never read.
+                    for _ in range(16):
+                        client.fetch(f"http://127.0.0.1:{port}/news", json=["x" * 1_000_000])
                 server.send_signal(signal.SIGTERM)
                 _, log = server.communicate(timeout=PATIENCE)
         finally:

@@ -23,7 +23,9 @@ from ...common.http._response_stream import ResponseStream
 from ...common.http._server import Application
 from ...common.http._service import (
     DISCONNECTED,
+    SHUTTING_DOWN,
     SLICE,
+    UNREAD,
     UNSENT,
     Exchange,
     Service,
@@ -100,6 +102,7 @@ class ASGIApp:
         again, self._alarmed = self._alarmed, True
         # Handlers that were still running may have opened streams since.
         await (self.end_streams() if again else self._shut_down())
+        self._lookout.drop_stalled()
 
     async def _shut_down(self) -> None:
         try:
@@ -120,7 +123,7 @@ class ASGIApp:
         try:
             if is_http:
                 plain = _NO_UPGRADE if isinstance(response, Upgrade) else response
-                reason = await self._reply(exchange, plain, receive, send)
+                reason = await self._reply(exchange, plain, scope, receive, send)
                 return
             exchange.replying(response)
             reason = ""
@@ -137,6 +140,7 @@ class ASGIApp:
         self,
         exchange: Exchange,
         response: ServerResponse | StreamResponse,
+        scope: Message,
         receive: Receive,
         send: Send,
     ) -> str:
@@ -163,6 +167,10 @@ class ASGIApp:
             (watcher := Watcher(exchange.rt, watch)).start()
             try:
                 if reason := await self._hosted.produce(stream):
+                    if reason in (SHUTTING_DOWN, UNREAD):
+                        self._lookout.abandon(scope)
+                    if reason == UNREAD:
+                        self._lookout.drop_stalled()
                     return reason  # A host closes the connection of an unfinished response.
             finally:
                 watcher.close()

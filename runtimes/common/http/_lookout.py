@@ -7,13 +7,15 @@ forever. Its server can be found as the owner of its signal handler.
 from __future__ import annotations
 
 import signal
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, MutableMapping
+from contextlib import suppress
 from typing import Any
 
 from .._runtime import Runtime
 from .._waits import sleep
 
 _POLL = 0.2
+_ABANDONED = "sansio.abandoned"
 
 
 class Lookout:
@@ -37,6 +39,19 @@ class Lookout:
         if self._server and not self._watching:
             self._watching = True
             rt.start(self._watch, rt)
+
+    def abandon(self, scope: MutableMapping[str, Any]) -> None:
+        """Mark the connection of an ASGI request for `drop_stalled`."""
+        scope.get("state", scope)[_ABANDONED] = True  # Middleware that copies a scope keeps that.
+
+    def drop_stalled(self) -> None:
+        """uvicorn closes a connection only once its client has read all, which may be never."""
+        with suppress(AttributeError):  # There is no server, or it is laid out otherwise.
+            for connection in list(self._server.server_state.connections):
+                scope = getattr(connection, "scope", None) or {}
+                abandoned = _ABANDONED in scope.get("state", scope)
+                if abandoned and connection.transport.get_write_buffer_size():
+                    connection.transport.abort()
 
     async def _watch(self, rt: Runtime) -> None:
         try:

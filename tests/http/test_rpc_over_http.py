@@ -232,3 +232,10 @@ def test_the_commands_speak_post_and_websocket(runtime):
                 assert [call.result(PATIENCE) for call in calls] == [[n] for n in range(100)]
         finally:
             server.kill()
+
+
+async def test_notify_keeps_the_pace_of_its_posts_so_that_a_close_has_few_left(rt):
+    async with connected(rt, heard := []) as (peer, _, _):
+        for n in range(40):
+            await rt(peer.notify("note", [n]))
+        assert len(heard) > 30

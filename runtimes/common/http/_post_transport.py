@@ -9,7 +9,7 @@ from typing import Any, TypedDict
 
 from sansio import ConnectionClosed, _json
 from sansio._framing import MAX_SIZE, checked_limit
-from sansio.http import Headers, HeadersLike, Request, Response, flows
+from sansio.http import Headers, HeadersLike, Response, flows
 from sansio.http._rpc import ids_of_calls, post_message, response_to
 from sansio.jsonrpc import ErrorCode, RPCError
 
@@ -62,6 +62,9 @@ class PostTransport(Mailbox):
         max_size: The most bytes in a message of the server's.
     """
 
+    # Each notification takes a round trip, so a close could not work off a long queue of them.
+    _max_unsent = 256
+
     def __init__(
         self,
         rt: Runtime,
@@ -112,7 +115,7 @@ class PostTransport(Mailbox):
     async def aclose(self) -> None:
         """Close the POSTs that are open, after a moment for notifications to arrive."""
         for post in self._open:
-            if post.call_ids or not post.body:
+            if post.call_ids:
                 post.scope.cancel()
         self._waiting.clear()
         if not await outlast(self._rt, self._posted, lambda: not self._open, _LAST_POSTS):
@@ -141,24 +144,6 @@ class PostTransport(Mailbox):
                 self._waiting.pop(post, None)
                 post.scope.cancel()
 
-    def _flow(self, request: Request, body: bytes, owed: set[Any]) -> flows.Flow[None]:
-        return post_message(request, body, owed, self._max_size)
-
-    def _listen(self, flow: flows.Flow[None]) -> None:
-        """Deliver what a flow emits too. If it fails, the connection ends."""
-
-        async def run(post: _Post) -> None:
-            try:
-                with post.scope:
-                    await self._relay(flow)
-            except Exception as error:
-                self._hang_up(ConnectionClosed(str(error)))
-            finally:
-                self._end(post)
-
-        self._rt.start(run, listening := _Post(b"", None, self._rt.scope()))
-        self._open.add(listening)
-
     async def _post_calls(self) -> None:
         try:
             while self._waiting:
@@ -176,7 +161,7 @@ class PostTransport(Mailbox):
                 if self._headers_for:
                     headers |= await self._rt.handle(self._headers_for, post.message)
                 request = self._request.replace(headers=headers)
-                await self._relay(self._flow(request, post.body, post.wanted))
+                await self._relay(post_message(request, post.body, post.wanted, self._max_size))
         except Exception as error:
             if not post.call_ids:
                 LOGGER.warning("a notification or an answer did not reach the server: %s", error)
@@ -185,13 +170,10 @@ class PostTransport(Mailbox):
                 self._failures[call_id] = error
                 self._put(response_to(call_id, RPCError(ErrorCode.INTERNAL_ERROR, str(error))))
         finally:
-            self._end(post)
-
-    def _end(self, post: _Post) -> None:
-        for call_id in post.call_ids:
-            self._by_id.pop(call_id, None)
-        self._open.discard(post)
-        self._posted.notify_all()
+            for call_id in post.call_ids:
+                self._by_id.pop(call_id, None)
+            self._open.discard(post)
+            self._posted.notify_all()
 
     async def _relay(self, flow: flows.Flow[None]) -> None:
         stream = self._client.stream(flow)

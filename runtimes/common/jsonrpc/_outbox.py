@@ -40,7 +40,7 @@ class Outbox:
         self._on_progress = on_progress
         self._pieces: deque[bytes] = deque()  # Taken from the connection, and left for the writer.
         self._work = self._rt.signal()
-        self.limit = limit
+        self.limit = min(limit, transport._max_unsent)
         self.line: OrderedDict[Signal, None] = OrderedDict()  # Senders that wait for room.
         self.writing = 0  # The bytes that the writer has yet to get out.
         self.writes = 0

@@ -87,6 +87,7 @@ class Stream(ABC):
     # If true, `receive` and `_pump` give one whole message at a time, whatever `max_bytes` is,
     # and `send` and `_try_send` take one. No message is empty.
     _messages = False
+    _max_unsent = float("inf")  # The most bytes that a sender should queue up for it.
     _adopted = False  # Something else has taken it over, and will close it.
     _calls = 0
 

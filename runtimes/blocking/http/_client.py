@@ -68,6 +68,16 @@ class Client(Closes, of=common.Client):
         on_notification: OnNotification | None = None,
         **options: Unpack[common.CallOptions],
     ) -> Any: ...
-    def call(self, *args: Any, **options: Any) -> Any:
-        """Make one JSON-RPC call, and return its result or raise its `RPCError`."""
-        return self._run(self._inner.call(*args, **options))
+    def call(
+        self,
+        url: str | Request,
+        method: Any,
+        params: Any = None,
+        *,
+        on_notification: OnNotification | None = None,
+        **rest: Any,
+    ) -> Any:
+        call = self._inner.call(url, method, params, on_notification=on_notification, **rest)
+        return self._run(call)
+
+    call.__doc__ = common.Client.call.__doc__

@@ -213,9 +213,7 @@ class _Values:
         return values
 
 
-def open_lines(
-    request: Request,
-) -> Flow[Response]:
+def open_lines(request: Request) -> Flow[Response]:
     response = yield from follow(with_defaults(request, {"Accept": f"{NDJSON_TYPE}, */*"}))
     # Docker and Kubernetes call their lines JSON, and file servers have no name for them.
     vague = response.media_type in ("", JSON_TYPE, "text/plain", "application/octet-stream")

@@ -238,3 +238,11 @@ def test_an_async_client_serves_one_event_loop_after_another():
             assert anyio.run(twice, backend=backend) == [1, 1]
         anyio.run(client.aclose, backend="trio")
     assert server.connections == 5
+
+
+async def test_a_default_content_type_names_a_json_body(rt):
+    with Scripted(whole(b"1")) as server:
+        async with new_client(rt, headers={"Content-Type": "application/vnd.api+json"}) as client:
+            await rt(client.fetch(server.url, json={}))
+            await rt(client.fetch(server.url, json={}, headers={"content-type": "text/json"}))
+    assert server.header("content-type") == ["application/vnd.api+json", "text/json"]

@@ -9,7 +9,7 @@ from sansio.http.server import Limits, ServerRequest, ServerResponse, StreamResp
 
 from ...common import http as common
 from ...common.http._server import start
-from .._face import Closes, Face, Shown, blocks, show
+from .._face import Closes, Face, Shown, blocks, plain, show
 from .._runtime import Threads
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 class ResponseStream(Face, of=common.ResponseStream):
     closed = Shown[bool]()
     sleep = blocks(common.ResponseStream.sleep)
+    abort = plain(common.ResponseStream.abort)
 
     def send(self, data: bytes) -> None:
         """Send bytes that are already framed: one event, or a batch of them."""
@@ -53,10 +54,6 @@ class ResponseStream(Face, of=common.ResponseStream):
         It must not block. Use it to wake a producer that waits for something of its own.
         """
         self._inner.on_close(callback)
-
-    def abort(self) -> None:
-        """Cut the stream off after what was sent, so that the client sees an error."""
-        self._inner.abort()
 
 
 Application: TypeAlias = Callable[

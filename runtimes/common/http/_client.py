@@ -40,6 +40,8 @@ OnNotification = Callable[[jsonrpc.NotificationReceived], object]
 class Client:
     """An HTTP/1.1 client with a small pool of connections. Tasks or threads may share it.
 
+    An async client may be used under one event loop after another. Each gets its own connections.
+
     Where a method takes a URL, it takes a `sansio.http.Request` too, and its options are those
     of `Request`: `method`, `headers`, `json`, `body`, `idle_timeout`, `total_timeout`, `retry`.
 
@@ -230,6 +232,9 @@ class Client:
                 options = {"retry": self._retry, **options}
             return url.replace(**options) if options else url
         options.setdefault("retry", self._retry)
+        if "json" in options and (kind := self._shared.headers.get("content-type")):
+            # A request implies application/json, where an API may have a name of its own for it.
+            options["headers"] = Headers({"Content-Type": kind}) | options.get("headers", ())
         return Request(join_url(self._base.url, url) if self._base else url, **options)
 
     def _start(

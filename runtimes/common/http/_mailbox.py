@@ -6,6 +6,7 @@ from collections import deque
 
 from sansio import ConnectionClosed
 
+from ..._os.link import CHUNK
 from .._runtime import Runtime
 from .._waits import until
 from ..transports._stream import CLOSED, Stream
@@ -26,7 +27,7 @@ class Mailbox(Stream):
         self._hung_up = self._closed = False
         self._reason: ConnectionClosed | None = None
 
-    async def receive(self, max_bytes: int = 0, *, timeout: float | None = None) -> bytes:
+    async def receive(self, max_bytes: int = CHUNK, *, timeout: float | None = None) -> bytes:
         """Wait for one whole message, or return b"" at the end."""
         if self._readable():
             await self._checkpoint()

@@ -46,6 +46,8 @@ def _json_member(*endings: bytes) -> re.Pattern[bytes]:
 # A bare "token" is no credential, as completion streams are made of them, but in an exchange
 # about A2A's webhooks.
 _MEMBER, _WEBHOOK_MEMBER = _json_member(), _json_member(b'"token')
+# While an agent waits for the answer to a login, any prompt may be a key, which a reply may repeat.
+_LOGIN_MEMBER = _json_member(b'"token', b'"text', b'"message')
 _WEBHOOK = re.compile(rb'ush_?[Nn]otification(?:_?[Cc]onfig|")')
 # JSON inside a JSON string, as the arguments of a model's tool call are, has its escapes doubled.
 _NESTED_MEMBER = re.compile(
@@ -97,6 +99,8 @@ class Masker:
         self._parent = parent
         self._own: set[bytes] = set()
         self.about_webhooks = False
+        # The ACP sessions that are logging in, by connection. A relay's other side is another one.
+        self.logins: set[tuple[int, str]] = parent.logins if parent else set()
         self._names: set[str] = set()  # Of headers that are secret, though they do not say so.
 
     def add(self, secret: str) -> None:
@@ -216,7 +220,7 @@ class StreamMasker:
             (_FORM_FIELD, b"password="),
             (_FORM_PART, b'password"\r\n\r\n'),
             (_NESTED_MEMBER, rb"password\":\""),
-            (member, b'"password":"'),
+            (_LOGIN_MEMBER if self._masker.logins else member, b'"password":"'),
         ):
             for match in pattern.finditer(text):
                 start, end = match.span(1)

@@ -60,6 +60,12 @@ def _short(value: object) -> str:
     return text if len(text) <= 120 else text[:120] + "..."
 
 
+def _member(value: Any, *names: str) -> Any:
+    for name in names:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
+
+
 class _Side:
     def __init__(self, masker: Masker, framing: str) -> None:
         self.masker = StreamMasker(masker)
@@ -79,7 +85,7 @@ class Recorder:
         self._masker = Masker(masker)
         self._sides: dict[Direction, _Side] = {}
         self._records: list[Record] = []
-        self._pending: dict[tuple[Direction, str], tuple[int, str, float]] = {}
+        self._pending: dict[tuple[Direction, str], tuple[int, str, float, str]] = {}
         self._calls = 0
         self._opened = 0.0
         self._http_request = ""
@@ -129,6 +135,9 @@ class Recorder:
             self._closed = True
             for direction in _OTHER:
                 self._end(now, direction)
+            if not self._http_request:  # A session outlives an HTTP exchange.
+                logins = self._masker.logins
+                logins -= {login for login in logins if login[0] == self._connection}
             text = f"closed: {reason}" if reason else "closed"
             self._add(now, "close", text=text, elapsed=now - self._opened)
 
@@ -192,7 +201,8 @@ class Recorder:
             self._calls += 1
             if len(self._pending) >= _MAX_PENDING:
                 del self._pending[next(iter(self._pending))]
-            self._pending[direction, key] = self._calls, method, now
+            session = _short(_member(message, "params", "sessionId"))
+            self._pending[direction, key] = self._calls, method, now, session
             text = f"request {method} id={key}"
             self._add(now, "request", direction=direction, text=text, call=self._calls)
             return
@@ -202,8 +212,21 @@ class Recorder:
         if asked := self._pending.get((_OTHER[direction], key)):
             if not self._http_request:  # Over HTTP, a whole stream of results may answer it.
                 del self._pending[_OTHER[direction], key]
-            call, method, since = asked
+            call, method, since, session = asked
+            if method in ("session/prompt", "session/close") and "result" in message:
+                self._follow_login(session, message["result"])
             text = f"{text} for {method} id={key}"
             self._add(now, "reply", direction=direction, text=text, call=call, elapsed=now - since)
         else:
+            if _member(message, "result", "stopReason"):  # On a session's own event stream.
+                self._follow_login("", message["result"])
             self._add(now, "reply", direction=direction, text=f"{text} for id={key}")
+
+    def _follow_login(self, session: str, result: Any) -> None:
+        """Note whether an ACP agent has said that the session's next prompt is a secret."""
+        login, logins = (self._connection, session), self._masker.logins
+        if _member(result, "_meta", "sansio", "secretInput"):
+            if len(logins) < _MAX_PENDING:
+                logins.add(login)
+        elif _member(result, "stopReason") != "cancelled":
+            logins.discard(login)

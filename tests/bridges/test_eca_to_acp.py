@@ -14,6 +14,8 @@ from acp import schema
 from sansio import acp
 from sansio.bridges._tools import hunks
 from sansio.bridges.eca_to_acp import ECAAdapter
+from sansio.runtimes.blocking import TrafficLog
+from sansio.runtimes.blocking.acp import Client
 from tests.acp.support import joined, text_of
 from tests.bridges.support import BRIDGE, HERE, TEXT, Children, editor_of, linux
 
@@ -303,3 +305,32 @@ async def test_the_adapter_suits_every_runtime(rt, tmp_path):
 )
 def test_each_hunk_is_a_diff(diff, sides):
     assert [(each.old_text, each.new_text) for each in hunks("/a", diff)] == sides
+
+
+def test_a_login_key_reaches_the_log_of_neither_side(tmp_path):
+    logs, key = [tmp_path / "bridge.log", tmp_path / "client.log"], "sk-4f9a"
+    command = [*BRIDGE, "eca-to-acp", "--log", str(logs[0]), "--", *SERVER]
+    with TrafficLog(file=logs[1]) as log, Client(command, log=log) as client:
+        session, other = client.new_session(tmp_path), client.new_session(tmp_path)
+        session.prompt_text("/login")
+        other.prompt_text("another session's turn does not end the login")
+        assert session.prompt_text(key).text == "Login successful"
+        session.prompt_text("afterwards")
+    for path in logs:
+        text = path.read_text("utf-8")
+        assert key not in text and "Paste your key" in text and "afterwards" in text
+
+
+def test_a_login_key_is_masked_where_prompts_and_replies_are_separate_exchanges():
+    log = TrafficLog()
+    events = log.http("GET", "/acp", [], served=True)
+    events.response(200, [("content-type", "text/event-stream")])
+    for meta, text in [({"sansio": {"secretInput": True}}, "sk-4f9a"), ({}, "afterwards")]:
+        reply = {"jsonrpc": "2.0", "id": 1, "result": {"stopReason": "end_turn", "_meta": meta}}
+        events.sent(f"data: {json.dumps(reply)}\n\n".encode())
+        post = log.http("POST", "/acp", [], served=True)
+        for byte in json.dumps(acp.PromptRequest("s", [acp.TextContent(text)]).to_json()).encode():
+            post.received(bytes([byte]))
+        post.close()
+    data = b"".join(record.data for record in log.records if record.data)
+    assert b"sk-4f9a" not in data and b"afterwards" in data

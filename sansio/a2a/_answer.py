@@ -29,10 +29,11 @@ class Answer:
     """What an agent answered, in one shape whether it made a task or sent a bare message.
 
     `text` is the answer by the rule of `Task.text`, and `parts` has the files and data that came
-    with it. Look at `state` before you trust it: the text of a failed task is the reason, and
-    that of an interrupted one is a question, which you answer by passing `task_id` to the next
-    call. A bare message counts as completed, and has no `task`. To go on with the conversation,
-    pass `context_id`.
+    with it. Look at `state` before you trust it. The text of a task that has failed or is
+    interrupted is what its artifacts hold so far, and only without any is it the reason or the
+    question. Those are always in `task.status.text`. Answer a question by passing `task_id` to
+    the next call. A bare message counts as completed, and has no `task`. To go on with the
+    conversation, pass `context_id`.
     """
 
     text: str

@@ -115,6 +115,13 @@ def test_an_answer_has_one_shape():
     assert (bare.text, bare.parts, bare.state) == ("Yes", (FILE,), TaskState.COMPLETED)
 
 
+@pytest.mark.parametrize("state", ["input-required", "auth-required", "failed"])
+def test_artifacts_come_before_a_question_or_a_reason(state):
+    assert Answer.of(folded([update(state, "Why?")])).text == "Why?"
+    answer = Answer.of(folded([chunk("Draft"), update(state, "Why?")]))
+    assert (answer.text, answer.task.status.text) == ("Draft", "Why?")
+
+
 @pytest.mark.parametrize(
     "url", ["https://me:hush@h.test/a", "https://h.test/a?k=hush", "https://me:h@ush?@h.test/a"]
 )

@@ -37,7 +37,8 @@ class Credentials:
     """A secret, or a callable that gives it. On asyncio and trio, that may be async.
 
     The callable is asked before every request, or with `cache` only before the first. After a
-    401 it is asked again, and the request is repeated once if the secret has changed.
+    401 it is asked again, and the request is repeated once if the secret has changed. A message
+    is not repeated if the agent says that its handler has had it.
     """
 
     def __init__(self, secret: Secret, *, cache: bool = False) -> None:

@@ -19,6 +19,7 @@ from ._credentials import Credentials
 from ._errors import A2AError, AuthenticationError, InvalidResponseError, PermissionDeniedError
 
 _MAX_REDIRECTS = 10
+SHOULD_RETRY = "X-Should-Retry"  # "false" on a 401 that came from the agent's own code.
 
 
 class Link:
@@ -95,10 +96,11 @@ class Link:
             return (yield from _once(request))
         secret = yield from credentials._secret(self.hide)
         response = yield from _once(self._signed(request, credentials, secret))
-        # A 401 says that nothing was done, so even a message may go again.
         if response.status != 401:
             return response
-        if (fresh := (yield from credentials._secret(self.hide, secret))) != secret:
+        # Unless it says otherwise, a 401 means that nothing was done: even a message may go again.
+        fresh = yield from credentials._secret(self.hide, secret)
+        if fresh != secret and response.headers.get(SHOULD_RETRY) != "false":
             yield Close(response)
             response = yield from _once(self._signed(request, credentials, fresh))
         return response

@@ -18,6 +18,7 @@ from .. import _operations as ops
 from .._card import JSONRPC, REST
 from .._dialect import DIALECTS, Dialect, match_method, match_route
 from .._errors import A2AError
+from .._link import SHOULD_RETRY
 from . import _stream
 from ._agent import Agent
 from ._auth import ANONYMOUS, Identity, identify
@@ -130,6 +131,8 @@ class Endpoint:
             raise
         except Exception as error:
             self._engine.host.note_refusal(refusal := self._public(error))
+            if refusal.http[0] == 401:  # The caller was let in, so the handler has had its message.
+                exchange.headers[SHOULD_RETRY] = "false"
             return exchange.refuse(refusal)
         finally:
             self._engine.count_request(-1)

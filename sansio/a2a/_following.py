@@ -32,6 +32,7 @@ from ._reducer import TaskReducer
 
 _LINGER = 0.5  # How long a server may take to end its stream once the task has settled.
 _STEADY = 30.0  # A stream that lived this long was working, even if it had nothing to say.
+_EARLIER_MESSAGES = 20  # As much of a continued task's history as is fetched before a message.
 _SUBSCRIPTIONS = 3  # Those in a row that may come to nothing before polling takes over.
 # Polls to wait for a continued task to stir, when the agent has answered and when it has not.
 _PATIENCE = {True: 4, False: 9}
@@ -116,7 +117,7 @@ class Following:
 
     def _send(self, operation: SendMessage) -> Flow[None]:
         """Stream where the card allows: that gives the task's id, with which a cut is no loss."""
-        yield from self._prepare(operation.message)
+        yield from self._prepare(operation)
         # Some servers garble an error that opens a stream, and such a message is sure to get one.
         doomed = self._task_id and not self._reducer.status.state.interrupted
         streams = self._card is not None and self._card.capabilities.streaming and not doomed
@@ -147,7 +148,7 @@ class Following:
             yield from self._poll(answered=True)
 
     def _stream(self, operation: SendStreamingMessage) -> Flow[None]:
-        yield from self._prepare(operation.message)
+        yield from self._prepare(operation)
         streams = self._card is None or self._card.capabilities.streaming
         if streams and (yield from self._streamed(operation)):
             return
@@ -197,13 +198,20 @@ class Following:
             self._message = message
         return not events
 
-    def _prepare(self, message: Message) -> Flow[None]:
-        """Note what a continued task holds already, to tell this turn from the earlier ones."""
+    def _prepare(self, operation: SendMessage) -> Flow[None]:
+        """Note what a continued task holds already, to tell this turn from the earlier ones.
+
+        The end of its history is enough, and all of it would make each turn dearer than the last.
+        """
+        message = operation.message
+        length = max(_EARLIER_MESSAGES, operation.configuration.history_length or 0)
         self._task_id, self._unacknowledged = message.task_id, message.message_id
         self._sent = message
         for _ in range(2 if message.task_id else 0):
             try:
-                task = yield from self._fetch()
+                task = yield from self._fetch(length)
+                if len(task.history) == length and not self._ledger.start_at(task.history):
+                    task = yield from self._fetch()
             except (ConnectError, *_FINAL):
                 raise
             except (A2AError, OSError):
@@ -299,8 +307,9 @@ class Following:
         self._version = reply.dialect.version
         return reply
 
-    def _fetch(self) -> Flow[Task]:
-        return (yield from self._open(GetTask(id=self._id))).result  # type: ignore[no-any-return]
+    def _fetch(self, history_length: int | None = None) -> Flow[Task]:
+        reply = yield from self._open(GetTask(id=self._id, history_length=history_length))
+        return reply.result  # type: ignore[no-any-return]
 
     def _snapshot(self) -> Flow[Task]:
         while True:

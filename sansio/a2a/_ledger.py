@@ -92,6 +92,22 @@ class Ledger:
         self.reducer = reducer
         self._heard: Counter[tuple[str, str]] = Counter()
         self._knows_history = False
+        self._start: tuple[str, str] | None = None
+
+    def start_at(self, history: Sequence[Message]) -> bool:
+        """Take whatever came before this end of a history as heard.
+
+        Return False if its place could not be found again, since its messages have no distinct ids.
+        """
+        distinct = len({message.message_id for message in history} - {""}) == len(history)
+        self._start = _key(history[0]) if distinct else None
+        return distinct
+
+    def _from_start(self, messages: Sequence[Message]) -> Sequence[Message]:
+        if self._start is None:
+            return messages
+        places = (index for index, message in enumerate(messages) if _key(message) == self._start)
+        return messages[next(places, 0) :]
 
     def parts(self, artifact_id: str) -> Parts:
         artifact = self.reducer.artifact(artifact_id)
@@ -143,7 +159,7 @@ class Ledger:
     def is_only_in_stream(self, event: Event, snapshot: Task) -> bool:
         """Whether the event has a new message, and the snapshot nothing that a stream repeats."""
         message = message_of(event)
-        kept = (each for each in snapshot.history if each.role is not Role.USER)
+        kept = (each for each in self._from_start(snapshot.history) if each.role is not Role.USER)
         new = message is not None and not self.has_heard(message)
         return new and not snapshot.artifacts and all(map(self.has_heard, kept))
 
@@ -200,7 +216,7 @@ class Ledger:
         """Return the agent's new messages, and count them as heard."""
         counts: Counter[tuple[str, str]] = Counter()
         new: list[Message] = []
-        for message in _said(snapshot):
+        for message in self._from_start(_said(snapshot)):
             counts[key := _key(message)] += 1
             if message.role is Role.USER and message != snapshot.status.message:
                 if not self._knows_history:

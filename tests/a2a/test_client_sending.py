@@ -11,7 +11,7 @@ from sansio import a2a
 from sansio.a2a import AgentCard, Artifact, Message, Part, Role, TaskReducer
 from sansio.a2a.codec import DIALECTS, REST, Dialect, SendMessage
 from sansio.a2a.flows import RemoteAgent
-from sansio.a2a.server import Agent
+from sansio.a2a.server import Agent, bearer_auth
 from sansio.runtimes.blocking.a2a import Client, serve
 from sansio.runtimes.blocking.http import Client as HTTPClient
 from tests.a2a.scripted import (
@@ -116,6 +116,39 @@ def test_a_streamed_turn_is_not_mixed_with_the_one_before():
     assert (result.text, [each.text for each in result.history]) == ("B", ["Which?", "this", "B"])
 
 
+@pytest.mark.parametrize("ids", [True, False])
+@pytest.mark.parametrize("ending", ["snapshot", "cut", "lost"])
+def test_a_turn_gets_only_the_end_of_a_long_history_and_repeats_none_of_it(ending, ids):
+    def said(number):
+        role = Role.AGENT if number % 30 else Role.USER
+        return Message(message_id=f"m{number}" * ids, role=role, parts=f"old {number % 2}")
+
+    history, lengths, sent = tuple(map(said, range(300))), [], []
+
+    def now():
+        if not sent:
+            return task(status=status("input-required", "Which?"), history=history)
+        turn = status("input-required", "Which?").message, *sent, status("working", "A").message
+        return task(status=status("completed", "B"), history=(*history, *turn))
+
+    def handle(dialect, operation, request):
+        if isinstance(operation, SendMessage):
+            sent.append(operation.message)
+            cut = [frame(dialect, update("working")), CUT]
+            return events({"snapshot": [frame(dialect, now())], "cut": cut, "lost": [CUT]}[ending])
+        if operation.STREAMS:
+            return events([frame(dialect, now())])
+        if not sent:
+            lengths.append(operation.history_length)
+        kept = now().history[-(operation.history_length or 0) :]
+        return reply(dialect.encode_result(operation, attrs.evolve(now(), history=kept)))
+
+    network = Network(agent(handle))
+    network.run(RemoteAgent(URL).stream("this", task_id="t"))
+    assert network.text == ("B" if ending == "snapshot" else "AB")
+    assert lengths == ([20] if ids else [20, None])
+
+
 @pytest.mark.parametrize("use_card", [True, False])
 @pytest.mark.parametrize("dialect", DIALECTS, ids=lambda each: each.binding + each.version)
 def test_a_refused_message_is_not_sent_again(dialect, use_card):
@@ -135,6 +168,27 @@ def test_a_refused_message_is_not_sent_again(dialect, use_card):
                 with pytest.raises(a2a.A2AError):
                     client.send(f"{name}Error")
     assert runs == [f"{name}Error" for name in names for _ in range(2)]
+
+
+@pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.parametrize("dialect", DIALECTS, ids=lambda each: each.binding + each.version)
+def test_a_new_token_repeats_a_message_only_if_no_handler_has_had_it(dialect, streams):
+    runs, tokens = [], iter(["expired", "first", "second", "third"])
+
+    def handler(ctx):
+        runs.append(ctx.caller.name)
+        raise a2a.AuthenticationError("Sign in again")
+
+    known = bearer_auth({"first": "first", "second": "second"})
+    options = {"binding": dialect.binding, "version": dialect.version, "use_card": False}
+    with (
+        serve(Agent(AgentCard(name="a"), handler, authenticate=known)) as server,
+        Client(server.url, credentials=a2a.Bearer(tokens.__next__, cache=True), **options) as c,
+    ):
+        for _ in range(3):
+            with pytest.raises(a2a.AuthenticationError, match="Sign in again"):
+                list(c.stream("hi")) if streams else c.send("hi")
+    assert runs == ["first", "first", "second"]  # One for each message, and the token is renewed.
 
 
 @pytest.mark.parametrize("told", [False, True])

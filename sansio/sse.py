@@ -297,7 +297,8 @@ def encode(
     Raises:
         LocalProtocolError: The format cannot carry a value, such as an `id` with a line break.
     """
-    if event is id is retry is None and type(data) is str and "\n" not in data and "\r" not in data:
+    only_data = event is None and id is None and retry is None
+    if only_data and type(data) is str and "\n" not in data and "\r" not in data:
         try:
             return f"data: {data}\n\n".encode()  # Nearly every event, in a third of the time.
         except UnicodeEncodeError:

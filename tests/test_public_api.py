@@ -8,7 +8,8 @@ from tests import public_api
 
 RUNTIMES = "sansio.runtimes"
 ONLY_ASYNC = {"EventLoop", "ASGIApp", "AgentApp.asgi"}
-ONLY_BLOCKING = {"Threads", "WSGIApp", "AgentApp.wsgi", "AgentApp.open", "Peer.submit"}
+ONLY_BLOCKING = {"Threads", "WSGIApp", "AgentApp.wsgi", "AgentApp.open", "StoredTasks.open"}
+ONLY_BLOCKING |= {"Peer.submit", "Session.submit", "Client.submit"}  # They give futures.
 # An async caller has cancel scopes in place of these timeouts.
 TIMED = {"receive", "send", "accept", "wait"}
 

@@ -51,7 +51,7 @@ class Spans:
         elif self._in_meta and isinstance(params, dict):
             params = {**params, "_meta": {**(params.get("_meta") or {}), **carrier}}
         try:
-            call_id: int = start(request, params, ended)
+            call_id = start(request, params, ended)
         except BaseException as error:
             telemetry.end(span, error)
             raise

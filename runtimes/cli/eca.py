@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sansio import eca
+from sansio.eca._mentions import verbatim
 from sansio.jsonrpc import RPCError
 
 from ..blocking.eca import Client
@@ -99,7 +100,10 @@ def _context(text: str) -> eca.ChatContext:
 
 def _prompt(args: argparse.Namespace) -> int:
     contexts = [_context(text) for text in args.context]
-    text = stdin().read().decode("utf-8-sig", "replace") if args.text == "-" else args.text
+    text = args.text
+    if text == "-":
+        text, piped = verbatim(stdin().read().decode("utf-8-sig", "replace"))
+        contexts += piped
     if not text.strip():
         raise UsageError("the prompt is empty")
     printer = _Printer()

@@ -7,6 +7,7 @@ from typing import Any
 
 from .. import acp, eca
 from .._errors import ConnectionClosed, RemoteProtocolError
+from ..eca._mentions import verbatim
 from ..jsonrpc import CallFailed, CallSucceeded, ErrorCode, Request, RPCError
 from . import _eca_prompt
 from ._eca_updates import Updates, commands
@@ -59,6 +60,7 @@ class ECAAdapter(acp.Adapter):
         self._state = eca.State(max_transcript_size=16 * 1024 * 1024)
         self._chosen: dict[str, str] = {}  # By the client, which outlasts a server.
         self._shown: list[acp.SelectConfigOption] = []
+        self._commands: set[str] = set()
         self._has_child = self._ready = self._stopping = self._closing = False
         self._server: eca.ClientConnection | None = None
         self._calls: dict[int, Callable[[Any], _Actions]] = {}
@@ -210,6 +212,7 @@ class ECAAdapter(acp.Adapter):
 
     def _listed(self, outcome: Any) -> _Actions:
         if isinstance(outcome, eca.QueryCommandsResult):
+            self._commands = {each.name for each in outcome.commands}
             yield commands(outcome)
 
     def _shut_down(self, _: Any) -> _Actions:
@@ -220,11 +223,13 @@ class ECAAdapter(acp.Adapter):
 
     def _send_prompt(self) -> _Actions:
         if self._server and self._request:
-            chosen = self._chosen
+            chosen, text = self._chosen, self._request.text
+            # In ACP a mention is a block of its own, so none is meant in the text.
+            message, more = (text, []) if self._is_for_server(text) else verbatim(text)
             prompt = eca.Prompt(
-                self._request.text,
+                message,
                 chat_id=self._chat_id,
-                contexts=self._contexts,
+                contexts=[*self._contexts, *more],
                 model=chosen.get("model"),
                 agent=chosen.get("mode"),
                 variant=chosen.get("variant") or None,
@@ -234,6 +239,13 @@ class ECAAdapter(acp.Adapter):
                 self._turn = self._server.prompt(prompt)
             except RPCError as error:
                 yield from self._end_turn(_failure(error))
+
+    def _is_for_server(self, text: str) -> bool:
+        """Whether it is a command or the answer to a login, which only a message can be."""
+        chat = self._state.chats.get(self._chat_id)
+        if chat and chat.logging_in:
+            return True
+        return text.startswith("/") and text.split(maxsplit=1)[0][1:] in self._commands
 
     def _flush(self) -> _Actions:
         if self._server and (data := self._server.data_to_send()):

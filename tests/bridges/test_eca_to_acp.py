@@ -334,3 +334,17 @@ def test_a_login_key_is_masked_where_prompts_and_replies_are_separate_exchanges(
         post.close()
     data = b"".join(record.data for record in log.records if record.data)
     assert b"sk-4f9a" not in data and b"afterwards" in data
+
+
+def test_text_that_looks_like_a_mention_attaches_no_file(tmp_path):
+    record = tmp_path / "record"
+    texts = ['import "@/lib/é";\r\n', "/var/log/x: see@~/.netrc", "/review @./a.py", "me@a.example"]
+    with Client([*BRIDGE, "eca-to-acp", "--", *SERVER, "--record", str(record)]) as client:
+        session = client.new_session(tmp_path)
+        for text in texts:
+            session.prompt_text(text)
+    prompts = received(record, "chat/prompt")
+    for text, prompt in zip(texts[:2], prompts, strict=False):
+        assert "@" not in prompt["message"] and not prompt["message"].startswith("/")
+        assert [each["content"] for each in prompt["contexts"]] == [text]
+    assert [prompt["message"] for prompt in prompts[2:]] == texts[2:]

@@ -148,3 +148,14 @@ def test_the_examples_that_need_a_server(tmp_path):
         b"What does this do?",
         b"What does this do?\nfinished\n",
     ]
+
+
+@pytest.mark.parametrize("command", [["prompt", "-"], ["chat"]])
+def test_text_that_looks_like_a_mention_attaches_no_file(command, tmp_path):
+    record, text = tmp_path / "record", 'import "@./secrets";'
+    argv = [*PROMPT[:-1], *command, "--", *SERVER, "--record", record]
+    subprocess.run(argv, input=text.encode(), cwd=tmp_path, check=True, timeout=60)
+    messages = map(json.loads, record.read_text("utf-8").splitlines())
+    [prompt] = [each["params"] for each in messages if each.get("method") == "chat/prompt"]
+    assert "@" not in prompt["message"]
+    assert [each["content"] for each in prompt["contexts"]] == [text]

@@ -13,6 +13,7 @@ from typing import Any
 import attrs
 
 from sansio import eca
+from sansio.eca._mentions import verbatim
 
 from ...blocking.eca import Client
 from ._backend import Backend, ChatError, Selector, spelled, tokens
@@ -104,6 +105,9 @@ class ECABackend(Backend):
         self.poll()
         self._is_command, self._echo_due = text.startswith("/"), True
         self._complaint = ""
+        if not (self._is_command or self.wants_secret):
+            text, more = verbatim(text)  # The chat has taken out the mentions that were meant.
+            contexts = [*contexts, *more]
         model, agent = self._chosen["model"], self._chosen["agent"]
         with self._lock:
             self._later = deque(maxlen=64 * _MAX_REMEMBERED)

@@ -44,14 +44,14 @@ class Spans:
             callback(result, error)
 
         span = telemetry.begin("CLIENT", "jsonrpc", telemetry.name_of(request))
-        call_id: int = -1
+        call_id = -1
         carrier = telemetry.carrier_of(span)
         if self._in_meta and hasattr(request, "meta"):
             request = attrs.evolve(request, meta={**(request.meta or {}), **carrier})
         elif self._in_meta and isinstance(params, dict):
             params = {**params, "_meta": {**(params.get("_meta") or {}), **carrier}}
         try:
-            call_id = start(request, params, ended)
+            call_id = int(start(request, params, ended))
         except BaseException as error:
             telemetry.end(span, error)
             raise

@@ -82,7 +82,8 @@ class AgentMachine:
     A request goes to `receive_request`, its handler runs once the exchange is `ready`, and
     `finish` gives the response. What the agent sends by itself goes through `update` or `send`.
     `handled` has the methods that the agent serves, whose capabilities join `capabilities`.
-    With `require_auth`, sessions are refused until an `authenticate` has succeeded.
+    With `require_auth`, sessions are refused until an `authenticate` has succeeded. None does
+    that if there is a way to log in, but leaves a terminal login for `session/new` to check.
     """
 
     def __init__(
@@ -93,7 +94,7 @@ class AgentMachine:
         capabilities: AgentCapabilities | None = None,
         info: Implementation | None = None,
         auth_methods: Sequence[AuthMethod] = (),
-        require_auth: bool = False,
+        require_auth: bool | None = False,
         max_sessions: int = 100_000,
     ) -> None:
         gates = methods.AGENT_GATES
@@ -105,6 +106,14 @@ class AgentMachine:
         self._new_session_id = new_session_id
         self._info = info
         self._auth_methods = tuple(auth_methods)
+        # After a terminal login a client reconnects, and never calls `authenticate`.
+        self._checks_terminal_login = (
+            require_auth is None
+            and "session/new" in handled
+            and any(type(each) is AuthMethodTerminal for each in auth_methods)
+        )
+        if require_auth is None:
+            require_auth = "authenticate" in handled and bool(auth_methods)
         self._require_auth = self._locked = require_auth
         self._max_sessions = max_sessions
         self._theirs: frozenset[str] = frozenset()
@@ -135,6 +144,8 @@ class AgentMachine:
         method = request.METHOD
         if method == "initialize":
             self.client, self._theirs = request, methods.advertised(request.client_capabilities)
+            if self._checks_terminal_login and "auth.terminal" in self._theirs:
+                self._locked = False
             return Exchange(request, None)
         if self.client is None:
             raise RPCError(ErrorCode.INVALID_REQUEST, f"{method} must follow initialize")
@@ -280,19 +291,6 @@ class AgentMachine:
         elif result is None and method in ("session/list", "session/set_config_option"):
             raise TypeError(f"the handler of {method} must return a response")
         return methods.as_response(exchange.request, result)
-
-
-def requires_auth(chosen: bool | None, authenticates: bool, offered: Sequence[AuthMethod]) -> bool:
-    """Settle an agent's `require_auth`, given whether it has a handler for `authenticate`."""
-    possible = authenticates and bool(offered)
-    if chosen and not possible:
-        raise TypeError("require_auth needs auth_methods and an authenticate handler")
-    if chosen is None and possible and any(type(each) is AuthMethodTerminal for each in offered):
-        raise TypeError(
-            "after a terminal login a client never calls authenticate, so pass require_auth=False "
-            "and have new_session raise AuthenticationRequired while nobody is logged in"
-        )
-    return possible if chosen is None else chosen
 
 
 @functools.cache

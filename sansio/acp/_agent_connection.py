@@ -62,8 +62,8 @@ class AgentConnection(Endpoint[AgentEvent]):
     `handled` lists the other methods that you want reported, by name or by class. Their
     capabilities join `capabilities`. `new_session_id` gives each session its id; the default
     counts, so pass a random one if sessions outlast the connection. With `require_auth`, sessions
-    are refused until an `authenticate` has succeeded. With `framed=False`, whole messages go in by
-    `receive_message` and out by `messages_to_send`.
+    are refused until an `authenticate` has succeeded; None is as for `AgentMachine`. With
+    `framed=False`, whole messages go in by `receive_message` and out by `messages_to_send`.
     """
 
     def __init__(
@@ -74,7 +74,7 @@ class AgentConnection(Endpoint[AgentEvent]):
         capabilities: acp.AgentCapabilities | None = None,
         info: acp.Implementation | None = None,
         auth_methods: Sequence[acp.AuthMethod] = (),
-        require_auth: bool = False,
+        require_auth: bool | None = False,
         max_sessions: int = 100_000,
         framed: bool = True,
         max_size: int = MAX_SIZE,

@@ -360,9 +360,7 @@ def test_misuse_is_named(rt):
     with pytest.raises(TypeError, match="require_auth"):
         module.Agent(print, require_auth=True)
     logins = {"authenticate": print, "auth_methods": [acp.AuthMethodTerminal("tui", "Log in")]}
-    with pytest.raises(TypeError, match="never calls authenticate"):
-        module.Agent(print, **logins)
-    module.Agent(print, **logins, require_auth=False)
+    module.Agent(print, **logins)
     assert {"startup_timeout", "on_update"} <= inspect.signature(module.Client).parameters.keys()
     assert {"max_sessions", "load_session"} <= inspect.signature(module.Agent).parameters.keys()
 

@@ -137,6 +137,29 @@ def test_authentication():
         pair.client.send(acp.AuthenticateRequest("tui"))
 
 
+@pytest.mark.parametrize(
+    ("require_auth", "terminal", "handled", "opens"),
+    [
+        (None, True, ["session/new"], True),
+        (None, False, ["session/new"], False),
+        (None, True, [], False),  # Nothing could see the login.
+        (True, True, ["session/new"], False),
+    ],
+)
+def test_a_terminal_login_is_left_to_the_handler(require_auth, terminal, handled, opens):
+    methods = [acp.AuthMethodAgent("key", "API key"), acp.AuthMethodTerminal("tui", "Log in")]
+    client = acp.ClientMachine(
+        capabilities=acp.ClientCapabilities(auth=acp.AuthCapabilities(terminal=terminal))
+    )
+    options = {"client": client, "auth_methods": methods, "require_auth": require_auth}
+    pair = Pair(["authenticate", *handled], **options)
+    if not opens:
+        with pytest.raises(acp.AuthenticationRequired):
+            pair.start(NEW)
+        pair.call(acp.AuthenticateRequest("key"))
+    assert pair.call(NEW).session_id == "s1"
+
+
 @pytest.mark.parametrize("outcome", [None, "end_turn", ValueError(), RPCError(-32800, "")])
 def test_a_cancelled_turn_ends_with_cancelled_and_the_next_does_not(outcome):
     pair = Pair()

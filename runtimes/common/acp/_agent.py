@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from sansio import acp
 from sansio._framing import MAX_SIZE
-from sansio.acp._agent import requires_auth
 from sansio.jsonrpc import Job
 
 from .._binding import options_of
@@ -76,6 +75,8 @@ class Servable(ABC):
         check_callback(rt, "on_problem", on_problem, awaited=False)
         check_callback(rt, "new_session_id", new_session_id, awaited=False)
         authenticates = any(getattr(each, "METHOD", each) == "authenticate" for each in handled)
+        if require_auth and not (authenticates and auth_methods):
+            raise TypeError("require_auth needs auth_methods and an authenticate handler")
         self._rt = rt
         self._make_connection = partial(
             acp.AgentConnection,
@@ -84,7 +85,7 @@ class Servable(ABC):
             capabilities=capabilities,
             info=info,
             auth_methods=auth_methods,
-            require_auth=requires_auth(require_auth, authenticates, auth_methods),
+            require_auth=require_auth,
             max_sessions=max_sessions,
             max_size=max_size,
         )
@@ -145,8 +146,8 @@ class Agent(Servable):
         capabilities: Those that no handler implies, such as images in prompts.
         auth_methods: The ways to log in.
         require_auth: Whether sessions are refused until `authenticate` has succeeded. By default
-            they are, if there are `auth_methods` and that handler. With a terminal method you must
-            choose, since a client that uses one never calls `authenticate`.
+            they are, if there are `auth_methods` and that handler. But a client that can use a
+            terminal method never has to call it, so for that one `new_session` decides, if given.
         new_session_id: Gives each session its id, which by default is random.
         max_sessions: The most sessions that a client may have open.
         max_size: The most bytes in a message.

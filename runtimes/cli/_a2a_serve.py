@@ -156,6 +156,10 @@ def add_delete(parser: argparse.ArgumentParser) -> None:
 
 
 def _run_delete(args: argparse.Namespace) -> int:
+    if args.store.startswith("sqlite:///"):  # Opening a file that is not there would make it.
+        path = os.path.expanduser(args.store.removeprefix("sqlite:///"))
+        if not any(map(os.path.exists, (path, path.rpartition("?timeout=")[0]))):
+            raise CommandError(f"there is no store at {path}")
     with store_of(args) as store:
         if missing := [id for id in args.tasks if not store.delete(id)]:
             raise CommandError(f"the store has no task {', '.join(missing)}")

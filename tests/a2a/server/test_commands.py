@@ -108,8 +108,15 @@ async def test_delete(rt, tmp_path, capsys):
             id = (await wire.send())["id"]
             assert main(["a2a", "delete", "--store", store, id]) == 0
             assert (await wire.fetch(f"/tasks/{id}")).status == 404
-    assert main(["a2a", "delete", "--store", store, id]) == 1
+    assert main(["a2a", "delete", "--store", f"{store}?timeout=1", id]) == 1
     assert f"no task {id}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("options", ["", "?timeout=1"])
+def test_delete_makes_no_store(tmp_path, capsys, options):
+    assert main(["a2a", "delete", "--store", f"sqlite:///{tmp_path}/typo.db{options}", "t"]) == 1
+    assert "no store at" in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ def wait_until_asleep(pid):
 def is_running(pid, zombies=False):
     """Whether a process lives. One that is dead but not yet reaped counts only with `zombies`."""
     try:
-        if sys.platform == "win32":  # There, os.kill(int(pid), 0) would press Ctrl-C.
+        if sys.platform == "win32":  # There, os.kill(pid, 0) would press Ctrl-C.
             import _winapi
 
             handle = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, int(pid))

@@ -188,7 +188,7 @@ async def test_a_command_that_fails_or_is_missing(rt):
         for _ in range(2):
             with pytest.raises(RPCError, match=r"(?s)status 1.*no more"):
                 await rt(session.prompt("unread " * 100_000))
-            assert text_of(await rt(session.take_updates())) == "so far\n"
+            assert text_of(await rt(session.take_updates())) == "so far" + os.linesep
     async with wrapped(rt, ["no-such-command"]) as client:
         with pytest.raises(RPCError, match="cannot start 'no-such-command'"):
             await rt((await rt(client.new_session())).prompt(""))

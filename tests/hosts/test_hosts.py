@@ -31,6 +31,7 @@ def test_twisted(scene):
     python("under_twisted.py", scene)
 
 
+@posix
 def test_the_a2a_client_under_twisted():
     agent = Agent(AgentCard(name="echo"), lambda context: context.write(context.text))
     with a2a.serve(agent) as server:

@@ -218,6 +218,7 @@ def test_a_newer_schema_is_refused(shared_url):
         open_store(shared_url)
 
 
+@pytest.mark.posix("a ? in a file name")
 def test_the_file_format(tmp_path):
     with open_store(f"sqlite:///{tmp_path}/a b?.db") as store:
         create(store, "t", ASKING, 5, message_key="k", webhook=Webhook("t", "h", "1.0", b"{}"))

@@ -180,7 +180,7 @@ class _Prompting:
 
     def run(self) -> int:
         args = self._args
-        text = stdin().read().decode(errors="replace") if args.text == "-" else args.text
+        text = stdin().read().decode("utf-8-sig", "replace") if args.text == "-" else args.text
         limits = dict.fromkeys(["startup_timeout", "request_timeout"], args.timeout)
         with (
             traffic_log(args) as log,

@@ -163,3 +163,9 @@ def test_the_registry_downloads_only_with_leave(prompt, tmp_path):
         assert prompt(*named, "--yes")[:2] == prompt(*named)[:2] == (0, "hi")
         assert len(fetched) == 2
     assert "there are: far" in prompt("fa", "hi", "--registry", registry)[2]
+
+
+def test_a_piped_byte_order_mark_is_no_part_of_the_prompt(prompt, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(TELL.encode("utf-8-sig"))))
+    status, out, _ = prompt("-", "--", *AGENT)
+    assert (status, heard(out)["session/prompt"]["prompt"][0]["text"]) == (0, TELL)

@@ -74,7 +74,7 @@ def in_background(rt: Threads, work: Work, *args: Any) -> Future[Any]:
             with scope:
                 if not scope.cancel_called:
                     promise.settle(await work(*args), None)
-        except Exception as error:
+        except BaseException as error:  # As in an executor, `sys.exit()` ends the future too.
             promise.settle(None, error)
 
     with rt.lock:

@@ -344,3 +344,17 @@ async def test_the_real_server(rt, tmp_path):
         await rt.collect(client.stream("/doctor"))
         assert client.chat.transcript
     assert not is_running(client.pid, zombies=True)
+
+
+async def test_sys_exit_in_a_callback_comes_out_of_the_block(rt):
+    with pytest.raises(SystemExit, match="7"):
+        async with start(rt, on_update=lambda _: sys.exit(7)) as client:
+            await rt(client.prompt("wait"))
+    assert not is_running(client.pid)
+
+
+@only("blocking")
+async def test_sys_exit_in_a_callback_ends_its_future(rt):
+    async with start(rt) as client:
+        future = client.submit("hi", on_update=lambda _: sys.exit(7))
+        assert future.exception(60).code == 7

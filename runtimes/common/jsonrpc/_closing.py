@@ -46,9 +46,13 @@ class Closing:
             self.raise_failure(error)
 
     def raise_failure(self, other: BaseException | None = None) -> None:
-        """Report a failure once, without hiding an exception that is on its way."""
+        """Report a failure once, without hiding an exception that is on its way.
+
+        A handler's `SystemExit` does take the place of an error, such as that of a call it ended.
+        """
         failure, self._driver.failure = self._driver.failure, None
-        if failure and other:
+        exits = not isinstance(failure, Exception) and isinstance(other, Exception)
+        if failure and other and not exits:
             LOGGER.error("the clean-up failed: %r", failure)
         elif failure:
             raise failure

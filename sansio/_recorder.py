@@ -224,7 +224,9 @@ class Recorder:
 
     def _follow_login(self, session: str, result: Any) -> None:
         """Note whether an ACP agent has said that the session's next prompt is a secret."""
-        login, logins = (self._connection, session), self._masker.logins
+        # Over HTTP, a session's next prompt comes in another exchange.
+        owner = -1 if self._http_request and session else self._connection
+        login, logins = (owner, session), self._masker.logins
         if _member(result, "_meta", "sansio", "secretInput"):
             if len(logins) < _MAX_PENDING:
                 logins.add(login)

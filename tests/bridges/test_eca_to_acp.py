@@ -348,3 +348,19 @@ def test_text_that_looks_like_a_mention_attaches_no_file(tmp_path):
         assert "@" not in prompt["message"] and not prompt["message"].startswith("/")
         assert [each["content"] for each in prompt["contexts"]] == [text]
     assert [prompt["message"] for prompt in prompts[2:]] == texts[2:]
+
+
+def test_a_login_ends_where_each_prompt_is_an_exchange_of_its_own():
+    log, kind = TrafficLog(), [("content-type", "application/json")]
+    for text in ("/login", "sk-4f9a", "afterwards"):
+        params = acp.PromptRequest("s", [acp.TextContent(text)]).to_json()
+        meta = {"sansio": {"secretInput": text == "/login"}}
+        head, post = {"jsonrpc": "2.0", "id": 1}, log.http("POST", "/acp", kind, served=True)
+        post.received(json.dumps({**head, "method": "session/prompt", "params": params}).encode())
+        post.response(200, kind)
+        post.sent(
+            json.dumps({**head, "result": {"stopReason": "end_turn", "_meta": meta}}).encode()
+        )
+        post.close()
+    data = b"".join(record.data for record in log.records if record.data)
+    assert b"sk-4f9a" not in data and b"afterwards" in data

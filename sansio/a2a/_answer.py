@@ -19,6 +19,7 @@ from ._models import (
     Task,
     TaskState,
     lines_of,
+    own_artifacts,
     progress_of,
 )
 from ._progress import Progress
@@ -59,7 +60,7 @@ class Answer:
 
 def _parts_of(result: Task | Message) -> Iterator[Part]:
     if isinstance(result, Task):
-        for artifact in result.artifacts:
+        for artifact in own_artifacts(result):
             yield from joined_parts(artifact)
     if message := result.closing_message if isinstance(result, Task) else result:
         yield from message.parts
@@ -116,7 +117,7 @@ class AnswerReader:
         if isinstance(event, Task):
             if (said := progress_of(event.history).text) and said != event.text:
                 pieces += self._working(Message(parts=said))
-            for artifact in event.artifacts:
+            for artifact in own_artifacts(event):
                 pieces += self._artifact(artifact, False)
         if (message := event.status.message) and message.role is not Role.USER:
             pieces += self._closing(message) if event.state.settled else self._working(message)

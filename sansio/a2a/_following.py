@@ -26,7 +26,16 @@ from ._card import REST, AgentCard
 from ._errors import A2AError
 from ._frames import body_of, follows, unterminated
 from ._ledger import Ledger, Seam, WholeCharacters, message_of
-from ._models import ArtifactUpdate, Event, Message, StatusUpdate, Task, TaskState, TaskStatus
+from ._models import (
+    CLOSING_COPY,
+    ArtifactUpdate,
+    Event,
+    Message,
+    StatusUpdate,
+    Task,
+    TaskState,
+    TaskStatus,
+)
 from ._operations import GetTask, SendMessage, SendStreamingMessage, SubscribeToTask
 from ._reducer import TaskReducer
 
@@ -349,7 +358,11 @@ class Following:
 
     def _emit(self, events: list[Event]) -> Flow[None]:
         self._delivered += len(events)
-        if events and not self._quiet:
+        if self._quiet:
+            return
+        if CLOSING_COPY in self._reducer:  # The caller gets the message itself.
+            events = [e for e in events if not _is_closing_copy(e)]
+        if events:
             self._characters.mend(events)
             yield Emit(events)
 
@@ -498,6 +511,10 @@ class Following:
         elif repeated:
             return
         out += self._take(event, missed=True)
+
+
+def _is_closing_copy(event: Event) -> bool:
+    return type(event) is ArtifactUpdate and event.artifact.artifact_id == CLOSING_COPY
 
 
 def _as(kind: type[SendMessage], send: SendMessage) -> SendMessage:

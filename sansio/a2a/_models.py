@@ -140,6 +140,9 @@ class Message(Model):
         return mended(lines_of(self.parts))
 
 
+CLOSING_COPY = "closing-message-copy"
+"""The id of an artifact that repeats the closing message, for callers that read only artifacts."""
+
 Content: TypeAlias = str | Part | Iterable[str | Part] | Message
 """What a client sends: text, a part, a list of those, or a whole message."""
 
@@ -220,6 +223,11 @@ class Task(Model):
         if (closing := self.closing_message) and closing.text:
             return closing.text
         return progress_of(self.history).text if self.state is TaskState.COMPLETED else ""
+
+
+def own_artifacts(task: Task) -> list[Artifact]:
+    """Return the artifacts but for a copy of the closing message, to use beside that message."""
+    return [each for each in task.artifacts if each.artifact_id != CLOSING_COPY]
 
 
 @attrs.frozen(kw_only=True)

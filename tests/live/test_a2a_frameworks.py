@@ -39,16 +39,22 @@ def three_chunks(ctx):
         ctx.write(chunk)
 
 
+def returned(ctx):
+    ctx.working()
+    return "Sunny all day"
+
+
 def record(name, text):
     if not (RECORDED / name).exists():
         (RECORDED / name).write_text(text, "utf-8", newline="")
 
 
+@pytest.mark.parametrize("handler", [three_chunks, returned])
 @pytest.mark.parametrize("name", ["adk", "strands", "fasta2a"])
-def test_a_framework_gets_the_whole_answer(name):
+def test_a_framework_gets_the_whole_answer(name, handler):
     calls = []
     anyone = Authenticator(lambda request: calls.append(request) or "anyone")
-    with serve(Agent(AgentCard(name="forecaster"), three_chunks, authenticate=anyone)) as server:
+    with serve(Agent(AgentCard(name="forecaster"), handler, authenticate=anyone)) as server:
         done = subprocess.run([*program(name), "call", server.url], capture_output=True, text=True)
     assert done.stdout.strip() == "Sunny all day", done.stderr
     headers = {key: calls[0].headers[key] for key in KEPT_HEADERS if key in calls[0].headers}

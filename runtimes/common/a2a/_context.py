@@ -174,7 +174,10 @@ class TaskContext(ContextState):
         return id
 
     async def reply(self, content: Content, *, metadata: Metadata = None) -> NoReturn:
-        """Answer with a bare Message or, if a task has begun, complete it with that message."""
+        """Answer with a bare Message or, if a task has begun, complete it with that message.
+
+        A task that has no artifact also gets the content as one, since some callers read no more.
+        """
         self._call.answer(content, metadata)
         raise TaskStopped
 

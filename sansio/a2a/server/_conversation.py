@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import attrs
 
-from .._models import Message, Part, Role, StatusUpdate, Task
+from .._models import Message, Part, Role, StatusUpdate, Task, own_artifacts
 from .._reducer import TaskReducer
 from ._effects import Wait, Work, query
 from ._engine import Engine
@@ -102,7 +102,7 @@ def _answer(task: Task, asked: Message) -> Message:
     """Return what one turn gave, as one message: by `Task.text`, with its files and questions."""
     closing = task.closing_message
     parts = [Part(text=task.text)] if task.text else []
-    parts += [part for each in task.artifacts for part in each.parts if part.text is None]
+    parts += [part for each in own_artifacts(task) for part in each.parts if part.text is None]
     if closing:
         adds = closing.text not in task.text
         parts += [part for part in closing.parts if part.text is None or adds]

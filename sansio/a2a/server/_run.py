@@ -22,15 +22,18 @@ import attrs
 from ... import _json
 from .._errors import A2AError, is_refusal
 from .._models import (
+    CLOSING_COPY,
     Artifact,
     ArtifactUpdate,
     Message,
     Metadata,
+    Part,
     Role,
     StatusUpdate,
     Task,
     TaskState,
     TaskStatus,
+    lines_of,
 )
 from .._operations import SendMessage
 from .._reducer import TaskReducer
@@ -275,10 +278,13 @@ class Run:
 
     def answer(self, content: Content, metadata: Metadata = None) -> None:
         """End with a bare Message or, if there is a task, complete it with that message."""
-        if self.begun:
-            self.status(TaskState.COMPLETED, content, metadata)
-            return
         self.check()
+        if self.begun:
+            parts = parts_of(content)
+            if not self._artifacts:
+                self._copy_closing(parts)
+            self.status(TaskState.COMPLETED, parts, metadata)
+            return
         reply = Message(
             message_id=self.engine.host.new_id(),
             context_id=self.context_id,
@@ -291,6 +297,17 @@ class Run:
         self._check_size(entry)
         self.reply, self.over = reply, True
         self._add(entry)  # It is no task, but it is part of the conversation.
+
+    def _copy_closing(self, parts: tuple[Part, ...]) -> None:
+        """Some callers look for a task's result only in its artifacts."""
+        text = lines_of(parts)  # An artifact's text parts would be joined with no line break.
+        copied = [text] * bool(text) + [part for part in parts if part.text is None]
+        copy = Artifact(artifact_id=CLOSING_COPY, parts=copied)
+        data = self._encode(CLOSING_COPY, copy, False, True) if copied else b""
+        limits = self.engine.limits
+        room = (limits.max_task_size - self._size) // 4  # It must not crowd out the message.
+        if 0 < len(data) <= min(limits.max_repeat_size, room):
+            self._add(Entry(data))
 
     def hand_off(self, timeout: float) -> None:
         """Cut the task loose from this worker's lease, and give it a deadline instead."""

@@ -88,6 +88,32 @@ async def test_returning_a_write_says_nothing_more(rt):
         assert "message" in (await wire.send("write", contextId="literal"))["status"]
 
 
+@only("trio")
+async def test_a_reply_is_an_artifact_too_unless_there_is_one(rt):
+    reply = ("reply", ["a", Part(data=1), "b"])
+    assert shape(await played(rt, [("working", None), reply])) == ["a\nb|?."]
+    assert shape(await played(rt, [(*B, LAST), reply])) == ["b."]
+    limits = TaskLimits(max_repeat_size=0)
+    assert shape(await played(rt, [("working", None), reply], limits=limits)) == []
+
+
+async def test_our_client_gets_a_returned_answer_once(rt):
+    file, earlier = Part(raw=b"x", filename="x"), []
+
+    async def handler(ctx):
+        earlier.extend(await rt(ctx.conversation()))
+        await rt(ctx.working())
+        return ["answer", file]
+
+    async with served(rt, handler) as wire, rt.enter(rt.module("a2a").Client(wire.url)) as client:
+        answer = await rt(client.ask("hi"))
+        assert (answer.text, answer.parts, answer.task.status.text) == ("answer", (file,), "answer")
+        assert [each.text for each in answer.task.artifacts] == ["answer"]
+        async with rt.enter(client.stream("hi", context_id=answer.context_id)) as stream:
+            assert "".join([event.text async for event in rt.iterate(stream)]) == "answer"
+    assert earlier[1].parts == (Part(text="answer"), file)
+
+
 @only("blocking")
 async def test_resuming_past_the_end_stops_an_event_source(rt):
     async with served(rt, echo(rt)) as wire:

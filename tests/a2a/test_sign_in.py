@@ -17,7 +17,7 @@ from sansio.a2a.server import Agent
 from sansio.http import ConnectError, Headers
 from sansio.http.server import RequestRejected, ServerRequest, ServerResponse
 from sansio.runtimes.blocking import http
-from sansio.runtimes.blocking.a2a import serve
+from sansio.runtimes.blocking.a2a import Client, serve
 from sansio.runtimes.cli import main
 from tests.a2a.scripted import URL, Network, agent, card, reply, task
 from tests.http.scripted import no_proxies  # noqa: F401
@@ -103,6 +103,25 @@ async def test_each_token_gets_the_right_status(rt, issuer):
         assert [await outcome(issuer.token()), await outcome(old)] == [good, invalid]
         issuer.away = True
         assert await outcome(issuer.token()) == good
+
+
+def test_one_name_at_two_issuers_is_two_callers(issuer):
+    with http.serve(other := Issuer()) as second:
+        other.url = second.url
+        ways = [jwt_auth(each.url, audience="agent") for each in (issuer, other)]
+        agent = Agent(AgentCard(name="a"), lambda ctx: ctx.ask(ctx.caller.name), authenticate=ways)
+        with (
+            serve(agent) as server,
+            Client(server.url, credentials=a2a.Bearer(issuer.token())) as ada,
+            Client(server.url, credentials=a2a.Bearer(other.token())) as namesake,
+        ):
+            task = ada.send("hi")
+            assert ada.get_task(task.id).text == "ada"
+            assert not namesake.list_tasks().tasks
+            with pytest.raises(a2a.TaskNotFoundError):
+                namesake.get_task(task.id)
+            with pytest.raises(a2a.InvalidParamsError, match="another caller"):
+                namesake.send("hi", context_id=task.context_id)
 
 
 def test_keys_are_fetched_sparingly_and_do_not_serve_for_ever():

@@ -38,7 +38,8 @@ def jwt_auth(
 
     A token that is missing, expired, or for another issuer or audience gets a 401, and one that
     lacks a scope gets a 403. If the issuer's keys cannot be had, the caller gets a 503. The
-    handler finds the token's claims in `ctx.caller.data`.
+    handler finds the token's claims in `ctx.caller.data`. A name is unique only at its issuer, so
+    a caller of the same name from any other authenticator has tasks of its own.
 
     Args:
         issuer: What the `iss` claim must be. It is also where the issuer's metadata is found.
@@ -91,7 +92,7 @@ def jwt_auth(
             challenge = f'Bearer error="insufficient_scope", scope="{" ".join(wanted)}"'
             reason = f"The token lacks the scope {missing[0]}"
             raise RequestRejected(403, reason, headers={"WWW-Authenticate": challenge})
-        return Identity(name, claims)
+        return Identity(name, claims, issuer=issuer)
 
     if token_url is not None:
         flow = {"tokenUrl": token_url, "scopes": {scope: scope for scope in wanted}}

@@ -23,10 +23,13 @@ class Identity:
     """A caller. Tasks belong to the `name`, which is "" on a server with no authentication.
 
     `data` is for the handler alone, such as a token for another service. It is never stored.
+    `issuer` says who gave the name, where several might give the same one to different people.
+    Callers of one name and different issuers are kept apart.
     """
 
     name: str = attrs.field(validator=attrs.validators.instance_of(str))
     data: Any = attrs.field(default=None, repr=False, eq=False)
+    issuer: str = attrs.field(default="", kw_only=True, validator=attrs.validators.instance_of(str))
 
 
 ANONYMOUS = Identity("")
@@ -157,5 +160,7 @@ def identify(ways: Sequence[Authenticator], request: ServerRequest) -> Work[Iden
             raise TypeError(f"an authentication hook gives an Identity, a name or None, not {kind}")
         if not caller.name or not is_name(caller.name):
             raise ValueError(f"a caller's name is printable text of 1 to {MAX_NAME_SIZE} bytes")
+        if not is_name(caller.issuer):
+            raise ValueError(f"a caller's issuer is printable text of up to {MAX_NAME_SIZE} bytes")
         return caller
     return None

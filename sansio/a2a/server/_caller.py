@@ -5,7 +5,8 @@ A store knows an owner and a worker as plain text, so all that is said in them i
 | Owner | Of |
 |---|---|
 | `NAME␟TENANT` | a task |
-| `␞NAME␟TENANT` | an exchange that ended in a bare message, which no caller can get or list |
+| `NAME␟TENANT␟ISSUER` | a task of a caller whose name is from an issuer |
+| either, after `␞` | an exchange that ended in a bare message, which no caller can get or list |
 | `NAME` | a task from before tenants were kept, which its caller reaches under any tenant |
 
 The worker of a task that has been handed off is `away:DEADLINE:TOKEN`, and has no lease. The
@@ -32,13 +33,14 @@ class Caller(NamedTuple):
 
     @classmethod
     def of(cls, owner: str) -> Caller:
-        name, _, tenant = owner.partition(TENANT)
-        return cls(Identity(name), tenant)
+        name, tenant, issuer, *_ = *owner.split(TENANT), "", ""
+        return cls(Identity(name, issuer=issuer), tenant)
 
     @property
     def owner(self) -> str:
         """The owner of this caller's new tasks."""
-        return self.identity.name + TENANT + self.tenant
+        issuer = self.identity.issuer
+        return self.identity.name + TENANT + self.tenant + (issuer and TENANT + issuer)
 
     @property
     def owners(self) -> tuple[str, str]:

@@ -283,7 +283,8 @@ class PushAuthentication(Model):
 def _without_secrets(url: str) -> str:
     """A URL's login and its query may each hold a password."""
     scheme, slashes, rest = url.partition("//") if "//" in url else ("", "", url)
-    return repr(scheme + slashes + re.sub("^[^/]*@", "", rest).partition("?")[0])
+    login = r"^([^/:]*:(?!\d+/)[^@]*@)?([^/]*@)?"  # People leave a password's slashes unescaped.
+    return repr(scheme + slashes + re.sub(login, "", rest).partition("?")[0])
 
 
 @attrs.frozen(kw_only=True)

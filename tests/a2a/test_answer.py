@@ -123,7 +123,13 @@ def test_artifacts_come_before_a_question_or_a_reason(state):
 
 
 @pytest.mark.parametrize(
-    "url", ["https://me:hush@h.test/a", "https://h.test/a?k=hush", "https://me:h@ush?@h.test/a"]
+    "url",
+    [
+        "https://me:hush@h.test/a",
+        "https://h.test/a?k=hush",
+        "https://me:h@ush?@h.test/a",
+        "https://me:hu/sh@h.test/a",
+    ],
 )
 def test_a_webhook_shows_no_password(url):
     assert "url='https://h.test/a'" in repr(PushConfig(url=url))

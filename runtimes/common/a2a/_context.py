@@ -20,6 +20,15 @@ from ._host import Host
 _TURN = 0.002  # Seconds for which a handler that never has to wait may keep an event loop.
 
 
+class _CallerHeaders(Headers):
+    """An authenticator may take its secret from a field of any name, so no value is shown."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return f"Headers({[(name, '***') for name, _ in self]!r})"
+
+
 class ContextState:
     """The part of a `TaskContext` that is the same whether its methods are awaited or not."""
 
@@ -45,7 +54,7 @@ class ContextState:
     @property
     def headers(self) -> Headers:
         """The request's HTTP headers. They are never stored, so a taken task has none."""
-        return self._call.caller.headers
+        return _CallerHeaders(self._call.caller.headers)
 
     @property
     def accepted_output_modes(self) -> tuple[str, ...]:

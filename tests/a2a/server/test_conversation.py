@@ -130,6 +130,7 @@ async def test_tenants_are_kept_apart(rt, store_url):
 
     async def handler(ctx):
         tasks = await rt(ctx.referenced_tasks())
+        assert "('X-Mark', '***')" in repr(ctx.headers)  # Any field may be a credential.
         seen[:] = ctx.tenant, ctx.headers["x-mark"], [task.id for task in tasks]
         await rt(ctx.ask("What?"))
 

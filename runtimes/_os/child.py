@@ -177,14 +177,14 @@ class Child(Link):
     def send_signal(self, *, force: bool) -> None:
         self._group.signal(force=force)
 
-    def close(self) -> None:
+    def close(self, *, warn: bool = True) -> None:
         """Two fifths of the budget follow the end of stdin, two SIGTERM, and one SIGKILL."""
         fifth = self.close_timeout / 5
         try:
             self.writer.close()
             fifths = 2 if self._group.can_be_asked else 4
             lingers = self._wait_while(lambda: not self._reaped.is_set(), fifths * fifth)
-            if lingers and (unread := _unread_input(self.pid)):
+            if warn and lingers and (unread := _unread_input(self.pid)):
                 logging.getLogger("sansio").warning(
                     "%s is ended with %d bytes of its stdin unread (close_timeout)",
                     self.name,

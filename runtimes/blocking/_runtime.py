@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextvars
 import math
+import sys
 import threading
 import time
 import weakref
@@ -224,8 +225,10 @@ class Keeper:
         self._rt = rt
         rt._keeper = weakref.ref(self)
 
-    def __del__(self) -> None:
-        if self._rt._endings:  # The collector may have struck inside the connection's own code.
+    def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        # The collector may have struck inside the connection's own code, so a thread does it.
+        # One that is started while the interpreter shuts down would never run, nor `start` return.
+        if self._rt._endings and not finalizing():
             with suppress(RuntimeError):  # The program is ending, and closes it anyway.
                 threading.Thread(target=self._rt._abandon, name="sansio", daemon=True).start()
 

@@ -68,6 +68,8 @@ class Closing:
         except self._rt.cancelled:
             self.runtime_ended()
         await self._flush(self._rt.now() + half)
+        # A call that was never read has failed, so its caller has heard of that.
+        driver.transport._warns_of_loss = driver.connection._unconfirmed is not None
         failure: Exception | None = None
         try:
             if not await close_within(self._rt, driver.transport.aclose, max(self._timeout, 1)):

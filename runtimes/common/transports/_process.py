@@ -165,7 +165,7 @@ class ChildProcess(Channel):
 
     def _stop(self, done: Callable[[], None]) -> None:
         try:
-            self._child.close()
+            self._child.close(warn=self._warns_of_loss)
         except Exception as error:
             self._failure = error
         finally:

@@ -88,6 +88,7 @@ class Stream(ABC):
     # and `send` and `_try_send` take one. No message is empty.
     _messages = False
     _max_unsent = float("inf")  # The most bytes that a sender should queue up for it.
+    _warns_of_loss = True  # Its owner turns this off if nothing that was sent is at stake.
     _adopted = False  # Something else has taken it over, and will close it.
     _calls = 0
 

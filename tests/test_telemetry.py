@@ -112,7 +112,7 @@ async def test_tasks_and_failed_pushes_are_counted(rt, seen):
         rt.enter(module.Client(server.url)) as client,
     ):
         task = await rt(client.send(SECRET, wait=False))
-        assert seen.points("sansio.a2a.task.running") == {"": 1}
+        await rt.until(lambda: seen.points("sansio.a2a.task.running") == {"": 1})
         await rt(client.set_push_config(task.id, a2a.PushConfig(url=hook.url)))
         go_on.set()
         await rt(client.send("fail"))

@@ -178,7 +178,8 @@ async def a2a_reply_and_download(rt):
     options = {"use_card": False, "binding": "HTTP+JSON", "version": "1.0"}
     async with client_of(rt) as http:
         with Scripted(*[chunked(pieces(size, start, end)) for size in (most, most + 1)]) as server:
-            client = module.Client(server.url, http=http, **options)
+            # Lowered from 384 MiB, which the server's tests read back.
+            client = module.Client(server.url, http=http, max_size=FRAME, **options)
             assert len(client.send("hello").text) == most
             with refused(a2a.A2AError, "max_size"):
                 client.send("hello")
@@ -218,7 +219,8 @@ async def a2a_tasks_webhooks_and_names(rt):
         await rt(context.sleep(3600))
 
     # max_running is lowered: 10,000 requests take too long. The policy lets no webhook be called.
-    push, limits = PushPolicy(public=False, accept_refused=True), TaskLimits(max_running=20)
+    push = PushPolicy(public=False, accept_refused=True)
+    limits = TaskLimits(max_running=20, grace_period=0)
     async with a2a_pair(rt, handle, push=push, limits=limits) as client:
         with refused(a2a.InvalidParamsError, "512"):
             await rt(client.send("go", wait=False, context_id="c" * 513))

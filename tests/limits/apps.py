@@ -55,7 +55,7 @@ def peer_server_calls_and_classes():
 def chat_attachment():
     from sansio.runtimes.apps.chat._a2a import A2ABackend, ChatError
 
-    backend = A2ABackend(None, lambda **_: None, task_id="", context_id="")
+    backend = A2ABackend(None, lambda *_: None, task_id="", context_id="")
     with tempfile.NamedTemporaryFile() as file:
         file.truncate(32 * MIB)
         assert len(backend.context(file.name).raw) == 32 * MIB

@@ -94,7 +94,7 @@ def json_depth_and_digits():
 
 @case(80)
 def json_depth_and_digits_without_msgspec():
-    assert "sansio._json" not in sys.modules
+    assert "msgspec" not in sys.modules
     sys.modules["msgspec"] = None
     _json_limits()
 

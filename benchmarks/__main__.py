@@ -1,6 +1,6 @@
 """Run the benchmarks beside their peers, and write the tables of docs/performance.md and the chart.
 
-It needs Linux, the `bench` extra, an idle machine and about seven minutes. Each benchmark checks
+It needs Linux, the `bench` extra, an idle machine and about five minutes. Each benchmark checks
 its outputs, and has its method in the docstring of its module. One that fails changes nothing in
 the docs, and the status is then 1.
 """

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sansio import eca
-from sansio.eca._mentions import verbatim
+from sansio.eca import verbatim
 from sansio.jsonrpc import RPCError
 
 from ..blocking.eca import Client

@@ -34,6 +34,7 @@ from ._content import (
     URLContent,
     UsageContent,
 )
+from ._mentions import verbatim
 from ._requests import (
     ChatContext,
     ClientInfo,
@@ -181,6 +182,7 @@ __all__ = [
     "WebContext",
     "WorkspaceFolder",
     "split_options",
+    "verbatim",
 ]
 
 publish(globals())

@@ -158,8 +158,8 @@ async def test_a_child_that_does_not_answer_is_ended(rt, tmp_path):
 async def test_a_failed_clean_up_is_reported(rt, tmp_path, monkeypatch):
     from sansio.runtimes._os.child import Child
 
-    def close(child, close=Child.close):
-        close(child)
+    def close(child, close=Child.close, **options):
+        close(child, **options)
         raise TimeoutError("it still runs")
 
     monkeypatch.setattr(Child, "close", close)

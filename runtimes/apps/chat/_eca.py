@@ -13,7 +13,7 @@ from typing import Any
 import attrs
 
 from sansio import eca
-from sansio.eca._mentions import verbatim
+from sansio.eca import verbatim
 
 from ...blocking.eca import Client
 from ._backend import Backend, ChatError, Selector, spelled, tokens

@@ -37,6 +37,7 @@ async def test_closing_under_a_wait_spares_the_other_connections(rt):
             async with open_pair(rt, "tcp") as (doomed, _):
                 waiting = rt.spawn(doomed.receive)
                 await rt.sleep(0.001)
+                await rt.close(doomed)  # Before the far end, whose close would be a plain end.
             with pytest.raises(ConnectionError):
                 await waiting
         await rt(left.send(b"x"))

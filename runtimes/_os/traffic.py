@@ -181,6 +181,12 @@ class Tap:
         """Record bytes that came in: raw for a stream, the decoded body for HTTP."""
         self._log._record(self._recorder, Recorder.data, "received", bytes(data))
 
+    def _hide_text(self, conversation: str, hidden: bool) -> None:
+        """Hide all prompts and answers while a conversation takes a key, or stop hiding them."""
+        logins, login = self._log._masker.logins, (self._recorder._connection, conversation)
+        with self._log._lock:
+            (logins.add if hidden else logins.discard)(login)
+
     def response(self, status: int, headers: _HeaderItems) -> None:
         """Record the head of the final HTTP response, before its body."""
         self._log._record(self._recorder, Recorder.response, status, _pairs(headers))

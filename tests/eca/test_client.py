@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -260,6 +261,21 @@ async def test_names_and_keys_are_kept_from_harm(rt):
         assert (await rt(client.prompt("a key of no known shape"))).status == "finished"
     logged = "".join(map(str, log.records))
     assert "/login acme" in logged and "no known shape" not in logged
+
+
+@pytest.mark.parametrize("key", ["ß", "7", 'p"w', "hunter2"])
+async def test_a_short_answer_to_a_login_stays_out_of_the_log(rt, key):
+    log = rt.api.TrafficLog()
+    async with start(rt, log=log) as client:
+        await rt(client.prompt("/login acme"))
+        before = len(log.records)
+        await rt(client.prompt(key))
+        during = b"".join(record.data for record in log.records[before:])
+        await rt(client.prompt("afterwards, 7 hunter2"))
+    texts = re.findall(rb'"(?:message|text)": ?"([^"]*)"', during)
+    assert texts and not b"".join(texts).strip(b"*")
+    later = "afterwards, 7 " + ("*******" if key == "hunter2" else "hunter2")
+    assert any(later.encode() in record.data for record in log.records)
 
 
 @only("blocking")

@@ -182,7 +182,8 @@ class Chat:
     def _send_secret(self, text: str) -> None:
         if not (self.backend.alive and self.backend.wants_secret):
             raise ChatError("no login waits for an answer, so that line was not sent")
-        if len(text.strip()) >= 12:  # Not "yes", or a provider.
+        # The log hides any answer during its own turn. This is in case the peer repeats it later.
+        if len(text.strip()) >= 6:
             self._traffic_log.mask(text.strip())
         self._send(text, [])
 

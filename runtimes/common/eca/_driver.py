@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from ..._os.traffic import TrafficLog
     from ..transports import Stream
 
-_SHORTEST_SECRET = 12  # A shorter answer to a login is "yes", or a provider's name.
+# Any answer to a login is hidden during its own turn. One this long is hidden afterwards too,
+# wherever the server repeats it. To do that for "y" or "1" would blank out much of the log.
+_SHORTEST_SECRET = 6
 
 
 class ECADriver(TurnDriver):
@@ -68,14 +70,17 @@ class ECADriver(TurnDriver):
         return self.crew.employ(context, handler, *arguments, context)
 
     def start_call(self, request: Any, params: Any, callback: Callback) -> int:
-        if self._log and isinstance(request, eca.Prompt):
-            chat, text = self._state.chats.get(request.chat_id or ""), request.message.strip()
-            if chat and chat.logging_in and len(text) >= _SHORTEST_SECRET:
+        if self._log and self.tap and isinstance(request, eca.Prompt):
+            chat = self._state._chat(request.chat_id or "")
+            self.tap._hide_text(chat.id, chat.logging_in)
+            if chat.logging_in and len(text := request.message.strip()) >= _SHORTEST_SECRET:
                 self._log.mask(text)
         return self.start(request, params, callback)
 
     def emit(self, event: SessionEvent) -> None:
         size = self.charge()
+        if self.tap and isinstance(event, eca.TurnEnded) and event.result.status != "cancelled":
+            self.tap._hide_text(event.result.chat_id, False)
         if isinstance(event, eca.UpdateReceived):
             if event.turn is None:
                 self._aside = event.update

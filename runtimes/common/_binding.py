@@ -53,3 +53,21 @@ def options_of(*sources: Callable[..., Any]) -> Callable[[F], F]:
         return function
 
     return decorate
+
+
+def parameters_of(
+    common: Callable[Concatenate[Runtime, P], object],
+) -> Callable[[Callable[..., None]], Callable[Concatenate[Any, P], None]]:
+    """Decorate an `__init__(self, *args, **options)` that passes all on to the class `common`.
+
+    Type checkers and `help()` then see that class's parameters, but for its runtime. If `common`
+    is generic in the context of its handlers, name the context, as in `Client[ClientContext]`.
+    """
+
+    def decorate(function: Any) -> Any:
+        signature = inspect.signature(getattr(common, "__origin__", common).__init__)  # type: ignore[misc]
+        this, _, *others = signature.parameters.values()
+        function.__signature__ = signature.replace(parameters=[this, *others])
+        return function
+
+    return decorate

@@ -18,7 +18,7 @@ from typing import Any
 
 from sansio import a2a
 from sansio.a2a.server import Agent
-from sansio.http.server import StreamResponse
+from sansio.http.server import ServerResponse, StreamResponse
 
 from .acp import our_agent, our_client, play
 from .contest import check
@@ -31,6 +31,15 @@ Scenes = AsyncIterator[tuple[str, int, Any]]
 """A name, a number of steps, and the coroutine function that takes them."""
 
 BURST, TURNS = 1000, 100
+POSTER = """
+import http.client, sys
+port, count, body = sys.argv[1:]
+connection, answered = http.client.HTTPConnection("127.0.0.1", int(port)), 0
+for _ in range(int(count)):
+    connection.request("POST", "/", body.encode(), {"Content-Type": "application/json"})
+    answered += bool(connection.getresponse().read())
+print(answered)
+"""
 
 
 def repeated(rt: Runtime, count: int, call: Any, *args: Any) -> Any:
@@ -88,6 +97,8 @@ async def http(rt: Runtime) -> Scenes:
         await repeated(rt, 5 * BURST, stream.send_event, DATA)()
 
     async def app(request: Any) -> Any:
+        if request.method == "POST":
+            return ServerResponse.json(request.json())
         return StreamResponse.sse(rt.handler(burst if request.path == "/burst" else produce))
 
     async def lone_events() -> None:
@@ -102,6 +113,11 @@ async def http(rt: Runtime) -> Scenes:
         async with rt.enter(rt.api.spawn(argv, env={"no_proxy": "*"})) as fetcher:
             check("a stream", int(await rt(fetcher.receive())) >= 5 * BURST * len(DATA), True)
 
+    async def posted() -> None:
+        argv = [sys.executable, "-c", POSTER, str(server.address[1]), str(TURNS), DATA]
+        async with rt.enter(rt.api.spawn(argv)) as poster:
+            check("the posts", int(await rt(poster.receive())), TURNS)
+
     api = rt.module(".http")
     async with rt.enter(api.Client(proxies={})) as client:
         with child(module_command("http_client", "server")) as sender:
@@ -111,6 +127,7 @@ async def http(rt: Runtime) -> Scenes:
         async with rt.enter(api.serve(rt.handler(app))) as server:
             url = f"http://127.0.0.1:{server.address[1]}"
             yield "SSE served, in a burst", 5 * BURST, served
+            yield "A small POST served", TURNS, posted
             async with rt.enter(client.events(url)) as events:
                 await reader(events, 1, None)
                 yield "A lone SSE event", TURNS, lone_events

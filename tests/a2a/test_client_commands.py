@@ -252,7 +252,7 @@ def test_failures_are_explained(run):
         assert run("send", agent, "hi")[0] == 2
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="it needs SIGINT")
+@pytest.mark.posix("signals")
 def test_ctrl_c_leaves_the_task_running():
     opening = http.chunk(frame(V1, task()) + frame(V1, chunk("a\n")))
     with Scripted([http.head(), opening, HANG]) as server:
@@ -265,7 +265,7 @@ def test_ctrl_c_leaves_the_task_running():
     assert process.returncode == 130
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="it needs SIGTERM")
+@pytest.mark.posix("signals")
 def test_a_download_that_is_terminated_leaves_nothing(tmp_path):
     half = [http.head(200, None, chunked=False, Content_Length=100), b"x" * 50, HANG]
     with (

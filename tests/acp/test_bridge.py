@@ -19,6 +19,7 @@ from sansio.jsonrpc import (
     RPCError,
 )
 from tests.acp.support import driver_of, is_running, joined, python, text_of
+from tests.runtimes.pairs import CAT
 
 ENVIRONMENT = python("import json, os; print(json.dumps(dict(os.environ)))")
 
@@ -169,11 +170,10 @@ async def test_a_failed_clean_up_is_reported(rt, tmp_path, monkeypatch):
                 await rt.close(await rt(client.new_session(tmp_path)))
 
 
-@pytest.mark.posix("cat")
 async def test_a_command_as_an_agent(rt):
     text = "é😀" * 200_000  # More than the pipes hold, and cut inside characters.
     prompts = acp.AgentCapabilities(prompt_capabilities=acp.PromptCapabilities(image=True))
-    async with wrapped(rt, ["cat"], capabilities=prompts) as client:
+    async with wrapped(rt, CAT, capabilities=prompts) as client:
         session = await rt(client.new_session())
         assert (await rt(session.prompt_text(text, max_bytes=2**21))).text == text
         linked = ["see", acp.ResourceLink("file:///a", "a"), "and ", "more"]

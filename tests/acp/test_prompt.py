@@ -134,7 +134,7 @@ def test_a_profile(prompt, tmp_path):
     assert "did you mean command" in prompt("mine", "hi")[2]
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="the archive holds a shell script")
+@pytest.mark.posix("a script that can be executed")
 def test_the_registry_downloads_only_with_leave(prompt, tmp_path):
     script = f'#!/bin/sh\nexec "{sys.executable}" -S "{SCRIPT}"\n'.encode()
     with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w:gz") as tar:

@@ -16,7 +16,7 @@ ID = "00000000-0000-4000-8000-000000000000"
 PROMPT = acp.PromptRequest(ID, [acp.TextContent("hi")])
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="the recordings have POSIX paths")
+@pytest.mark.posix("the recordings' paths")
 @pytest.mark.parametrize("name", ["claude", "codex"])
 def test_a_recorded_conversation(name, tmp_path):
     scenes.play([*WRAP, name, "--", *scenes.replaying(name)], tmp_path.resolve())

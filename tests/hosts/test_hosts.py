@@ -10,9 +10,9 @@ import pytest
 from sansio.a2a import AgentCard
 from sansio.a2a.server import Agent
 from sansio.runtimes.blocking import a2a
+from tests.harness import is_running
 
 HERE = Path(__file__).parent
-posix = pytest.mark.skipif(os.name != "posix", reason="Twisted's reactor watches no Windows pipe")
 
 
 def python(*arguments):
@@ -23,7 +23,6 @@ def python(*arguments):
     return done.stdout
 
 
-@posix
 @pytest.mark.parametrize(
     "scene", ["rules", "peer_and_child", "cancelled_handler", "http_client", "acp_client"]
 )
@@ -31,17 +30,14 @@ def test_twisted(scene):
     python("under_twisted.py", scene)
 
 
-@posix
 def test_the_a2a_client_under_twisted():
     agent = Agent(AgentCard(name="echo"), lambda context: context.write(context.text))
     with a2a.serve(agent) as server:
         python("under_twisted.py", "a2a_client", server.url)
 
 
-@posix
 def test_no_child_outlives_the_reactor():
-    with pytest.raises(ProcessLookupError):
-        os.kill(int(python("under_twisted.py", "left_open")), 0)
+    assert not is_running(python("under_twisted.py", "left_open"), zombies=True)
 
 
 GEVENT = """
@@ -62,7 +58,6 @@ with blocking.listen_tcp() as listener:
 """
 
 
-@posix
 def test_gevent():
     python("-c", GEVENT)
 

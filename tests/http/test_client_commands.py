@@ -113,7 +113,7 @@ def test_tls_and_a_log_that_replays(run, tmp_path):
     assert run("log", log, "--raw")[1] == "data: a\n\n"
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
+@pytest.mark.posix("signals")
 def test_events_are_printed_at_once_and_ctrl_c_is_quiet():
     with Scripted([head(), chunk(b"data: a\n\n"), HANG]) as server:
         argv = [sys.executable, "-m", "sansio.runtimes.cli", "sse", server.url]

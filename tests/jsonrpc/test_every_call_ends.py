@@ -258,7 +258,7 @@ async def test_a_dropped_peer_is_closed_once_its_futures_have_ended(rt):
 
 
 @only("blocking")
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs POSIX fork")
+@pytest.mark.posix("fork")
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning")
 async def test_a_forked_process_cannot_use_its_parents_peer(rt):
     with (

@@ -21,7 +21,7 @@ from sansio.runtimes import aio, blocking
 from tests.harness import PATIENCE, RUNTIMES, only
 from tests.jsonrpc.test_peer import adapted, echo, inner, line, pair, raw, read
 
-posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+posix = pytest.mark.posix("signals")
 
 # It answers with its pid, says when its stdin has ended, and stays.
 STUBBORN = [

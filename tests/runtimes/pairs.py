@@ -4,6 +4,7 @@ import contextlib
 import functools
 import socket
 import ssl
+import sys
 import tempfile
 
 import pytest
@@ -15,6 +16,13 @@ from sansio.runtimes.common.transports import _tls
 
 KINDS = ["memory", "tcp", "unix", "tls", "tls-memory"]
 FLOOD = 16 * 1024 * 1024  # More than any of them buffers.
+CAT = [
+    sys.executable,
+    "-Suc",
+    """import sys
+while data := sys.stdin.buffer.read1():
+    sys.stdout.buffer.write(data)""",
+]
 
 
 @functools.cache
@@ -72,6 +80,11 @@ async def open_pair(rt, kind):
     left, right = await make_pair(rt, kind)
     async with rt.enter(left), rt.enter(right):
         yield left, right
+
+
+def python(rt, code, *args, **options):
+    """A child that runs Python code, for an `async with` block."""
+    return rt.enter(rt.api.spawn([sys.executable, "-Sc", code, *args], **options))
 
 
 async def read_all(rt, transport):

@@ -15,8 +15,9 @@ def misbehave():
     if "tidy" in options:
         return
     print("stray print")
-    os.write(1, b"stray write\n")
-    subprocess.run(["sh", "-c", "echo stray child; cat"], close_fds=False, check=True)
+    os.write(1, f"stray write{os.linesep}".encode())
+    code = "import sys; print('stray child', sys.stdin.read(), sep='')"
+    subprocess.run([sys.executable, "-Sc", code], close_fds=False, check=True)
 
 
 def serve():

@@ -11,13 +11,9 @@ import pytest
 from sansio import ConnectionClosed
 from sansio.runtimes._os import command
 from tests.harness import PATIENCE
-from tests.runtimes.pairs import FLOOD, read_all, read_exactly
+from tests.runtimes.pairs import FLOOD, python, read_all, read_exactly
 
 SANSIO = [sys.executable, "-m", "sansio.runtimes.cli"]
-
-
-def python(rt, code, *args, **options):
-    return rt.enter(rt.api.spawn([sys.executable, "-Sc", code, *args], **options))
 
 
 async def test_a_slow_reader_gets_all_of_the_output(rt):

@@ -12,28 +12,35 @@ import anyio
 import pytest
 
 from sansio import ConnectionClosed
-from tests.harness import only
-from tests.runtimes.pairs import FLOOD, drive, inner, read_all, read_exactly, read_line, try_send
+from tests.harness import is_running, only
+from tests.runtimes.pairs import (
+    CAT,
+    FLOOD,
+    drive,
+    inner,
+    python,
+    read_all,
+    read_exactly,
+    read_line,
+    try_send,
+)
 
-pytestmark = pytest.mark.posix("sh and signals")
+posix = pytest.mark.posix("sh and signals")
 
 DEAF = "trap '' TERM; "
+KILLED = 1 if sys.platform == "win32" else -9
+STUBBORN = """import signal, time
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+print(flush=True)
+time.sleep(600)"""
 
 
 def sh(rt, script, **options):
     return rt.enter(rt.api.spawn(["sh", "-c", script], **options))
 
 
-def runs(pid):
-    try:
-        os.kill(pid, 0)
-        return "State:\tZ" not in Path(f"/proc/{pid}/status").read_text()
-    except (ProcessLookupError, FileNotFoundError) as error:
-        return isinstance(error, FileNotFoundError) and sys.platform != "linux"
-
-
 async def test_both_pipes_full_at_once(rt):
-    async with rt.enter(rt.api.spawn(["cat"])) as child:
+    async with rt.enter(rt.api.spawn(CAT)) as child:
         assert try_send(child, b"first") == 5
         sending = rt.spawn(child.send, bytes(FLOOD))
         assert await read_exactly(rt, child, FLOOD + 5) == b"first" + bytes(FLOOD)
@@ -59,6 +66,7 @@ async def test_arguments_directory_and_environment(rt, tmp_path, monkeypatch):
         assert (env["SET"], "UNSET" in env, "KEPT" in env) == ("x=y", False, inherit)
 
 
+@pytest.mark.posix("a script that can be executed")
 async def test_the_command_is_found_as_the_child_would_find_it(rt, tmp_path):
     (tmp_path / "bin").mkdir()
     tool = tmp_path / "bin/tool"
@@ -74,7 +82,7 @@ async def test_a_failed_start_names_the_command(rt, tmp_path):
     for command, cwd, error, words in [
         ("no-such-tool", None, FileNotFoundError, "'no-such-tool': no such command on PATH"),
         ("./cat", tmp_path, FileNotFoundError, "'./cat'"),
-        ("./text", tmp_path, PermissionError, "'./text'"),
+        ("./text", tmp_path, PermissionError if os.name == "posix" else OSError, "'./text'"),
         ("cat", tmp_path / "gone", NotADirectoryError, "'cat': there is no directory .*gone"),
     ]:
         with pytest.raises(error, match=words) as caught:
@@ -102,8 +110,10 @@ async def test_bad_arguments(rt, argv, options, words):
 
 
 async def test_stderr_is_drained_and_its_tail_kept(rt):
-    async with sh(rt, "yes é | head -n 500000 >&2; printf last >&2; echo done") as child:
-        assert await read_all(rt, child) == b"done\n"
+    code = r"import sys; sys.stderr.buffer.write('é\n'.encode() * 500_000 + b'last')"
+    code += "; print(end='done')"
+    async with python(rt, code) as child:
+        assert await read_all(rt, child) == b"done"
         await rt(child.wait())
     assert child.stderr.endswith("é\nlast")
     assert 65_530 < len(child.stderr.encode()) <= 65_536
@@ -111,21 +121,22 @@ async def test_stderr_is_drained_and_its_tail_kept(rt):
 
 
 async def test_stderr_can_be_passed_on(rt, capfd, caplog):
-    seen, script = [], "echo out; echo err >&2"
+    seen, script = [], "import os; os.write(1, b'out '); os.write(2, b'err')"
     for stderr in seen.append, "inherit", lambda _: 1 / 0:
-        async with sh(rt, script, stderr=stderr) as child:
-            assert await read_all(rt, child) == b"out\n"
-        assert child.stderr == "err\n"
-    assert seen == [b"err\n"]
-    assert capfd.readouterr().err == "err\n"
+        async with python(rt, script, stderr=stderr) as child:
+            assert await read_all(rt, child) == b"out "
+        assert child.stderr == "err"
+    assert seen == [b"err"]
+    assert capfd.readouterr().err == "err"
     assert "ZeroDivisionError" in caplog.text
-    async with sh(rt, script, stderr="stdout") as child:
-        assert await read_all(rt, child) == b"out\nerr\n"
+    async with python(rt, script, stderr="stdout") as child:
+        assert await read_all(rt, child) == b"out err"
 
 
 @pytest.mark.parametrize(
     ("death", "status", "words"), [("exit 3", 3, "status 3"), ("kill -9 $$", -9, "SIGKILL")]
 )
+@posix
 async def test_a_death_is_explained(rt, death, status, words):
     async with sh(rt, f"echo boom >&2; {death}") as child:
         with pytest.raises(ConnectionClosed, match=f"'sh' .*{words}.*\nboom") as caught:
@@ -136,6 +147,7 @@ async def test_a_death_is_explained(rt, death, status, words):
 
 
 @pytest.mark.parametrize("grandchild", ["sleep 600", "yes"])
+@posix
 async def test_a_grandchild_that_holds_the_pipes_holds_up_nothing(rt, grandchild):
     async with sh(rt, f"echo written; exec 3<&0; {grandchild} <&3 & exit 4") as child:
         sending = rt.spawn(child.send, bytes(FLOOD))
@@ -155,11 +167,12 @@ async def test_a_grandchild_that_holds_the_pipes_holds_up_nothing(rt, grandchild
         (DEAF + "sleep 600 & echo $!; cat", 1.5, 0),
     ],
 )
+@posix
 async def test_close_goes_stdin_terminate_kill_for_the_whole_group(rt, script, budget, status):
     async with sh(rt, script, close_timeout=budget) as child:
         descendant = int(await read_line(rt, child))
         reading = rt.spawn(child.receive)
-    assert (child.returncode, runs(descendant)) == (status, False)
+    assert (child.returncode, is_running(descendant)) == (status, False)
     with pytest.raises(ConnectionClosed, match="is closed"):
         await reading
 
@@ -174,35 +187,41 @@ async def test_ending_a_child_that_has_unread_input_is_told(rt, caplog):
 
 
 async def test_signals_reach_the_group(rt):
-    for method, status in ("terminate", -signal.SIGTERM), ("kill", -9):
-        async with sh(rt, "sleep 600 & echo $!; wait") as child:
+    code = """import subprocess, sys
+descendant = subprocess.Popen([sys.executable, "-Sc", "import time; time.sleep(600)"])
+print(descendant.pid, flush=True)
+descendant.wait()"""
+    terminated = KILLED if sys.platform == "win32" else -signal.SIGTERM
+    for method, status in ("terminate", terminated), ("kill", KILLED):
+        async with python(rt, code) as child:
             descendant = int(await read_line(rt, child))
             getattr(child, method)()
             assert await rt(child.wait()) == status
-            await rt.until(lambda pid=descendant: not runs(pid))
+            await rt.until(lambda pid=descendant: not is_running(pid))
         child.kill()
 
 
 @only("asyncio", "trio")
 async def test_close_finishes_under_cancellation(rt):
     with anyio.CancelScope() as scope:
-        async with sh(rt, DEAF + "echo; sleep 600", close_timeout=0.1) as child:
+        async with python(rt, STUBBORN, close_timeout=0.1) as child:
             await child.receive()
             scope.cancel()
-    assert child.returncode == -9
+    assert child.returncode == KILLED
 
 
 @only("asyncio")
 async def test_close_finishes_when_its_task_is_cancelled(rt):
-    async with sh(rt, DEAF + "echo; sleep 600", close_timeout=0.1) as child:
+    async with python(rt, STUBBORN, close_timeout=0.1) as child:
         await child.receive()
         closing = asyncio.create_task(child.aclose())
         await asyncio.sleep(0)
         closing.cancel()
         await asyncio.wait([closing])
-        assert (closing.cancelled(), child.returncode) == (True, -9)
+        assert (closing.cancelled(), child.returncode) == (True, KILLED)
 
 
+@posix
 async def test_a_failed_clean_up_is_reported(rt, monkeypatch):
     child = await rt(rt.api.spawn(["sleep", "600"], close_timeout=0))
     try:
@@ -214,6 +233,7 @@ async def test_a_failed_clean_up_is_reported(rt, monkeypatch):
     assert await rt(child.wait()) == -9
 
 
+@posix
 async def test_a_process_that_left_the_group_leaks_nothing_here(rt):
     code = "import os, time; os.setsid(); print(os.getpid(), flush=True); time.sleep(600)"
     async with sh(rt, f"'{sys.executable}' -Sc '{code}' & cat") as child:
@@ -226,6 +246,7 @@ async def test_a_process_that_left_the_group_leaks_nothing_here(rt):
             os.kill(daemon, signal.SIGKILL)
 
 
+@posix
 async def test_the_pumps_that_windows_needs_for_pipes(rt, monkeypatch):
     monkeypatch.setattr("sansio.runtimes._os.child.POSIX", False)
     async with sh(rt, "cat; echo bye >&2") as child:

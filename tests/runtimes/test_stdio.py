@@ -15,10 +15,11 @@ from sansio import LocalProtocolError
 from tests.harness import wait_until_asleep
 from tests.runtimes.pairs import try_send
 
-pytestmark = pytest.mark.posix("sh and signals")
+posix = pytest.mark.posix("signals, terminals, and sockets as standard streams")
 
+LINE_END = os.linesep.encode()
 DATA = bytes(range(256)) * 4096  # CR, LF, Ctrl-Z and bad UTF-8 among them.
-STRAY = b"stray bannerstray print\nstray write\nstray child\n"
+STRAY = b"stray bannerstray print\nstray write\nstray child\n".replace(b"\n", LINE_END)
 
 
 @contextlib.contextmanager
@@ -32,10 +33,12 @@ def server(rt, *options, stdin=PIPE, stdout=PIPE, launcher=()):
             process.kill()
 
 
-@pytest.mark.parametrize("writer", ["native", "portable"])
+@pytest.mark.parametrize(
+    "writer", ["native", pytest.param("portable", marks=pytest.mark.posix("PIPE_BUF"))]
+)
 def test_strays_go_to_stderr_and_stdout_comes_back(rt, writer):
     with server(rt, "restored", writer) as process:
-        assert process.communicate(DATA) == (DATA + b"restored\n", STRAY)
+        assert process.communicate(DATA) == (DATA + b"restored" + LINE_END, STRAY)
         assert process.returncode == 0
 
 
@@ -54,6 +57,7 @@ def test_the_null_device(rt):
         assert (process.wait(), process.stderr.read()) == (0, STRAY)
 
 
+@pytest.mark.posix("sh")
 def test_a_closed_stderr(rt):
     with server(rt, launcher=["sh", "-c", 'exec "$@" 2>&-', "-"]) as process:
         assert process.communicate(b"data") == (b"data", b"")
@@ -77,6 +81,7 @@ def plumbing(kind):
 
 
 @pytest.mark.parametrize("kind", ["pipes", "socket", "terminal"])
+@posix
 def test_nothing_shared_is_non_blocking_and_one_interrupt_ends_it(rt, kind):
     with (
         plumbing(kind) as (stdin, stdout, to_server, from_server),
@@ -97,15 +102,15 @@ def test_a_broken_stdout_is_an_error_of_the_send(rt):
         assert (process.wait(), process.stderr.read()) == (3, STRAY)
 
 
-def test_a_blocked_read_does_not_hold_up_the_exit():
+@pytest.mark.parametrize("kind", ["pipes", pytest.param("terminal", marks=posix)])
+def test_a_blocked_read_does_not_hold_up_the_exit(kind):
     code = (
         "import threading; from sansio.runtimes import blocking;"
         "threading.Thread(target=blocking.stdio().receive, daemon=True).start()"
     )
-    for kind in "pipes", "terminal":
-        with plumbing(kind) as (stdin, *_):
-            done = subprocess.run([sys.executable, "-c", code], stdin=stdin, capture_output=True)
-        assert (done.returncode, done.stderr) == (0, b"")
+    with plumbing(kind) as (stdin, *_):
+        done = subprocess.run([sys.executable, "-c", code], stdin=stdin, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
 
 
 @contextlib.contextmanager
@@ -122,6 +127,7 @@ def standard_descriptors(stdin, stdout):
 
 
 @pytest.mark.parametrize("kind", ["pipes", "socket", "terminal"])
+@posix
 async def test_a_full_stdout_blocks_neither_reading_nor_closing(rt, kind):
     with plumbing(kind) as (stdin, stdout, to_server, _), standard_descriptors(stdin, stdout):
         async with rt.enter(rt.api.stdio()) as stream:
@@ -136,6 +142,7 @@ async def test_a_full_stdout_blocks_neither_reading_nor_closing(rt, kind):
         assert os.path.sameopenfile(0, stdin) and os.path.sameopenfile(1, stdout)
 
 
+@posix
 async def test_send_eof_reaches_a_socket(rt):
     with plumbing("socket") as (stdin, stdout, ours, _), standard_descriptors(stdin, stdout):
         async with rt.enter(rt.api.stdio()) as stream:

@@ -14,9 +14,7 @@ from sansio.runtimes import blocking
 from sansio.runtimes._os import network
 from sansio.runtimes.common.transports import adapt
 from tests.harness import only
-from tests.runtimes.pairs import FLOOD, KINDS, drive, inner, open_pair, read_exactly
-
-CAT = [sys.executable, "-Suc", "import os\nwhile data := os.read(0, 99): os.write(1, data)"]
+from tests.runtimes.pairs import CAT, FLOOD, KINDS, drive, inner, open_pair, read_exactly
 
 
 @pytest.mark.parametrize("kind", KINDS)

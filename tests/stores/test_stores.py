@@ -249,7 +249,7 @@ def test_a_query_is_no_part_of_a_files_name(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["t.db"]
 
 
-@pytest.mark.skipif(os.name != "posix", reason="Windows has no such file names")
+@pytest.mark.posix("a ? in a file name")
 def test_a_store_whose_name_has_a_query_stays_in_use(tmp_path):
     with open_store(f"sqlite:///{tmp_path}/t.db") as store:
         create(store, "t")

@@ -84,7 +84,7 @@ def test_the_buffer_keeps_the_newest_and_the_file_keeps_all(tmp_path):
     assert received_stream(saved) == b"".join(bytes([n]) * 1000 + b"\n" for n in range(256))
 
 
-@pytest.mark.skipif(os.name != "posix", reason="file modes are POSIX")
+@pytest.mark.posix("file modes")
 def test_the_file_is_private_and_current_before_close(tmp_path):
     path = tmp_path / "log"
     path.write_text("old")

@@ -1,7 +1,6 @@
 """Several servers on one store, servers that die, and stores that fail."""
 
 import signal
-import sys
 
 import pytest
 
@@ -117,7 +116,7 @@ async def test_after_a_kill_all_that_was_seen_is_there(rt, shared_url):
         assert text(await wire.send("done", taskId=waiting)) == "done"
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="it stops a process with SIGSTOP")
+@pytest.mark.posix("SIGSTOP")
 @only("asyncio")
 async def test_a_frozen_worker_cannot_add_to_a_task_that_has_failed(rt, postgres):
     url = postgres.new_url()

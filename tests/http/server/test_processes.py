@@ -1,6 +1,5 @@
 """A signal stops a server process that has an idle stream open, and the producer cleans up."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -11,7 +10,7 @@ import pytest
 from tests.harness import PATIENCE, RUNTIMES
 from tests.http.server.hosts import Client
 
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="the test sends POSIX signals")
+pytestmark = pytest.mark.posix("signals")
 
 PROGRAM = """
 import signal, socket, sys

@@ -24,7 +24,7 @@ from ._scopes import SCOPE, Cancelled, ThreadScope
 from ._watch import ThreadWatch
 
 if TYPE_CHECKING:
-    from concurrent.futures import Executor
+    from concurrent.futures import Executor, Future
 
 T = TypeVar("T")
 _Task = tuple[contextvars.Context, Work, tuple[Any, ...]]
@@ -33,6 +33,7 @@ _Task = tuple[contextvars.Context, Work, tuple[Any, ...]]
 # on Windows none does. No thread on Windows can wait much longer than the second figure.
 _MAIN_STEP, _LONGEST_STEP = 0.2, 4e6
 _SPARE_SECONDS = 1
+_ENTRY_SECONDS = 1  # The longest that a handler waits for the one before it to begin.
 _OPEN: set[_ThreadEnding] = set()
 
 
@@ -58,6 +59,7 @@ class Threads(Runtime):
         # Waiting uses the two private methods that `threading.Condition` needs of any lock.
         self.lock: Any = threading.RLock()
         self._pool = Pool()
+        self._entering = False  # A thread has let go of the lock, and is about to call a handler.
         self._loan: Loan | None = None
         self._spare: list[_Task] | None = None  # The inbox of a thread that has borrowed the input.
         if self._endings:
@@ -129,11 +131,14 @@ class Threads(Runtime):
             lock._acquire_restore(held)
 
     async def handle(self, function: Callable[..., Any], /, *args: Any) -> Any:
+        if self._entering:
+            self._let_earlier_handler_begin()
         if self.executor:
-            result = await self._hand_over(self.executor.submit, function, args, None)
+            result = await self._execute(self.executor, function, args)
         else:
-            lock = self.lock
+            lock, self._entering = self.lock, True
             held = lock._release_save()
+            self._entering = False
             try:
                 result = function(*args)
             finally:
@@ -142,34 +147,36 @@ class Threads(Runtime):
             raise _not_plain(function, result)
         return result
 
-    async def threaded(
-        self, function: Callable[..., T], /, *args: Any, timeout: float | None = None
-    ) -> T:
-        if timeout is None:
-            return await self.call(function, *args)  # type: ignore[no-any-return]
-        return await self._hand_over(self._pool.start, function, args, timeout)  # type: ignore[no-any-return]
+    def _let_earlier_handler_begin(self) -> None:
+        """Keep handlers in order. Letting go of the lock wakes the thread of the next one, and
+        the system often runs a thread that it has just woken ahead of the one that woke it.
+        """
+        deadline = self.now() + _ENTRY_SECONDS
+        while self._entering and self.now() < deadline:
+            time.sleep(0)
 
-    async def _hand_over(
-        self, submit: Any, function: Callable[..., Any], args: Any, timeout: float | None
-    ) -> Any:
-        """Wait for a call on another thread. A cancel withdraws a handler that has not begun."""
-        from concurrent.futures import Future
+    async def _execute(self, executor: Executor, function: Callable[..., Any], args: Any) -> Any:
+        """Wait for a handler on the executor. A cancel withdraws one that has not begun."""
+        run, outcome, ended = self._errand(function, args)
+        scope, submitter = SCOPE.get() or ThreadScope(True, None), threading.get_ident()
 
-        outcome, ended = Future[Any](), self.signal()
-        outcome.add_done_callback(lambda _: self.from_thread(ended.notify_all)())
-        run = partial(contextvars.copy_context().run, _fulfil, outcome, function, args)
-        if timeout is not None:
-            submit(run)
-            if not await until(self, ended, outcome.done, timeout):
-                raise TimeoutError("timed out")
-            return outcome.result()
-        scope = SCOPE.get() or ThreadScope(True, None)
+        def begin() -> None:
+            if threading.get_ident() == submitter:  # The executor runs its work in place.
+                self._entering = False
+            run()
+
+        def submit() -> Future[None]:
+            try:
+                return executor.submit(begin)
+            finally:
+                self._entering = False
+
         scope.wakers.append(outcome.cancel)
         try:
             scope.deliver()
-            # An executor may run its work in place, or drop it as it shuts down.
-            queued = await self.call(submit, run)
-            queued.add_done_callback(lambda _: outcome.cancel())
+            self._entering = True
+            queued = await self.call(submit)
+            queued.add_done_callback(lambda _: outcome.cancel())  # It was dropped at a shutdown.
             with ThreadScope(True, None):  # Once the handler runs, the cancel is its own to get.
                 await until(self, ended, outcome.done)
         finally:
@@ -178,6 +185,28 @@ class Threads(Runtime):
             scope.cancel()
             scope.deliver()
         return outcome.result()
+
+    async def threaded(
+        self, function: Callable[..., T], /, *args: Any, timeout: float | None = None
+    ) -> T:
+        if timeout is None:
+            return await self.call(function, *args)  # type: ignore[no-any-return]
+        run, outcome, ended = self._errand(function, args)
+        self._pool.start(run)
+        if not await until(self, ended, outcome.done, timeout):
+            raise TimeoutError("timed out")
+        return outcome.result()
+
+    def _errand(
+        self, function: Callable[..., T], args: Any
+    ) -> tuple[Callable[[], None], Future[T], Signal]:
+        """Return a call for another thread to make, its outcome, and a signal for its end."""
+        from concurrent.futures import Future
+
+        outcome, ended = Future[T](), self.signal()
+        outcome.add_done_callback(lambda _: self.from_thread(ended.notify_all)())
+        run = partial(contextvars.copy_context().run, _fulfil, outcome, function, args)
+        return run, outcome, ended
 
     def soon(self, function: Callable[..., object], *args: Any) -> None:
         """Have a function called without the lock: on the executor, or a thread of the pool."""

@@ -182,7 +182,6 @@ async def test_a_response_follows_the_notifications_before_it(rt):
         assert seen == list(range(300))
 
 
-@only("asyncio", "trio")
 async def test_a_request_has_started_before_the_notification_after_it(rt):
     order = []
 
@@ -192,7 +191,7 @@ async def test_a_request_has_started_before_the_notification_after_it(rt):
 
     async with raw(rt, {"m": record}) as (_, wire):
         lines = [line(method="m", params=[n], **({"id": n} if n % 3 else {})) for n in range(90)]
-        await wire.send(b"".join(lines))
+        await rt(wire.send(b"".join(lines)))
         await read(rt, wire, 60)
     assert order == list(range(90))
 

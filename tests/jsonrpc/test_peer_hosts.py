@@ -1,6 +1,7 @@
 """What editors and GUIs need of a blocking peer: futures, and their own executor."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor, wait
 
 from tests.harness import only
@@ -29,6 +30,25 @@ async def test_futures_can_be_cancelled_and_their_callbacks_can_call(rt):
         )
         await rt.until(lambda: chained == [[1, 2]])
         assert client.submit("gone").exception(30).code == -32601
+
+
+@only("blocking")
+async def test_requests_reach_the_executor_in_order_though_its_submit_is_slow(rt):
+    class Slow(ThreadPoolExecutor):
+        def submit(self, *args):
+            time.sleep(delays.pop())  # So that a later request would overtake this one.
+            return super().submit(*args)
+
+    seen, delays = [], [n / 1000 for n in range(20)]
+
+    async def record(params, context):
+        seen.append(params[0])
+
+    with Slow(1) as executor:
+        async with raw(rt, {"m": record}, executor=executor) as (_, wire):
+            wire.send(b"".join(line(id=n, method="m", params=[n]) for n in range(20)))
+            await read(rt, wire, 20)
+    assert seen == list(range(20))
 
 
 @only("blocking")

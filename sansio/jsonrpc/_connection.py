@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 from .._errors import ConnectionClosed, LocalProtocolError, RemoteProtocolError
 from .._framing import MAX_SIZE, Noise, describe
 from .._json import MAX_DEPTH, JSONError, dumps, loads
-from ._calls import Deadlines, PendingCall, Suspects, outline
+from ._calls import outline
 from ._dialects import (
     CancellationChoice,
     FramingChoice,
@@ -31,30 +30,14 @@ from ._events import (
     RequestReceived,
     StrayResponse,
 )
-from ._method import Declared, Method, NotificationMethod
-from ._model import Model, Notification, Request, result_reader, unstructure
+from ._sending import OwedBatch, SendingHalf, reworded
 from ._usual import short_ways
 
 _ID_TYPES = (int, str, float, type(None))  # Compared with type(), since True is an int too.
 _PARAMS_TYPES = (dict, list, type(None))  # The spec has no null, but real peers send it.
-_ERROR_ROOM = 4096  # However low `max_size` is, an error of this size can be sent.
-_BATCH_ROOM = 200  # What a batch keeps free for each answer that it still owes, to be an error.
 
 
-class TooLarge(LocalProtocolError):
-    """A message would be over `max_size`, at which a peer with the same limit would hang up."""
-
-
-class _Batch:
-    """The responses to a received batch, which go out together once none is owed."""
-
-    def __init__(self) -> None:
-        self.responses: list[bytes] = []
-        self.size = 1
-        self.owed = 1  # For the batch itself, while it is being read.
-
-
-class Connection:
+class Connection(SendingHalf):
     """Turns bytes into events, and calls and answers into bytes.
 
     Feed it with `receive_data`, queue messages with the `send_` methods, and after either write
@@ -90,235 +73,35 @@ class Connection:
         check_limits(1, max_size=max_size, max_depth=max_depth)
         chosen = None if framing is None else choose_framing(framing, max_size, lenient)
         self._decoder = chosen.decoder() if chosen else None
-        self._frame: Callable[[bytes], bytes] = chosen.encode if chosen else bytes
-        self._cancellation = None if cancellation is None else choose_cancellation(cancellation)
-        self._cancel_method = self._cancellation.method if self._cancellation else None
+        cancel = None if cancellation is None else choose_cancellation(cancellation)
+        self._cancel_method = cancel.method if cancel else None
         self._lenient = lenient
-        self._batches = batches
-        self._envelope = {"jsonrpc": "2.0"} if jsonrpc_member else {}
         self._version = None if jsonrpc_member else "2.0"  # What a missing member stands for.
-        self._max_size = max_size
-        self._max_depth = max_depth
         ways = short_ways(framing, jsonrpc_member, max_size, max_depth, self._cancel_method)
-        self._read_usual, self._write_usual = ways
-
-        self._last_id = first_id - 1
-        self._calls: dict[int, PendingCall] = {}
-        self._deadlines = Deadlines(self._calls)
-        self._suspects = Suspects()
-        # The peer reads in order. So once it has answered a call with this id or a later one, it
-        # has read every notification and response that was sent. None if it has.
-        self._unconfirmed: int | None = None
-        self._abandoned = 0  # Cancelled calls whose response may still be on its way.
-        # By identity, since a peer may use one id, or null, for several requests at once.
-        self._serving: dict[int, tuple[RequestReceived, _Batch | None]] = {}
-        self._cancellable: dict[Id, RequestReceived] = {}
-        self._cancelled: set[int] = set()
-        self._group: list[bytes] | None = None
-        self._group_id = 0
-        self._outgoing: list[bytes] = []
-        self._unsent = 0
-        self._unsent_responses = 0
-        self._closed: ConnectionClosed | None = None
-        self._suspicion = ""
-
-    # Sending
-
-    def send_request(
-        self,
-        request: Request[Any] | Method[Any, Any] | str,
-        params: Any = None,
-        *,
-        deadline: float | None = None,
-    ) -> int:
-        """Queue a call, and return its id. Without `params`, it has no such member.
-
-        Unless it is cancelled, it ends in exactly one `CallSucceeded` or `CallFailed`.
-        `deadline` is a time on the clock that you pass to `handle_timeout`. This raises
-        `LocalProtocolError` if the params are not JSON or too large, and `ConnectionClosed` after
-        the end.
-        """
-        if self._closed:
-            raise self._closed_error()
-        call_id, read = self._last_id + 1, None
-        if type(request) is not str:
-            if isinstance(request, Request):
-                read = result_reader(type(request))  # type: ignore[arg-type]
-            elif isinstance(request, Method):
-                read = request._codecs[1].read
-            request, params = _named(request, params, Request, Method)
-        method: Any = request
-        if self._group is None and (frame := self._write_usual(call_id, method, params)):
-            self._outgoing.append(frame)
-            self._unsent += len(frame)
-        else:
-            self._send({**self._envelope, "id": call_id}, method, params)
-        self._calls[call_id] = (method, read, call_id if self._group is None else self._group_id)
-        self._last_id = call_id
-        if deadline is not None:
-            self._deadlines.add(call_id, deadline)
-        return call_id
-
-    def send_notification(
-        self, notification: Notification | NotificationMethod[Any] | str, params: Any = None
-    ) -> None:
-        """Queue a notification. Like an answer, it may follow the end of the peer's stream."""
-        method: Any = notification
-        if type(method) is not str:
-            method, params = _named(method, params, Notification, NotificationMethod)
-        if self._group is None and (frame := self._write_usual(None, method, params)):
-            self._outgoing.append(frame)
-            self._unsent += len(frame)
-        else:
-            self._send({**self._envelope}, method, params)
-        if self._group is None:
-            self._unconfirmed = self._last_id + 1
-
-    @contextmanager
-    def batch(self) -> Iterator[None]:
-        """Send the block's requests and notifications as one batch, or none if it raises."""
-        if self._group is not None or not self._batches:
-            raise LocalProtocolError("a batch cannot be nested, or sent when batches=False")
-        group = self._group = list[bytes]()
-        first = self._group_id = self._last_id + 1
-        try:
-            yield
-            if len(body := b"[%b]" % b",".join(group)) > self._max_size:
-                raise self._too_large("the batch", len(body))
-            if group:
-                self._outgoing.append(frame := self._frame(body))
-                self._unsent += len(frame)
-                if self._last_id < first:
-                    self._unconfirmed = first
-        except BaseException:
-            for call_id in range(first, self._last_id + 1):
-                self._calls.pop(call_id, None)
-            raise
-        finally:
-            self._group = None
-
-    def send_result(self, request: RequestReceived, result: Any = None) -> None:
-        """Answer a request. If `result` is not JSON, this raises and the answer is still owed."""
-        self._answer(request, "result", result)
-
-    def send_error(self, request: RequestReceived, error: RPCError) -> None:
-        """Answer a request with an error."""
-        self._answer(request, "error", error.to_json())
-
-    def cancel(self, call_id: int) -> bool:
-        """Give up on a call, and tell the peer if there is a way to. False if it had ended."""
-        if self._calls.pop(call_id, None) is None:
-            return False
-        self._abandoned += 1
-        self._suspects.errors.clear()
-        if self._cancellation:
-            self.send_notification(self._cancellation.method, {self._cancellation.key: call_id})
-        return True
-
-    def data_to_send(self) -> bytes:
-        """Return all that is queued, as one write."""
-        if self._decoder is None:
-            raise LocalProtocolError("a connection with no framing has messages_to_send()")
-        data = b"".join(self._outgoing)
-        self._outgoing.clear()
-        self._unsent = self._unsent_responses = 0
-        return data
-
-    def messages_to_send(self) -> list[bytes]:
-        """Return all that is queued, message by message."""
-        messages, self._outgoing = self._outgoing, []
-        self._unsent = self._unsent_responses = 0
-        return messages
-
-    def _send(self, message: dict[str, Any], method: str, params: Any) -> None:
-        message["method"] = method
-        if params is not None:
-            if type(params) is not dict and not isinstance(params, (Model, dict, list, tuple)):
-                kind = type(params).__name__
-                raise LocalProtocolError(f"params must be a dict, a list or None, not {kind}")
-            message["params"] = params
-        try:
-            body = dumps(message, self._max_depth)
-        except JSONError as error:
-            raise LocalProtocolError(f"cannot send the params of {method!r:.80}: {error}") from None
-        if len(body) > self._max_size:
-            raise self._too_large(f"the message {method!r:.80}", len(body))
-        if self._group is None:
-            self._outgoing.append(frame := self._frame(body))
-            self._unsent += len(frame)
-        else:
-            self._group.append(body)
-
-    def _too_large(self, what: str, size: int) -> TooLarge:
-        return TooLarge(f"{what} has {size} bytes, over the limit of {self._max_size} (max_size)")
-
-    def _answer(self, request: RequestReceived, key: str, value: Any, typed: bool = False) -> None:
-        token = id(request)
-        if token not in self._serving:
-            raise LocalProtocolError("the request has been answered, or is another connection's")
-        batch = self._serving[token][1]
-        if token in self._cancelled and not (self._cancellation and self._cancellation.answered):
-            self._respond(None, batch)
-        elif (
-            key == "result" and not batch and (frame := self._write_usual(request.id, None, value))
-        ):
-            self._outgoing.append(frame)
-            self._unsent += len(frame)
-            self._unsent_responses += len(frame)
-            self._unconfirmed = self._last_id + 1
-        else:
-            self._respond(self._response(request, key, value, typed, batch), batch)
-        del self._serving[token]
-        if self._cancelled:
-            self._cancelled.discard(token)
-        if self._cancellable.get(request.id) is request:
-            del self._cancellable[request.id]
-
-    def _response(
-        self, request: RequestReceived, key: str, value: Any, typed: bool, batch: _Batch | None
-    ) -> bytes:
-        try:
-            value = unstructure(value) if typed and not isinstance(value, Model) else value
-            body = dumps({**self._envelope, "id": request.id, key: value}, self._max_depth)
-        except (JSONError, RecursionError) as error:
-            what = f"the {key} of {request.method!r:.80}"
-            raise LocalProtocolError(f"cannot send {what}: {error}") from None
-        size = len(body) + (batch.size + _BATCH_ROOM * (batch.owed - 1) + 1 if batch else 0)
-        if size > self._max_size and (key == "result" or len(body) > _ERROR_ROOM):
-            raise self._too_large(f"the response to {request.method!r:.80}", size)
-        return body
-
-    def _respond(self, body: bytes | None, batch: _Batch | None) -> None:
-        if batch:
-            if body:
-                batch.responses.append(body)
-                batch.size += len(body) + 1
-            batch.owed -= 1
-            if batch.owed or not batch.responses:
-                return
-            body = b"[%b]" % b",".join(batch.responses)
-        if body:
-            self._outgoing.append(frame := self._frame(body))
-            self._unsent += len(frame)
-            self._unsent_responses += len(frame)
-            self._unconfirmed = self._last_id + 1
-
-    # Time
+        self._read_usual, write_usual = ways
+        envelope = {"jsonrpc": "2.0"} if jsonrpc_member else {}
+        super().__init__(
+            chosen, cancel, write_usual, envelope, batches, first_id, max_size, max_depth
+        )
 
     def next_deadline(self) -> float | None:
-        """When to call `handle_timeout`, if any call has a deadline."""
+        """Return the earliest deadline of the pending calls, or None if none has one.
+
+        Wait for input no longer than that, and then call `handle_timeout`.
+        """
         return self._deadlines.next()
 
     def handle_timeout(self, now: float) -> list[Event]:
-        """Cancel the calls whose deadline has come, and fail them with `TimeoutError`."""
+        """Cancel the calls whose deadline is at or before `now`, a time on your own clock.
+
+        Return a `CallFailed` with a `TimeoutError` for each. Call `data_to_send` afterwards.
+        """
         events: list[Event] = []
         for call_id in self._deadlines.due(now):
             error = TimeoutError(f"the peer did not answer {self._calls[call_id][0]!r} in time")
             self.cancel(call_id)
             events.append(CallFailed(call_id, error))
         return events
-
-    # Receiving
 
     def receive_data(self, data: bytes) -> list[Event]:
         """Return the events that `data` completes. Call `data_to_send` afterwards.
@@ -337,7 +120,10 @@ class Connection:
             raise
 
     def receive_message(self, message: bytes | str) -> list[Event]:
-        """Return the events of one whole message, which came with no framing."""
+        """Return the events of one whole message, on a connection with no framing.
+
+        Call `messages_to_send` afterwards, since an invalid message is answered with an error.
+        """
         if self._closed:
             raise self._too_late()
         data = message.encode("utf-8", "surrogatepass") if isinstance(message, str) else message
@@ -354,13 +140,17 @@ class Connection:
         try:
             last = self._decoder.receive_eof() if self._decoder else []
         except RemoteProtocolError as error:
-            self._break(error, _reworded(cause, f"{error}; {cause}"))
+            self._break(error, reworded(cause, f"{error}; {cause}"))
             raise
         self._closed = cause
         return self._read(last) + self.close(cause)
 
     def close(self, cause: ConnectionClosed | None = None) -> list[Event]:
-        """Stop receiving, though the stream has not ended, and fail every pending call."""
+        """Stop receiving, though the peer's stream has not ended.
+
+        Return a `CallFailed` for each pending call, whose error is a copy of `cause`. Requests
+        that have arrived can still be answered.
+        """
         if not self._closed:
             self._closed = cause or ConnectionClosed("the connection was closed by this side")
         calls = list(self._calls)
@@ -373,11 +163,6 @@ class Connection:
     def _break(self, error: RemoteProtocolError, cause: ConnectionClosed) -> None:
         cause.__cause__ = error
         error.completed = self._read(error.completed) + self.close(cause)
-
-    def _closed_error(self) -> ConnectionClosed:
-        """A copy for each caller, since an exception gathers the traceback of every raise."""
-        assert self._closed
-        return _reworded(self._closed, f"{self._closed}{self._suspicion}")
 
     def _read(self, frames: list[Any]) -> list[Event]:
         events: list[Event] = []
@@ -475,12 +260,12 @@ class Connection:
             reason = "a batch has more than 1024 members that are not JSON-RPC"
             events.append(self._refuse(ErrorCode.INVALID_REQUEST, reason))
             return
-        batch = _Batch()
+        batch = OwedBatch()
         for message in messages:
             self._read_message(message, batch, events)
         self._respond(None, batch)
 
-    def _read_message(self, message: Any, batch: _Batch | None, events: list[Event]) -> None:
+    def _read_message(self, message: Any, batch: OwedBatch | None, events: list[Event]) -> None:
         its_id = None
         if type(message) is not dict:
             reason = "a message must be an object"
@@ -557,27 +342,13 @@ class Connection:
             events.append(CancelReceived(request))
 
     def _refuse(
-        self, code: int, reason: str, its_id: Id = None, batch: _Batch | None = None
+        self, code: int, reason: str, its_id: Id = None, batch: OwedBatch | None = None
     ) -> InvalidMessage:
         if batch:
             batch.owed += 1
         error = RPCError(code, reason).to_json()
         self._respond(dumps({**self._envelope, "id": its_id, "error": error}), batch)
         return InvalidMessage(reason)
-
-
-def _named(what: Any, params: Any, typed: type, declared: type[Declared]) -> tuple[str, Any]:
-    """Return the method's name and the params, however a message has been given."""
-    if isinstance(what, str):
-        return what, params
-    if isinstance(what, typed) and hasattr(what, "METHOD") and params is None:
-        return what.METHOD, what
-    if isinstance(what, declared):
-        return what.name, what._codecs[0].write(params)
-    raise LocalProtocolError(
-        f"expected a method name or a {declared.__name__} and its params, or a "
-        f"{typed.__name__} with a METHOD, not {type(what).__name__}"
-    )
 
 
 def _typed(call_id: int, result: Any, method: str, read: Callable[[Any], Any]) -> Event:
@@ -588,9 +359,3 @@ def _typed(call_id: int, result: Any, method: str, read: Callable[[Any], Any]) -
         return CallFailed(call_id, invalid)
     except Exception as failure:  # The result type's own code has raised.
         return CallFailed(call_id, failure)
-
-
-def _reworded(error: ConnectionClosed, message: str) -> ConnectionClosed:
-    copy = ConnectionClosed(message, returncode=error.returncode, stderr=error.stderr)
-    copy.__cause__ = error.__cause__
-    return copy

@@ -19,7 +19,7 @@ from typing import Any
 
 from .._errors import ConnectionClosed, RemoteProtocolError
 from ._backlog import Backlog
-from ._connection import Connection, TooLarge
+from ._connection import Connection
 from ._dialects import check_limits
 from ._errors import ErrorCode, RPCError, ValidationError
 from ._events import (
@@ -44,6 +44,7 @@ from ._jobs import (
 )
 from ._method import Declared, Method, NotificationMethod
 from ._model import Notification, message_reader
+from ._sending import TooLarge
 
 # Multiples of `max_queued_bytes`: the most unsent responses, and the most bytes in the backlog.
 _REPLY_ROOM, _BACKLOG_ROOM = 8, 64
@@ -109,23 +110,34 @@ class Dispatcher:
     # Input
 
     def receive_data(self, data: bytes) -> None:
-        """Take bytes. On a framing fault, what came before is queued, and then it raises."""
+        """Take bytes from the peer. Call `next_action` or `run_jobs` afterwards.
+
+        A fault in the framing raises `RemoteProtocolError`. The messages before it are kept, and
+        are handed out as usual.
+        """
         self._receive(self.connection.receive_data, data, len(data))
 
     def receive_message(self, message: bytes | str) -> None:
-        """Take one whole message."""
+        """Take one whole message, in place of `receive_data` on a connection with no framing."""
         self._receive(self.connection.receive_message, message, len(message))
 
     def receive_eof(self, cause: ConnectionClosed | None = None) -> None:
-        """Take the end of the stream. Pending calls fail behind what is queued."""
+        """Take the end of the peer's stream. Call `next_action` or `run_jobs` afterwards.
+
+        The messages that have arrived are handed out first, and then each pending call fails,
+        with `cause` if you give one. An end inside a frame raises `RemoteProtocolError`.
+        """
         self._receive(self.connection.receive_eof, cause, 0)
 
     def close(self, cause: ConnectionClosed | None = None) -> None:
-        """Stop receiving. Pending calls fail behind what is queued."""
+        """Stop receiving, as after a read error. Otherwise this is like `receive_eof`."""
         self._receive(self.connection.close, cause, 0)
 
     def handle_timeout(self, now: float) -> None:
-        """Fail the calls whose deadline has come, ahead of what is queued."""
+        """Fail the calls whose deadline is at or before `now`. See `Connection.next_deadline`.
+
+        `next_action` returns those failures ahead of any message that is waiting.
+        """
         self._urgent += self.connection.handle_timeout(now)  # type: ignore[arg-type]
 
     def _receive(self, receive: Callable[[Any], list[Event]], argument: Any, size: int) -> None:
@@ -154,7 +166,11 @@ class Dispatcher:
 
     @property
     def wants_input(self) -> bool:
-        """Whether to read. It is False while messages or responses are piling up."""
+        """Whether you should read from the peer now.
+
+        It is False while received messages or unsent responses are over their limits. Not reading
+        then slows the peer down. Look again after a job has ended, and after a write.
+        """
         connection, limit = self.connection, self._max_queued
         if not (self._queue or self._backlog.size or connection._unsent_responses):
             return True
@@ -172,12 +188,12 @@ class Dispatcher:
 
     @property
     def congested(self) -> bool:
-        """Whether messages are waiting, so that `handle_stall` is due every second."""
+        """Whether messages are held up by a limit. While so, call `handle_stall` every second."""
         return bool(self._backlog.size or (self._queue and self._queued_bytes > self._max_queued))
 
     @property
     def idle(self) -> bool:
-        """Whether everything received has been dealt with."""
+        """Whether every received message has been handed out, and every job has ended."""
         waiting = self._queue or self._urgent or self._backlog.size
         return not (waiting or self._head or self._running or self._aside)
 
@@ -241,7 +257,12 @@ class Dispatcher:
     # Actions
 
     def next_action(self) -> Action | None:
-        """Return the next thing to do, or None while there is none."""
+        """Return the next thing to do, or None while there is none.
+
+        Run a `Job`, and end it with `finish` or `fail`. Nothing that came after it is handed out
+        until it ends or you `release` it. For a `JobCancelled`, stop that job. `CallSucceeded` and
+        `CallFailed` end your own calls, and the other actions are for your log.
+        """
         while not self._urgent:
             if self._head:
                 return None
@@ -362,7 +383,10 @@ class Dispatcher:
         return self.connection.cancel(call_id)
 
     def finish(self, job: Job, result: Any = None) -> None:
-        """End a job with its handler's result."""
+        """End a job with its handler's result, and queue the response if it was a request.
+
+        A result that cannot be sent is treated as by `fail`. Call `next_action` afterwards.
+        """
         if job.request is not None:
             try:
                 if type(job._typed) is Method:
@@ -374,7 +398,11 @@ class Dispatcher:
         self._forget(job)
 
     def fail(self, job: Job, error: BaseException) -> None:
-        """End a job with its handler's exception. Only an `RPCError` is shown to the peer."""
+        """End a job with its handler's exception. Call `next_action` afterwards.
+
+        An `RPCError` is sent to the peer as it is. For any other exception the peer sees only
+        "internal error", and `next_action` returns a `HandlerFailed`.
+        """
         self._forget(job)
         if job.request is not None and isinstance(error, RPCError):
             try:

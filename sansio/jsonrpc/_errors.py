@@ -22,7 +22,11 @@ class ErrorCode(enum.IntEnum):
 
 
 class RPCError(SansioError):
-    """An error response. A call raises it, and a handler raises it to send one."""
+    """An error response, with the `code`, `message` and optional `data` of JSON-RPC 2.0 §5.1.
+
+    A call raises it when the peer answers with an error, and the connection goes on. Raise it in
+    a handler to send one. `ErrorCode` has the standard codes.
+    """
 
     def __init__(self, code: int, message: str, data: Any = None) -> None:
         super().__init__(code, message, data)
@@ -38,7 +42,7 @@ class RPCError(SansioError):
         return f"{text}: {data[:200]}{'...' * (len(data) > 200)}"
 
     def to_json(self) -> dict[str, Any]:
-        """Return the `error` member of a response."""
+        """Return the error as the `error` member of a response, without `data` if that is None."""
         error = {"code": self.code, "message": self.message}
         return error if self.data is None else {**error, "data": self.data}
 
@@ -68,6 +72,7 @@ class ValidationError(RemoteProtocolError):
 
     @property
     def path(self) -> str:
+        """Where the fault is in the JSON, from its root `$`. `reason` says what the fault is."""
         return "$" + "".join(
             f".{step}" if isinstance(step, str) and step.isidentifier() else f"[{step!r:.60}]"
             for step in reversed(self._steps)

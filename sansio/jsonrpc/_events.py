@@ -15,7 +15,10 @@ Id: TypeAlias = int | float | str | None
 @quick
 @attrs.frozen
 class RequestReceived:
-    """Answer it by passing this very object to `send_result` or `send_error`."""
+    """The peer has called `method`. `params` is parsed JSON, or None if there were none.
+
+    Answer it once, by passing this very object to `send_result` or `send_error`.
+    """
 
     id: Id
     method: str
@@ -25,6 +28,8 @@ class RequestReceived:
 @quick
 @attrs.frozen
 class NotificationReceived:
+    """The peer has sent a message that gets no answer. `params` is parsed JSON, or None."""
+
     method: str
     params: Any
 
@@ -39,15 +44,21 @@ class CancelReceived:
 @quick
 @attrs.frozen
 class CallSucceeded:
+    """The peer has answered the call for which `send_request` returned `id`.
+
+    `result` is parsed JSON, or an instance of the result's type if the call was typed.
+    """
+
     id: int
     result: Any
 
 
 @attrs.frozen
 class CallFailed:
-    """`error` is an `RPCError`, `TimeoutError`, `ConnectionClosed` or `RemoteProtocolError`.
+    """The call for which `send_request` returned `id` has ended without a result.
 
-    If the code of a typed result's own class raised, it is that exception.
+    `error` is an `RPCError`, `TimeoutError`, `ConnectionClosed` or `RemoteProtocolError`. If the
+    code of a typed result's own class raised, it is that exception.
     """
 
     id: int
@@ -56,7 +67,10 @@ class CallFailed:
 
 @attrs.frozen
 class StrayResponse:
-    """A late, duplicate or unknown response."""
+    """The peer has sent a response that no call waits for, because it is late or repeated.
+
+    `message` is the whole response. There is nothing to do but log it.
+    """
 
     message: dict[str, Any]
 

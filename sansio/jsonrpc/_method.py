@@ -22,10 +22,10 @@ class Converter(Protocol):
     """Converts between JSON values and a library's types, as a cattrs converter does."""
 
     def structure(self, data: Any, kind: Any, /) -> Any:
-        """Return `data` as a `kind`, or raise."""
+        """Return parsed JSON as an instance of `kind`. Any exception becomes `ValidationError`."""
 
     def unstructure(self, value: Any, /) -> Any:
-        """Return `value` as dicts, lists and scalars."""
+        """Return `value`, which is a method's params or result, as dicts, lists and scalars."""
 
 
 class Codec(typing.NamedTuple):

@@ -40,7 +40,10 @@ ABSENT: Final = Absent.ABSENT
 
 
 class Wire(NamedTuple):
-    """How one field travels. Attach it as `Annotated[T, Wire(...)]`."""
+    """Changes how one field of a model is read and written.
+
+    Attach it to the field's type, as in `kind: Annotated[str, Wire(name="type")]`.
+    """
 
     name: str | None = None
     """The member's name, if it is not the field's in camelCase."""
@@ -86,11 +89,17 @@ class Model:
 
     @classmethod
     def from_json(cls, data: Any) -> Self:
-        """Read parsed JSON, or raise `ValidationError`."""
+        """Make a model from parsed JSON, such as `json.loads` returns.
+
+        Nothing is coerced. What does not fit raises `ValidationError`, which names the field.
+        """
         return reader(cls)(data)  # type: ignore[no-any-return, arg-type]
 
     def to_json(self) -> dict[str, Any]:
-        """Return the model as dicts, lists and scalars."""
+        """Return the model as dicts, lists and scalars, with the names that it has on the wire.
+
+        A field that is None by default, and is None, is left out.
+        """
         return unstructure(self)  # type: ignore[no-any-return]
 
 
@@ -123,14 +132,22 @@ class Unknown(Model):
 
 
 class Request(Model, Generic[R]):
-    """The params of the method `METHOD`, whose result is an `R`."""
+    """The base of a model that holds the params of a request, whose result is an `R`.
+
+    Set `METHOD` to the method's name. Then pass an instance to `call` or `send_request`, and use
+    the class as a key of `handlers`.
+    """
 
     __slots__ = ()
     METHOD: ClassVar[str]
 
 
 class Notification(Model):
-    """The params of the notification `METHOD`."""
+    """The base of a model that holds the params of a notification.
+
+    Set `METHOD` to the method's name. Then pass an instance to `notify` or `send_notification`,
+    and use the class as a key of `handlers`.
+    """
 
     __slots__ = ()
     METHOD: ClassVar[str]

@@ -168,7 +168,9 @@ async def test_calls_on_a_peer_have_spans_with_their_outcome(rt, seen):
             await rt(peer.call("refuse"))
         with pytest.raises(TimeoutError):
             await rt(peer.call("hang", timeout=0.01))
+        await rt(peer.call_batch([("batched", None)]))
     paths = seen.paths()
+    assert paths["batched>"].attributes["rpc.status_code"] == "-32601"
     assert paths["echo"].status.is_ok and paths["echo>"].attributes["jsonrpc.request.id"] == "1"
     for path in "refuse", "refuse>":
         assert not paths[path].status.is_ok and paths[path].attributes["rpc.status_code"] == "7"

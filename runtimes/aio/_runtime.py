@@ -43,6 +43,7 @@ class EventLoop(Runtime):
 
     @property
     def cancelled(self) -> type[BaseException]:  # type: ignore[override]
+        """The exception that a cancelled wait raises: `CancelledError` or `trio.Cancelled`."""
         return self._loop.Cancelled  # type: ignore[no-any-return]
 
     def new(self) -> EventLoop:

@@ -92,7 +92,10 @@ def _default_token_file(port: int) -> Path:
 
 
 class PeerServer:
-    """A running peer server, from `serve`."""
+    """A running peer server, which `serve` returns. Use it in a `with` block, or call `close`.
+
+    It listens at `url`, and a client sends the text of `token_file` as its bearer token.
+    """
 
     def __init__(
         self, url: str, address: tuple[str, int], token_file: Path, stack: contextlib.ExitStack

@@ -66,6 +66,7 @@ class Face:
             if isinstance(value, Shown):
                 source = getattr(of, name, None)
                 doc = source.__doc__ if isinstance(source, property) else None
+                doc = doc or f"The same as `{name}` of this class's twin in `sansio.runtimes.aio`."
                 setattr(cls, name, property(_getter(name), doc=doc))
 
     def _wrap(self, inner: Any, *, owned: bool = True) -> None:

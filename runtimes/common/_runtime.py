@@ -28,7 +28,7 @@ class Scope(Protocol):
 
     @property
     def cancel_called(self) -> bool:
-        """Whether `cancel` has been called."""
+        """Whether `cancel` has been called, even if no wait has raised the cancel yet."""
 
     def cancel(self) -> None:
         """Make the block's present or next wait raise. It may come before or after the block."""
@@ -42,7 +42,8 @@ class Scope(Protocol):
 class File(Protocol):
     """A socket or a pipe, in non-blocking mode. On Windows it is always a socket."""
 
-    def fileno(self) -> int: ...
+    def fileno(self) -> int:
+        """Return the descriptor, which stays open until the file's `Watch` has been closed."""
 
 
 class Watch(Protocol):
@@ -84,7 +85,10 @@ class Runtime(ABC):
     """What a plain method takes if any thread may call it. Coroutines already hold it."""
 
     def new(self) -> Runtime:
-        """Return the runtime for another connection."""
+        """Return the runtime for another connection, such as one that a listener has accepted.
+
+        One object can serve them all, unless it holds a connection's state, as threads hold a lock.
+        """
         return self
 
     def _place(self) -> object:
@@ -97,7 +101,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def signal(self) -> Signal:
-        """Return a new signal."""
+        """Return a new signal, by which one task of the connection wakes those that wait for it."""
 
     @abstractmethod
     def start(self, work: Work, /, *args: Any) -> None:
@@ -197,7 +201,7 @@ class Ending:
         """Whether the work has ended."""
 
     def begin(self) -> None:
-        """Set the work off, unless that has been done."""
+        """Start the work in the background, unless it has been started. Follow it with `wait`."""
         if not self._begun:
             self._begun = True
             self._changed.notify_all()

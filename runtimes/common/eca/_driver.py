@@ -102,7 +102,7 @@ class ECADriver(TurnDriver):
 
         while not await until(self.rt, self.changed, over, timer.seconds):
             # While reading is held up, the awaited message may have been sent long ago.
-            if not (self._held or self.dispatcher._head):
+            if not (self.held or self.dispatcher._head):
                 self.session.expire(timer)
 
     async def wait_for_call(self, start: Callable[[Callback], int], timeout: float) -> bool:

@@ -29,17 +29,17 @@ class Handling:
 
     @property
     def method(self) -> str:
-        """The name of the method that is being handled."""
+        """The name of the method that is being handled, which a fallback or middleware needs."""
         return self._job.method
 
     @property
     def is_request(self) -> bool:
-        """False for a notification, whose result goes nowhere."""
+        """Whether the peer waits for an answer. A notification's handler has its result dropped."""
         return self._job.request is not None
 
     @property
     def id(self) -> int | float | str | None:
-        """The request's id. None for a notification."""
+        """The id that the peer gave to the request. It is None for a notification."""
         return self._job.request.id if self._job.request else None
 
     @property

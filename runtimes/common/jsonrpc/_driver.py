@@ -31,6 +31,7 @@ _LAST_WORDS_SECONDS = 1.0
 _LAST_WORDS_BYTES = 16 * 1024 * 1024
 
 Callback = Callable[[Any, Exception | None], object]
+Review = Callable[[Any, Exception | None], tuple[Any, Exception | None]]
 
 
 class Driver:
@@ -74,7 +75,9 @@ class Driver:
         self.fault: RemoteProtocolError | None = None
         self.failure: BaseException | None = None
         self.loops: dict[Work, Scope] = {}
-        self.received = 0
+        self.received = 0  # The bytes that have come since `TurnDriver.charge`, or a response.
+        self.expecting = 0  # How many callers are waiting for something that the peer has to send.
+        self.held = False  # Reading has paused, and may go on once somebody is expecting.
         self.feed = dispatcher.receive_message if transport._messages else dispatcher.receive_data
         self._begin = begin
         self._on_problem = on_problem or ProblemLog()
@@ -182,33 +185,52 @@ class Driver:
             self.dispatcher.release(job)
             self.crew.start(None)
 
-    async def call(self, request: Any, params: Any = None, timeout: float | None = None) -> Any:
-        """Make a call and wait for it, as `Peer.call` does."""
-        rt, outbox = self.rt, self.outbox
-        deadline = None if timeout is None else rt.now() + timeout
-        busy = self.dispatcher._head or outbox.line or self.crew.cancelled
-        if (busy or not self.has_room(True)) and not await self.make_room(timeout, calling=True):
-            raise timeout_error(request, timeout)
+    def may_call(self) -> bool:
+        """Whether `start` may be called with no `make_room` before it."""
+        busy = self.dispatcher._head or self.outbox.line or self.crew.cancelled
+        return not busy and self.has_room(True)
+
+    async def call(
+        self,
+        request: Any,
+        params: Any = None,
+        timeout: float | None = None,
+        review: Review | None = None,
+    ) -> Any:
+        """Make a call and wait for it, as `Peer.call` does.
+
+        `review(result, error)` gets the outcome exactly once, in wire order, and may change it.
+        """
+        rt, call_id, ended = self.rt, None, self.rt.signal()
         outcome: list[Any] = []
-        ended = rt.signal()
+        deadline = None if timeout is None else rt.now() + timeout
 
         def end(result: Any, error: Exception | None) -> None:
-            outcome.extend((result, error))
+            self.received = 0
+            outcome.extend(review(result, error) if review else (result, error))
             ended.notify_all()
 
-        call_id = self.start(request, params, end)
+        self.expecting += 1
+        if self.held:
+            self.changed.notify_all()
         try:
-            if not outcome:
-                await rt.wait_for_reply(ended, timeout and time_left(rt, deadline))
-            while not outcome:
-                if not await ended.wait(time_left(rt, deadline)) and not outcome:
-                    raise timeout_error(request, timeout)
+            if self.may_call() or await self.make_room(timeout, calling=True):
+                call_id = self.start(request, params, end)
+                if not outcome:
+                    await rt.wait_for_reply(ended, timeout and time_left(rt, deadline))
+                while not outcome and await ended.wait(time_left(rt, deadline)):
+                    pass
         finally:
+            self.expecting -= 1
             if not outcome:
-                self.abandon(call_id)
+                if call_id is not None:
+                    self.abandon(call_id)
+                end(None, timeout_error(request, timeout))
         if outcome[1]:
             raise outcome.pop()
         return outcome[0]
+
+    ask = call
 
     def flush(self) -> bool:
         """Write what is queued, or leave it to the writer. Return whether it was taken."""

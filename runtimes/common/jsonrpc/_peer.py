@@ -46,7 +46,10 @@ ONLY_CHECK = object()  # In place of a transport, it has the options checked and
 
 
 class PeerOptions(TypedDict, Generic[C], total=False):
-    """The options of `Peer`, for handlers whose context is a `C`."""
+    """The type of `Peer`'s keyword options, for a function of yours that passes them on.
+
+    `C` is the class of the handlers' context. `Peer` says what each option means.
+    """
 
     framing: FramingChoice
     handlers: Mapping[Any, Handler[C]] | None
@@ -232,36 +235,33 @@ class Peer:
         deadline = deadline_after(rt, timeout)
         if not await driver.make_room(timeout, calling=True):
             raise timeout_error(None, timeout)
-        call_ids, outcomes, ended = [], dict[int, Any](), rt.signal()
-        with driver.connection.batch():
-            for item in items:
-                what, params = item if isinstance(item, tuple) else (item, None)
-                if isinstance(what, Notification | NotificationMethod):
-                    driver.connection.send_notification(what, params)
-                else:
-                    call_ids.append(driver.connection.send_request(what, params))
+        call_ids, outcomes, ended = list[int](), dict[int, Any](), rt.signal()
 
-        def complete() -> bool:
-            return len(outcomes) == len(call_ids)
-
-        def end(call_id: int, result: Any, error: Exception | None) -> None:
-            outcomes[call_id] = result, error
-            if complete():
+        def end(place: int, result: Any, error: Exception | None) -> None:
+            outcomes[place] = result, error
+            if len(outcomes) == len(call_ids):
                 ended.notify_all()
 
-        for call_id in call_ids:
-            driver.expect(call_id, partial(end, call_id))
         try:
+            with driver.connection.batch():
+                for item in items:
+                    what, params = item if isinstance(item, tuple) else (item, None)
+                    if isinstance(what, Notification | NotificationMethod):
+                        driver.connection.send_notification(what, params)
+                    else:
+                        call_ids.append(driver.start(what, params, partial(end, len(call_ids))))
             driver.flush()
-            if not await until(rt, ended, complete, time_left(rt, deadline)):
+            left = time_left(rt, deadline)
+            if not await until(rt, ended, lambda: len(outcomes) == len(call_ids), left):
                 raise timeout_error(None, timeout)
         finally:
-            for call_id in set(call_ids) - outcomes.keys():
-                driver.abandon(call_id)
+            for place, call_id in enumerate(call_ids):
+                if place not in outcomes:
+                    driver.abandon(call_id)
         for _, error in outcomes.values():
             if error and not isinstance(error, RPCError | RemoteProtocolError):
                 raise error
-        return [error or result for result, error in map(outcomes.__getitem__, call_ids)]
+        return [error or result for _, (result, error) in sorted(outcomes.items())]
 
     @overload
     async def notify(self, notification: Notification | NotificationMethod[None], /) -> None: ...

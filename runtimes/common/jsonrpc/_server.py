@@ -76,7 +76,7 @@ class Server(Generic[P]):
 
     @property
     def peers(self) -> list[P]:
-        """The open connections."""
+        """A new list of the peers whose connections are open, for example to notify them all."""
         return list(self._peers)
 
     async def aclose(self) -> None:

@@ -11,7 +11,7 @@ from sansio import LocalProtocolError
 from .._batches import Batches
 from .._runtime import Signal
 from .._waits import deadline_after, time_left, until
-from ._driver import Driver, timeout_error
+from ._driver import Driver
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -49,15 +49,13 @@ class TurnDriver(Driver):
     """A driver that stops reading while a turn in `queues` is far behind.
 
     What someone else waits for may be stuck behind that turn's items. So while anyone is in
-    `wait_for`, reading goes on up to `max_buffered_bytes`.
+    `call` or `wait_for`, reading goes on up to `max_buffered_bytes`.
     """
 
     def __init__(self, *args: Any, max_buffered_bytes: int = 64 * 1024 * 1024, **options: Any):
         self.queues: set[TurnQueue] = set()
         self.max_buffered = max_buffered_bytes
         self._largest = 0  # No queue holds more bytes, which spares most reads a look at each.
-        self._expecting = 0
-        self._held = False
         super().__init__(*args, **options)
 
     def charge(self) -> int:
@@ -67,16 +65,16 @@ class TurnDriver(Driver):
         return size
 
     def wants_input(self) -> bool:
-        limit = self.max_buffered if self._expecting else min(_HIGH_WATER, self.max_buffered)
-        self._held = False
+        limit = self.max_buffered if self.expecting else min(_HIGH_WATER, self.max_buffered)
+        self.held = False
         if self._largest > limit and not (self.outbox.broken or self.ended):
             self._largest = max((each.size for each in self.queues if not each.ended), default=0)
-            self._held = self._largest > limit
-        return not self._held and super().wants_input()
+            self.held = self._largest > limit
+        return not self.held and super().wants_input()
 
     def resume(self) -> None:
         """Call it after a queue has shrunk."""
-        if self._held:
+        if self.held:
             self.changed.notify_all()
 
     async def wait_for(
@@ -89,7 +87,7 @@ class TurnDriver(Driver):
         signal = signal or self.changed
         if self.dispatcher._head is not None and not condition():
             self.step_aside()
-        self._expecting += 1
+        self.expecting += 1
         self.resume()
         try:
             if timeout is None and self.outbox.burst_ends and not condition():  # No input yet.
@@ -98,54 +96,18 @@ class TurnDriver(Driver):
                 await signal.wait()
             return timeout is None or await until(self.rt, signal, condition, timeout)
         finally:
-            self._expecting -= 1
+            self.expecting -= 1
 
     async def prepare_call(self, timeout: float | None = None) -> bool:
         """Wait until `start` may be called. Return False if the time ran out."""
-        busy = self.dispatcher._head or self.outbox.line or self.crew.cancelled
-        if not busy and self.has_room(True):
+        if self.may_call():
             return True
-        self._expecting += 1  # The peer may read no more until we have.
+        self.expecting += 1  # The peer may read no more until we have.
         self.resume()
         try:
             return await self.make_room(timeout, calling=True)
         finally:
-            self._expecting -= 1
-
-    async def ask(
-        self,
-        request: Any,
-        params: Any = None,
-        timeout: float | None = None,
-        settle: Callable[[Any, Exception | None], tuple[Any, Exception | None]] | None = None,
-    ) -> Any:
-        """Make a call. `settle` gets its outcome exactly once, in wire order, and may change it."""
-        call, call_id, ended = TurnQueue(), None, self.rt.signal()
-        deadline = deadline_after(self.rt, timeout)
-
-        def end(result: Any, error: Exception | None) -> None:
-            self.received = 0
-            call.end(*(settle(result, error) if settle else (result, error)))
-            ended.notify_all()
-
-        self._expecting += 1
-        self.resume()
-        try:
-            if await self.prepare_call(timeout):
-                call_id = self.start(request, params, end)
-                if not call.ended:
-                    await self.rt.wait_for_reply(ended, time_left(self.rt, deadline))
-                while not call.ended and await ended.wait(time_left(self.rt, deadline)):
-                    pass
-        finally:
-            self._expecting -= 1
-            if not call.ended:
-                if call_id is not None:
-                    self.abandon(call_id)
-                end(None, timeout_error(request, timeout))
-        if call.error:
-            raise call.error
-        return call.result
+            self.expecting -= 1
 
     async def read_turn(self, queue: TurnQueue, timeout: float | None = None) -> list[Any]:
         """Return a turn's next items, or none at its end, or raise what it ended in."""

@@ -151,8 +151,8 @@ class Threads(Runtime):
         """Keep handlers in order. Letting go of the lock wakes the thread of the next one, and
         the system often runs a thread that it has just woken ahead of the one that woke it.
         """
-        deadline = self.now() + _ENTRY_SECONDS
-        while self._entering and self.now() < deadline:
+        deadline = time.monotonic() + _ENTRY_SECONDS
+        while self._entering and time.monotonic() < deadline:
             time.sleep(0)
 
     async def _execute(self, executor: Executor, function: Callable[..., Any], args: Any) -> Any:

@@ -3,71 +3,28 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import json
 import re
 from collections.abc import Iterable, Iterator
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
+from ._named_secrets import NamedSecrets, plain
+
 _HIDDEN = "***"
 _SECRET_HEADER = re.compile(
     r"authorization|cookie|secret|passw|credential|signature|(?:token|apikey|[-_]key|auth)$", re.I
 )
-_SECRET_NAME = (
-    rb"(?:[\w.-]{0,200}(?:token|secret|passw(?:or)?d|signature|credential|(?:api|private)[-_]?key))"
+_SECRET_PARAMETER = (
+    rb"[\w.\[\]\0-]{0,200}(?:token|secret|passw(?:or)?d|signature|credential|(?:api|private)[-_]?key)"
+    rb"[\[\]\d]*|\0*(?:key|sig|auth)"
 )
 # Inside JSON, PHP writes "/" as "\/" and Go writes "&" as "\u0026".
 _URL = re.compile(rb':(?://|\\/\\/)(?:[^\s"<>\\]++|\\/|\\u0026)*+')
 _URL_START = re.compile(rb":(?:/|\\(?:/\\?)?)?\Z")
-_URL_SECRETS = (
-    re.compile(rb":(?://|\\/\\/)([^/?#]+)@"),
-    re.compile(rb"(?:[?&#]|\\u0026)(?:%b|key|sig|auth)=((?:[^&#\\]|\\/)+)" % _SECRET_NAME, re.I),
-)
-_ENDINGS = (
-    *(b"secret", b"password", b"_token", b"api_key", b"api-key", b"apikey"),
-    *(b"private_key", b"private-key", b"privatekey", b"accesstoken", b"refreshtoken", b"idtoken"),
-)
-_COLON = rb"(?:\s|data:)*+:(?:\s|data:)*+"  # An event stream puts "data:" on each line of JSON.
-
-
-def _after_name(mark: bytes, *endings: bytes) -> bytes:
-    """Match `mark` after a name that says it is a credential. To look back is quicker."""
-    behind = b"|".join(b"(?<=%b%b)" % (ending, mark) for ending in endings)
-    return b"%b(?:%b)" % (mark, behind)
-
-
-def _json_member(*endings: bytes) -> re.Pattern[bytes]:
-    """A string under such a name, or as the value of such a header or variable."""
-    named = _after_name(b'"', *_ENDINGS, b'"credentials', b'"authorization', *endings)
-    listed = rb'"name"\s*:\s*"[\w-]{0,60}(?:authorization|key|token|secret|password)"\s*,\s*"value"'
-    value = rb'"((?:[^"\\\r\n]++|\\[^\r\n])*+(?P<cut>\\\Z)?)'
-    return re.compile(b"(?:%b|%b)%b%b" % (named, listed, _COLON, value), re.I)
-
-
-# A bare "token" is no credential, as completion streams are made of them, but in an exchange
-# about A2A's webhooks.
-_MEMBER, _WEBHOOK_MEMBER = _json_member(), _json_member(b'"token')
-# While an agent waits for the answer to a login, any prompt may be a key, which a reply may repeat.
-_LOGIN_MEMBER = _json_member(b'"token', b'"text', b'"message')
+_LOGIN = re.compile(rb":(?://|\\/\\/)([^/?#]+)@")
+_QUERY_SECRET = re.compile(rb"(?:[?&#]|\\u0026)(?:%b)=((?:[^&#\\]|\\/)+)" % _SECRET_PARAMETER)
 _WEBHOOK = re.compile(rb'ush_?[Nn]otification(?:_?[Cc]onfig|")')
-# JSON inside a JSON string, as the arguments of a model's tool call are, has its escapes doubled.
-_NESTED_MEMBER = re.compile(
-    _after_name(rb'\\"', *_ENDINGS)
-    + rb'(?:\s|\\[nrt])*+:(?:\s|\\[nrt])*+\\"((?:[^"\\\r\n]++|\\\\(?:\\.|[^"\\])|\\[^"\\])*+)',
-    re.I,
-)
-_FORM_NAMES = (
-    name + bracket
-    for name in (*_ENDINGS, b"%5Ftoken", b"api%5Fkey", b"private%5Fkey")
-    for bracket in (b"", b"%5D", rb"\]")
-)
-_FORM_FIELD = re.compile(_after_name(b"=", *_FORM_NAMES) + rb'([^&\s"\\]*+)', re.I)
-_FORM_PART = re.compile(
-    _after_name(b'"', *_ENDINGS)
-    + rb"(?:;[^\r\n]*)?\r\n(?:[\w-]+:[^\r\n]*\r\n)*\r\n((?:(?!\r\n--|\r\n?-?\Z).)*+)",
-    re.I | re.S,
-)
-_BLANKS = re.compile(rb"\s{5,}")
-_LONGEST_NAME = 256
 _LONGEST_HELD_URL = 8192
 # A cookie such as "dark" or "1" would otherwise blank out every body that has that text.
 _SHORTEST_LEARNED = 6
@@ -79,17 +36,9 @@ def _encode(text: str) -> bytes:
 
 def _url_spans(data: bytes) -> Iterator[tuple[int, int]]:
     for url in _URL.finditer(data):
-        for pattern in _URL_SECRETS:
-            for match in pattern.finditer(data, *url.span()):
-                yield match.span(1)
-
-
-def _last_words(text: bytes) -> bytes:
-    """The end of the text, which is long enough for a name however that is spaced."""
-    size = _LONGEST_NAME
-    while len(end := _BLANKS.sub(b" ", text[-size:])) < _LONGEST_NAME and size < len(text):
-        size *= 4
-    return end[-_LONGEST_NAME:]
+        for pattern, text in (_LOGIN, url[0]), (_QUERY_SECRET, plain(url[0])):
+            for match in pattern.finditer(text):
+                yield url.start() + match.start(1), url.start() + match.end(1)
 
 
 class Masker:
@@ -117,10 +66,11 @@ class Masker:
         self._names.update(names)
         for pair in pairs:
             value = pair.partition("=")[2]
-            for secret in (
-                (value, unquote_plus(value)) if len(value) >= _SHORTEST_LEARNED else [pair]
-            ):
-                self.add(secret)
+            if len(value) < _SHORTEST_LEARNED:
+                self.add(pair)
+            else:
+                self.add(value)
+                self.add(unquote_plus(value))
 
     def _is_secret(self, name: str) -> bool:
         return name.lower() in self._names or bool(_SECRET_HEADER.search(name))
@@ -142,10 +92,8 @@ class Masker:
                 scheme, _, token = value.rpartition(" ")
                 found.append(token)
                 if scheme.strip().lower() == "basic":
-                    try:
+                    with contextlib.suppress(ValueError):
                         found.append(base64.b64decode(token).decode().partition(":")[2])
-                    except ValueError:
-                        pass
         for secret in found[:64]:
             if len(secret) >= _SHORTEST_LEARNED:
                 self.add(secret)
@@ -187,11 +135,12 @@ class StreamMasker:
     """
 
     def __init__(self, masker: Masker) -> None:
-        self._masker = masker
-        self._raw = self._masked = self._before = b""
+        self._masker, self._named = masker, NamedSecrets()
+        self._raw = self._masked = self._last = b""
 
     def feed(self, data: bytes) -> bytes:
-        raw, masked = self._raw + data, bytearray(self._masked + self._mask_members(data))
+        raw, masked = self._named.feed(data, self._secret_members(data))
+        raw, masked[:0] = self._raw + raw, self._masked
         for start, end in self._masker.spans(raw):
             masked[start:end] = b"*" * (end - start)
         opening = _URL_START.search(raw, max(0, len(raw) - 4))
@@ -209,28 +158,16 @@ class StreamMasker:
         self._raw, self._masked = raw[cut:], bytes(masked[cut:])
         return bytes(masked[:cut])
 
-    def _mask_members(self, data: bytes) -> bytes:
-        """A name comes before its value, so this remembers the past and holds nothing back."""
-        text = self._before + data
-        masked = bytearray(text)
-        self._before = _last_words(text)
-        self._masker.about_webhooks |= bool(_WEBHOOK.search(text))
-        member = _WEBHOOK_MEMBER if self._masker.about_webhooks else _MEMBER
-        for pattern, opening in (
-            (_FORM_FIELD, b"password="),
-            (_FORM_PART, b'password"\r\n\r\n'),
-            (_NESTED_MEMBER, rb"password\":\""),
-            (_LOGIN_MEMBER if self._masker.logins else member, b'"password":"'),
-        ):
-            for match in pattern.finditer(text):
-                start, end = match.span(1)
-                masked[start:end] = b"*" * (end - start)
-                # A value that may go on into the next read gets a name to stand behind there.
-                if len(text) - end < 4:
-                    self._before = opening + (match.groupdict().get("cut") or text[end:])
-        return bytes(masked[len(text) - len(data) :])
+    def _secret_members(self, data: bytes) -> tuple[bytes, ...]:
+        """Return the names that are secret only in some conversations."""
+        text, masker = self._last + data, self._masker
+        self._last = text[-32:]
+        masker.about_webhooks |= bool(_WEBHOOK.search(text))
+        if masker.logins:  # Any prompt may be the key that an agent waits for, and be repeated.
+            return b"token", b"text", b"message"
+        # Completion streams are made of members called "token", but to a webhook it is a password.
+        return (b"token",) if masker.about_webhooks else ()
 
     def flush(self) -> bytes:
-        """Return what was held back: the stream has ended."""
-        rest, self._raw, self._masked = self._masked, b"", b""
-        return rest
+        """Return what was held back. Call this once, when the stream has ended."""
+        return self._masked + b"*" * len(self._named.held)

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from itertools import pairwise
 from urllib.parse import quote_plus
 
@@ -149,3 +150,45 @@ def test_a_nested_secret_is_masked_past_its_own_escapes(size):
     wire = json.dumps(json.dumps({"private-key": 'X"X\\\nX\\', "user": "ada"})).encode()
     shown = through(wire[at : at + size] for at in range(0, len(wire), size))
     assert b"X" not in shown and shown.endswith(rb'\", \"user\": \"ada\"}"')
+
+
+def part(head, value, end="\r\n"):
+    return end.join(["--b", f"Content-Disposition: form-data; {head}", "", value, "--b--", ""])
+
+
+# What is between < and > is hidden, and all else stays.
+SPELLINGS = [
+    r'{"api\u005fkey": "<k>", "\u0070ass\u0057ord": "<k>", "\u0063redentials": "<k>", "a": "b"}',
+    r'{"arguments": "{\"api\\u005Fkey\": \"<k>\", \"a\": \"b\"}", "c": "d"}',
+    r'{"api_key": ["<k]\">", ["<k>"], null], "a": ["b"]}',
+    '{"password": {"<old>": "<k}>",\n "<new>": {"<a>": true}}, "a": {"b": "c"}}',
+    r'{"a": "{\"secret\": [\"<k\\\">\", {\"<k>\": \"<k>\"}], \"b\": \"c\"}"}',
+    r'{"delta": "{\"secret\": [\"<k>", "a": "b"}',
+    json.dumps(json.dumps(json.dumps({"password": '<k"\\>', "a": "b"}))),
+    '{"result": {"action": "accept", "content": {"<a>": "<k>"}}, "id": "b"}',
+    '{"result": {"content": {"<a>": "<k>"}, "action": "accept"}}',
+    '{"result": {"content": [{"text": "a"}]}, "max_token": 5, "type": "token", "value": "b"}',
+    r'a=b&password=<k k"k\k>&c=d',
+    "%70assword=<k>&api%2Dkey=<k>&user[secret][0]=<k>&a_token%5B%5D=<k%26k>&b=c",
+    r'{"body": "password=<k \"k\" k>\u0026a=b&secret=<k>\nc", "d": "e"}',
+    '{"url": "http://h/?%6Bey=<k>&user%5Btoken%5D=<k>&a=b"}',
+    part("name=password", "<k>"),
+    part("name='user[secret]'; filename=a", "<k\nk>", "\n"),
+    part("name*=UTF-8''api%5Fkey", "<k>"),
+    part('name="private_key"', "<-----BEGIN\r\nk\r\n-----END\r\n-\r\nk\n\n>"),
+    part('name="note"', "a"),
+    "data: my secret\n\ndata: a\n\n",
+]
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 7, 1000])
+@pytest.mark.parametrize("sample", SPELLINGS)
+def test_each_spelling_of_a_secret_name_and_each_shape_of_its_value(sample, size):
+    wire = re.sub("[<>]", "", sample).encode()
+    expected = re.sub("<([^>]*)>", lambda secret: "*" * len(secret[1]), sample).encode()
+    assert through(wire[at : at + size] for at in range(0, len(wire), size)) == expected
+
+
+def test_numbers_in_a_secret_list_are_hidden_and_stay_json():
+    shown = through([b'{"private_key": [207, 0, -0.5], "size": 64}'])
+    assert json.loads(shown) == {"private_key": [111, 1, -1.1], "size": 64}

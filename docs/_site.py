@@ -97,8 +97,8 @@ def public_modules():
 def commands():
     from sansio.runtimes import cli
 
-    for name in cli._COMMANDS:
-        yield from helps(subcommands(cli._parser(name))[name])
+    for command in subcommands(cli._parser()).values():
+        yield from helps(command)
 
 
 def subcommands(parser):

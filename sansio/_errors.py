@@ -7,27 +7,48 @@ from typing import Any
 
 
 class SansioError(Exception):
-    """The base of every error that this library defines."""
+    """The base of every error that this library defines.
+
+    Catch it to handle any of them. A call can also raise Python's own errors, such as
+    `TimeoutError` when its timeout runs out, or `OSError` when a program cannot be started.
+    """
 
 
 class JSONError(SansioError, ValueError):
-    """The text is not JSON, or the value cannot be written as JSON."""
+    """A text is not JSON, or a value cannot be written as JSON.
+
+    `sansio.loads`, `sansio.dumps` and `Event.json` raise it, with a message that names the cause.
+    It is also a `ValueError`, as the error of the standard library's `json` is.
+    """
 
 
 class ProtocolError(SansioError):
-    """One side broke the rules of a protocol."""
+    """One side of a connection broke the rules of its protocol.
+
+    The error is a `LocalProtocolError` if your program did, and a `RemoteProtocolError` if the
+    peer did. An error response is valid protocol, so it is neither.
+    """
 
 
 class LocalProtocolError(ProtocolError):
-    """The caller broke a rule. Nothing was sent, and the machine is still usable."""
+    """Your program asked for something that the protocol does not allow.
+
+    An example is a value that the format cannot carry. Nothing was sent, and the connection is
+    still usable, so you can correct the call and try again.
+    """
 
 
 class RemoteProtocolError(ProtocolError):
-    """The peer broke a rule.
+    """The peer sent something that the protocol does not allow, or that is over a limit.
 
-    `completed` holds the frames that the failing call had finished, so nothing received
-    before the fault is lost. `offset` counts the stream's bytes before the faulty part,
-    and is None for a fault that has no place in a byte stream.
+    When a decoder raises it, the stream cannot be read any further. Handle the items in
+    `completed`, and then close the connection.
+
+    Attributes:
+        completed: The items that the failing call had finished before it met the fault, so that
+            nothing which arrived earlier is lost.
+        offset: How many bytes of the stream came before the faulty part. It is None for a fault
+            that has no place in a byte stream.
     """
 
     def __init__(
@@ -39,10 +60,13 @@ class RemoteProtocolError(ProtocolError):
 
 
 class ConnectionClosed(SansioError, ConnectionError):
-    """The connection has ended, and the message says why.
+    """The connection has ended, so the call cannot be completed. The message says why.
 
-    When the peer was a child process that has exited, `returncode` is its exit status and
-    `stderr` the end of what it wrote there.
+    It is also a `ConnectionError`, and so an `OSError`. To go on, open a new connection.
+
+    Attributes:
+        returncode: The exit status, if the peer was a child process that has exited.
+        stderr: The end of what that child wrote to its standard error.
     """
 
     def __init__(self, message: str, *, returncode: int | None = None, stderr: str = "") -> None:

@@ -45,17 +45,32 @@ _Class = TypeVar("_Class", bound=type)
 
 
 class Decoder(Protocol[T]):
-    """Turns a byte stream into items. How the bytes are cut never changes the result."""
+    """Any object that turns a byte stream into items, as the three shipped decoders do.
+
+    `iter_frames`, `read_frames` and a JSON-RPC `Framing` accept a decoder of your own. How the
+    stream is cut into chunks must never change its result.
+    `sansio.runtimes.testing.check_decoder` tests that.
+    """
 
     def receive_data(self, data: bytes, /) -> list[T]:
-        """Return the items that `data` completes, or raise `RemoteProtocolError`."""
+        """Take the next chunk of the stream, and return the items that it completes.
+
+        Raises `RemoteProtocolError` for bad input. After the last chunk, call `receive_eof`.
+        """
 
     def receive_eof(self) -> list[T]:
-        """Return the items that the end of the stream completes, or raise likewise."""
+        """End the stream, and return any items that its end completes.
+
+        Raises `RemoteProtocolError` if the stream may not end here.
+        """
 
 
 class Noise(NamedTuple):
-    """Stray output that a lenient decoder found among the frames, without its line end."""
+    """A line of stray output, such as a banner or a log line, that came among the messages.
+
+    A decoder that was made with `lenient=True` returns it in the place where it stood. `data` is
+    the line without its line end. Log it or ignore it, and carry on.
+    """
 
     data: bytes
 
@@ -70,7 +85,7 @@ def iter_frames(chunks: Iterable[bytes], decoder: Decoder[T]) -> Iterator[T]:
         try:
             frames = decoder.receive_eof() if chunk is _END else decoder.receive_data(chunk)
         except RemoteProtocolError as error:
-            completed, error.completed = error.completed, []  # Handed over, not repeated.
+            completed, error.completed = error.completed, []  # The caller gets them only once.
             yield from completed
             raise
         yield from frames
@@ -163,6 +178,11 @@ def describe(text: bytes, expected: str | None = None) -> str:
     return quoted
 
 
+def c_docstring(function: Any, parameters: str) -> str:
+    """Return a function's docstring for its C twin, which needs the signature as a first line."""
+    return f"{function.__name__}({parameters})\n--\n\n{function.__doc__}"
+
+
 def accelerated(pure: _Class) -> _Class:
     """Put a decoder's C twin, if there is one, in front of it.
 
@@ -174,8 +194,10 @@ def accelerated(pure: _Class) -> _Class:
     namespace: dict[str, object] = {
         "__module__": pure.__module__,
         "__doc__": pure.__doc__,
+        "__firstlineno__": vars(pure).get("__firstlineno__"),  # For `inspect`, from Python 3.13.
         "__class_getitem__": classmethod(GenericAlias),
     }
     twin: Any = type(pure.__name__, (getattr(_speedups, pure.__name__), pure), namespace)
-    twin.receive_data = twin._make_receive_data()
+    doc = c_docstring(vars(pure)["receive_data"], "$self, data, /")
+    twin.receive_data = twin._make_receive_data(doc)
     return twin  # type: ignore[no-any-return]

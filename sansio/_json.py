@@ -1,7 +1,7 @@
 """Strict JSON (RFC 8259), with the same results on the standard library and on msgspec.
 
-msgspec and C only ever speed up a success. Whatever they refuse comes to the functions here and
-to the standard library, which has the last word, and which keeps lone surrogate escapes.
+msgspec and the C code only handle the inputs that succeed. Whatever they refuse is tried again
+here with the standard library, which decides the error, and which keeps lone surrogate escapes.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from math import isfinite
 from typing import Any, NoReturn
 
 from ._errors import JSONError as JSONError
-from ._framing import ACCELERATED, BOM
+from ._framing import ACCELERATED, BOM, c_docstring
 
 # Both parsers, and the pure walks of values and models, spend about one of Python's 1,000 frames
 # on a level. This leaves the other half to the program.
@@ -24,7 +24,7 @@ _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'[{]}"')
 _SCALARS = frozenset({str, int, bool, type(None)})
 
-_chosen = False  # The first call chooses, since msgspec takes longer to import than we do.
+_chosen = False  # The parser is chosen at the first call, since msgspec is slow to import.
 _fast_loads: Callable[[bytes], Any] | None = None
 _fast_dumps: Callable[[Any], bytes] | None = None
 
@@ -70,7 +70,7 @@ def _too_deep(max_depth: int) -> JSONError:
 
 
 def _depth(data: bytes) -> int:
-    """Measure nesting before parsing, so that no parser's stack is put to the test."""
+    """Measure the nesting before parsing, so that a deep text cannot overflow a parser's stack."""
     if 92 in data:
         data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
     structure = data.translate(_STEPS, _NOT_STRUCTURE).replace(b'""', b"")
@@ -175,16 +175,12 @@ def dumps(value: Any, /, max_depth: int = MAX_DEPTH) -> bytes:
         raise JSONError(str(error)) from None
 
 
-def _described(function: Any, first: str) -> str:
-    """A docstring for C, where the first line is the signature."""
-    return f"{function.__name__}({first}, /, max_depth={MAX_DEPTH})\n--\n\n{function.__doc__}"
-
-
 pure_loads, pure_dumps = loads, dumps
 if ACCELERATED:
     from . import _speedups
 
     _strict = json.JSONDecoder(parse_constant=_refuse_constant, parse_float=_speedups.finite_float)
     _scan = _strict.scan_once  # type: ignore[attr-defined]
-    loads = _speedups.make_loads(loads, _described(loads, "data"), MAX_DEPTH)
-    dumps = _speedups.make_dumps(dumps, _described(dumps, "value"), MAX_DEPTH)
+    _REST = f"/, max_depth={MAX_DEPTH}"
+    loads = _speedups.make_loads(loads, c_docstring(loads, f"data, {_REST}"), MAX_DEPTH)
+    dumps = _speedups.make_dumps(dumps, c_docstring(dumps, f"value, {_REST}"), MAX_DEPTH)

@@ -13,7 +13,9 @@ _DEFINED_IN: dict[type, str] = {}
 def publish(namespace: Mapping[str, Any]) -> None:
     """End a public module with `publish(globals())`, so that what it exports seems defined there.
 
-    What two modules export takes the path of the one that is imported first.
+    A name that two modules export takes the path of the one that is imported first. The price, as
+    in trio, is that `inspect.getsource` raises `OSError` for such a class, since it looks only in
+    the file of `__module__` and offers no hook. It still finds the class's methods.
     """
     for name in namespace["__all__"]:
         value = namespace.get(name)

@@ -1,7 +1,8 @@
 /* The library's hot paths again, in C. Each file of _c/ does one job, and names its Python twin.
  *
- * C serves success only. Whatever is wrong or rare goes to the twin, so each rule's error and
- * message exist once, and the library is complete without this module.
+ * A twin is the Python code that does the same job. The C handles only usual, valid input, and
+ * passes anything else to the twin. So each error and its message exist once, and the library is
+ * complete without this module.
  *
  * The files are compiled as one unit, so that all is static and can be inlined. Unless it says
  * otherwise, a function that returns an int returns -1 with an exception set.

@@ -165,7 +165,11 @@ class ContentLengthDecoder(BaseDecoder, Generic[_Item]):
         return frames
 
     def receive_eof(self) -> list[_Item]:
-        """End the stream. If that is inside a frame, raise `RemoteProtocolError`."""
+        """End the stream, and return any last `Noise` that had no line end.
+
+        Raises `RemoteProtocolError` if the stream ends inside a frame, or if an earlier call has
+        failed.
+        """
         tail = self._end()
         start = self._offset - len(tail) - self._head
         frames: list[Any] = []
@@ -295,7 +299,10 @@ def _describe(text: bytes) -> str:
 
 
 def encode(frame: BytesLike) -> bytes:
-    """Return the bytes of one frame: the `Content-Length` header, and then the message."""
+    """Return the bytes of one frame: the `Content-Length` header, a blank line and the message.
+
+    `frame` is the message as bytes, such as `sansio.dumps` returns. Write the result to the stream.
+    """
     if type(frame) is not bytes:
         frame = memoryview(frame).tobytes()
     return b"Content-Length: %d\r\n\r\n%b" % (len(frame), frame)

@@ -85,13 +85,16 @@ class NDJSONDecoder(BaseDecoder, Generic[_Item]):
         return frames
 
     def receive_eof(self) -> list[_Item]:
-        """End the stream, and return its last line if that had no newline."""
+        """End the stream, and return its last line if that had no newline.
+
+        Raises `RemoteProtocolError` if that line is too long, or if an earlier call has failed.
+        """
         line = self._end()
         if len(line) > self._max_size:
             self._overflow(self._offset - len(line), [])
         return [self._judge(line)] if line and not line.isspace() else []
 
-    _receive_piece = receive_data  # Whatever a subclass does with the public name.
+    _receive_piece = receive_data  # A subclass may override the public name.
 
     def _carefully(self, data: bytes) -> list[Any]:
         """Parse a chunk that is large, that may pass the limit, or that may hold noise."""

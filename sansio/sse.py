@@ -23,12 +23,19 @@ class Event(NamedTuple):
     id: str = ""
 
     def json(self) -> Any:
-        """Parse `data` with `sansio.loads`. Raises `JSONError` if it is not JSON."""
+        """Parse the event's `data` with `sansio.loads`, and return the value.
+
+        Raises `JSONError` if it is not JSON, so check first for a marker such as `[DONE]`.
+        """
         return loads(self.data)
 
 
 class Comment(NamedTuple):
-    """A line that starts with a colon, which servers send to keep a stream alive."""
+    """A line that starts with a colon, which servers send to keep an idle stream open.
+
+    `text` is what follows the colon. A decoder returns comments only if it was made with
+    `comments=True`.
+    """
 
     text: str
 
@@ -98,17 +105,20 @@ class SSEDecoder(BaseDecoder, Generic[_Item]):
 
     @property
     def last_event_id(self) -> str:
-        """The ID to resume from: the one in force at the last blank line."""
+        """The ID to resume from, which is the last one that a whole event has set.
+
+        After a cut, send it in the `Last-Event-ID` header, and pass it to the next decoder.
+        """
         return self._last_id
 
     @property
     def retry(self) -> int | None:
-        """The server's latest hint for the delay before reconnecting, in milliseconds."""
+        """How many milliseconds the server last asked you to wait before a reconnect, or None."""
         return self._retry
 
     @property
     def truncated(self) -> bool:
-        """After `receive_eof`: whether the stream ended inside an event, which was dropped."""
+        """Whether the stream ended inside an event, which was dropped. `receive_eof` sets it."""
         return self._truncated
 
     def receive_data(self, data: BytesLike, /) -> list[_Item]:
@@ -161,7 +171,10 @@ class SSEDecoder(BaseDecoder, Generic[_Item]):
         return [event]
 
     def receive_eof(self) -> list[_Item]:
-        """End the stream. An unfinished event is dropped, and `truncated` says so."""
+        """End the stream, and return an empty list, since only a blank line completes an event.
+
+        An unfinished event is dropped, as the standard says, and `truncated` is then true.
+        """
         begun = self._begun()
         line = self._end()
         if len(line) > self._max_size:  # The start of a BOM has not been measured yet.

@@ -1,7 +1,9 @@
 """What users see of the public classes: their paths, their type hints and their errors' base."""
 
+import contextlib
 import inspect
 import pickle
+import re
 import sys
 import typing
 
@@ -19,6 +21,19 @@ def test_each_class_shows_a_public_path_and_is_pickled_by_it():
     wrong = [k for k, c in CLASSES.items() if CLASSES.get(f"{c.__module__}.{c.__name__}") is not c]
     assert not wrong, "end the module with `publish(globals())`, and export a class by its own name"
     assert all(pickle.loads(pickle.dumps(cls)) is cls for cls in CLASSES.values())
+
+
+def test_getsource_gives_a_classs_own_text_or_none():
+    for cls in CLASSES.values():
+        with contextlib.suppress(OSError):
+            assert re.search(rf"^class {cls.__name__}\b", inspect.getsource(cls), re.MULTILINE)
+            assert defined_in(cls) == cls.__module__
+    assert "def receive_eof" in inspect.getsource(sansio.sse.SSEDecoder)
+
+
+def test_help_shows_the_whole_docstring_on_the_c_path():
+    assert "RemoteProtocolError" in sansio.sse.SSEDecoder.receive_data.__doc__
+    assert "data" in inspect.signature(sansio.sse.SSEDecoder().receive_data).parameters
 
 
 def test_values_survive_pickling():

@@ -13,8 +13,9 @@ import os
 import sys
 from collections.abc import Sequence
 
-from sansio import ProtocolError
+from sansio import SansioError
 
+from ._arguments import add_subcommands
 from ._output import CommandError, UsageError, note
 
 __all__ = ["main"]
@@ -46,35 +47,35 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def _parser(chosen: str) -> argparse.ArgumentParser:
-    """Make a parser that lists every command, and knows the arguments of the chosen one."""
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="sansio", description="Streaming protocols from the command line."
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, summary in _COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary)
-        if name == chosen:
-            module = importlib.import_module(f".{name}", __name__)
-            module.add_arguments(command)
-            parser.set_defaults(takes_child=getattr(module, "TAKES_CHILD", False))
+    add_subcommands(parser, {n: (f"{n}.add_arguments", text) for n, text in _COMMANDS.items()})
     return parser
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:
-    parser = _parser(argv[0] if argv else "")
     child: list[str] = []
-    if parser.get_default("takes_child") and "--" in argv:
-        cut = argv.index("--")
-        argv, child = argv[:cut], argv[cut + 1 :]
-    args = parser.parse_args(argv)
-    args.child = child
-    return args
+    if "--" in argv and argv[0] in _COMMANDS:
+        module = importlib.import_module(f".{argv[0]}", __name__)
+        if getattr(module, "TAKES_CHILD", False):
+            cut = argv.index("--")
+            argv, child = argv[:cut], argv[cut + 1 :]
+    return _parser().parse_args(argv, argparse.Namespace(child=child))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command, and return its exit status."""
+    """Run one `sansio` command in this process, and return its exit status.
+
+    The status is 0 on success, 1 if the peer or the input is at fault, 2 for a mistake in the
+    arguments, and 130 after Ctrl-C. As in any program that uses argparse, `--help`, `--version` and
+    arguments that cannot be parsed raise `SystemExit` instead.
+
+    Args:
+        argv: The arguments, without the program's name. The default is `sys.argv[1:]`.
+    """
     if sys.platform == "win32":
         from .._os.windows import prepare_output
 
@@ -82,17 +83,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = _parse(list(sys.argv[1:] if argv is None else argv))
         status: int = args.run(args)
-        sys.stdout.flush()
+        if sys.stdout:  # It is None if it was closed before the program started.
+            sys.stdout.flush()
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
         # Whoever read stdout has had enough. Without this, the flush at exit fails again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
-    except UsageError as error:
+    except (UsageError, CommandError, SansioError, OSError) as error:
         note(f"sansio: {error}")
-        return 2
-    except (CommandError, ProtocolError, OSError) as error:
-        note(f"sansio: {error}")
-        return 1
+        return 2 if isinstance(error, UsageError) else 1
     return status

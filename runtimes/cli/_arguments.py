@@ -1,4 +1,4 @@
-"""Where argparse needs a hand."""
+"""Subcommands that are imported only when they are chosen, and an optional last argument."""
 
 from __future__ import annotations
 
@@ -39,6 +39,6 @@ def add_subcommands(parser: argparse.ArgumentParser, table: Mapping[str, tuple[s
 def add_optional_positional(parser: argparse.ArgumentParser, name: str, **options: Any) -> None:
     """Add a last positional that may be left out, and may follow options.
 
-    With `nargs="?"`, older Pythons take it as absent when an option parts it from the one before.
+    With `nargs="?"`, older Pythons take it as absent if an option comes just before it.
     """
     parser.add_argument(name, **options).required = False

@@ -2,26 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import sansio
 from sansio import _json
-from sansio.content_length import ContentLengthDecoder
-from sansio.ndjson import NDJSONDecoder
-from sansio.sse import SSEDecoder
 
 from ._bench_race import Contender, Emit, Workload
+from ._capture import DECODERS
 
-DECODERS: dict[str, Any] = {
-    "sse": SSEDecoder,
-    "ndjson": NDJSONDecoder,
-    "content-length": ContentLengthDecoder,
-}
 PATHS = ("C", "pure") if sansio.ACCELERATED else ("pure",)
 
 
 def ours(framing: str, path: str, *, objects: bool = False) -> Contender:
-    """Go from bytes to frames or, with `objects`, on to parsed JSON."""
+    """Return a contender that goes from bytes to frames or, with `objects`, on to parsed JSON."""
     new_decoder, loads = DECODERS[framing], sansio.loads
     if path == "pure" and sansio.ACCELERATED:
         new_decoder, loads = new_decoder.__bases__[1], _json.pure_loads
@@ -60,6 +51,7 @@ def ours(framing: str, path: str, *, objects: bool = False) -> Contender:
         drive = parsed_events if objects else events
     else:
         drive = parsed_frames if objects else frames
-    # The interpreter adapts code to the one class that it sees, as it would in a real program.
+    # The interpreter specializes code for the decoder class that it meets. A copy of the code for
+    # each contender keeps the C and the pure class from slowing each other down.
     drive.__code__ = drive.__code__.replace()
     return Contender(f"sansio, {path}", drive, id if objects else len)

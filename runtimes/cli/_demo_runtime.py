@@ -1,4 +1,8 @@
-"""Lets each scene of the demo be written once, as a coroutine that on `blocking` never waits."""
+"""Lets each scene of the demo be written once, for the public names of `aio` and `blocking`.
+
+A scene is a coroutine. It passes every result through `await rt(...)`, which awaits it only if it
+is awaitable. So with the blocking names the coroutine never suspends, and needs no event loop.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +11,8 @@ import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any
+
+import anyio
 
 
 class Runtime:
@@ -20,11 +26,9 @@ class Runtime:
         return importlib.import_module(f"sansio.runtimes.{package}{suffix}")
 
     def run(self, scene: Callable[[Runtime], Coroutine[Any, Any, str]]) -> str:
-        if not self._blocking:
-            import anyio
-
-            return anyio.run(scene, self, backend=self.name)
-        return str(self.handler(scene)(self))
+        if self._blocking:
+            return str(self.handler(scene)(self))
+        return anyio.run(scene, self, backend=self.name)
 
     def handler(self, function: Callable[..., Coroutine[Any, Any, Any]]) -> Callable[..., Any]:
         def plain(*args: Any) -> Any:
@@ -47,6 +51,9 @@ class Runtime:
         else:
             async with manager if hasattr(manager, "__aenter__") else await manager as value:
                 yield value
+
+    async def next(self, items: Any) -> Any:
+        return next(items) if self._blocking else await anext(items)
 
     async def collect(self, items: Any) -> list[Any]:
         return list(items) if self._blocking else [item async for item in items]

@@ -85,51 +85,39 @@ async def _acp_turn(rt: Runtime) -> str:
     return f"{len(updates)} updates, {turn.result.stop_reason}: {_checked(text, _TEXT)}"
 
 
-class _Cutter:
-    """Stands before a response stream, and cuts it in the middle of the third word's event."""
-
-    def __init__(self, rt: Runtime, stream: Any) -> None:
-        self._stream = stream
-
-        async def send(data: bytes) -> None:
-            before, word, _ = data.partition(_WORDS[2].encode())
-            await rt(stream.send(before))
-            if word:
-                await rt(stream.abort())
-
-        self.send = rt.handler(send)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
-
-
 async def _a2a_task(rt: Runtime) -> str:
     async def speak(context: Any) -> None:
-        for number, word in enumerate(_WORDS):
-            await rt(context.write(f" {word}" if number else word))
-            await rt(context.sleep(0.02))
+        await rt(context.write(_WORDS[0]))
+        while not cuts:
+            await rt(context.sleep(0.01))
+        for word in _WORDS[1:]:
+            await rt(context.write(f" {word}"))
 
-    async def unreliable(request: ServerRequest) -> Any:
+    async def watched(request: ServerRequest) -> Any:
+        """Serve the agent, and keep each response stream, so that the first one can be cut."""
         response = await rt(app(request))
-        if cuts or not isinstance(response, StreamResponse):
+        if not isinstance(response, StreamResponse):
             return response
 
         async def produce(stream: Any) -> None:
-            await rt(response.producer(_Cutter(rt, stream)))
+            served.append(stream)
+            await rt(response.producer(stream))
 
         return StreamResponse(rt.handler(produce), headers=response.headers)
 
-    api, http, cuts = rt.module(".a2a"), rt.module(".http"), list[Reconnect]()
+    api, http, cuts, served = rt.module(".a2a"), rt.module(".http"), list[Reconnect](), list[Any]()
     app = api.AgentApp(Agent(a2a.AgentCard(name="demo"), rt.handler(speak)))
     options = {"reconnect": Backoff(initial=0.01), "on_reconnect": cuts.append}
     async with (
-        rt.enter(http.serve(rt.handler(unreliable))) as server,
+        rt.enter(http.serve(rt.handler(watched))) as server,
         rt.enter(app),
         rt.enter(http.Client(proxies={})) as direct,
         rt.enter(api.Client(server.url, http=direct, **options)) as client,
         rt.enter(client.stream("Speak")) as stream,
     ):
-        text = "".join(event.text for event in await rt.collect(stream))
+        first = await rt.next(stream)
+        await rt(served[0].abort())
+        text = "".join(event.text for event in [first, *await rt.collect(stream)])
     _checked(len(cuts), 1)
     return f"cut, resumed, {stream.state.label}: {_checked(text, _TEXT)}"
 

@@ -16,13 +16,9 @@ from sansio import ACCELERATED, LocalProtocolError, RemoteProtocolError
 from sansio._framing import BOM, PIECE
 
 from ..testing import FuzzTarget
+from ._capture import DECODERS
 
-_DECODERS: dict[str, Any] = {
-    "sse": sansio.sse.SSEDecoder,
-    "ndjson": sansio.ndjson.NDJSONDecoder,
-    "content-length": sansio.content_length.ContentLengthDecoder,
-}
-# This byte stands for a run long enough for the paths that only huge chunks take.
+# Now and then this byte is replaced by a long run, to reach the code for very large chunks.
 _LONG = b"\xfe"
 _BUFFERS = (bytes, bytes, bytearray, memoryview)
 
@@ -55,7 +51,7 @@ def check(framing: str, knobs: bytes, wire: bytes) -> None:
         wire = wire.replace(_LONG, b"x" * (PIECE - limit), 2)
         if flags & 1:
             options["max_size"] = PIECE + limit
-    decoder = _DECODERS[framing]
+    decoder = DECODERS[framing]
     outcomes = []
     for chunks in [wire], [_BUFFERS[flags >> 6](chunk) for chunk in cut(wire, splitting)]:
         calls, ending = _observe(decoder(**options), chunks)
@@ -109,7 +105,7 @@ def _check_round_trip(framing: str, items: list[Any]) -> None:
         again = [sansio.ndjson.encode(item) for item in items]
     else:
         again = [sansio.content_length.encode(item) for item in items]
-    decoded = _DECODERS[framing]().receive_data(b"".join(again))
+    decoded = DECODERS[framing]().receive_data(b"".join(again))
     same(decoded, items, "items change when they are sent on")
 
 

@@ -1,4 +1,7 @@
-"""What commands print: results on stdout, all else on stderr, nothing that steers a terminal."""
+"""How commands print. Results go to stdout, and everything else to stderr.
+
+Control characters that would reach a terminal are spelled out, so that a peer cannot steer it.
+"""
 
 from __future__ import annotations
 
@@ -24,6 +27,7 @@ def note(text: str) -> None:
 
 
 def stdin() -> BinaryIO:
+    """Return the standard input as bytes, or raise `UsageError` if it is closed."""
     if not sys.stdin:
         raise UsageError("there is no stdin to read")
     return sys.stdin.buffer

@@ -12,25 +12,21 @@ from sansio import JSONError, RemoteProtocolError, iter_frames, loads
 from sansio._framing import BOM, describe
 from sansio.sse import SSEDecoder
 
-from ._bench_ours import DECODERS, PATHS, ours
+from ._bench_ours import PATHS, ours
 from ._bench_peers import peers
 from ._bench_race import Entry, Workload, cut, fault, race
+from ._capture import DECODERS, as_utf8, framing_of, http_body
 from ._output import CommandError, UsageError, json_line, stdin, write_text
-from .decode import _as_utf8, _http_body, message_line
+from .decode import message_line
 
 _MAX_FILE = 256 * 1024 * 1024
-_STARTS = {
-    "content-length": rb"(?i)content-(?:length|type):",
-    "ndjson": rb"[{[]",
-    "sse": rb":|(?:data|event|id|retry)[:\r\n]",
-}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("file", metavar="FILE", help="a raw stream, such as curl saves; - for stdin")
     add("--framing", choices=list(DECODERS), help="default: told from the file's first bytes")
-    add("--chunk-size", type=int, default=1400, metavar="BYTES", help="of a read (default: 1400)")
+    add("--chunk-size", type=int, default=1400, metavar="BYTES", help="per read (default: 1400)")
     add("--seconds", type=float, default=3, help="how long to measure, at least (default: 3)")
     add("--json", action="store_true", help="print the figures as one JSON object")
     parser.set_defaults(run=_run)
@@ -66,10 +62,10 @@ def _capture(file: str, framing: str | None) -> tuple[str, bytes]:
         saved = source.read(_MAX_FILE + 1)
     if len(saved) > _MAX_FILE:
         raise CommandError(f"{file} is over the limit of {_MAX_FILE >> 20} MiB; time a part of it")
-    stream = b"".join(_http_body(_as_utf8(iter([saved])))).lstrip()
+    stream = b"".join(http_body(as_utf8(iter([saved])))).lstrip()
     if not stream:
         raise CommandError(f"{file} is empty")
-    framing = framing or next((f for f, start in _STARTS.items() if re.match(start, stream)), None)
+    framing = framing or framing_of(stream)
     if framing is None:
         raise CommandError(
             f"{file} is not a capture of SSE, NDJSON or Content-Length frames: "
@@ -84,7 +80,7 @@ def _capture(file: str, framing: str | None) -> tuple[str, bytes]:
 
 
 def _workloads(framing: str, stream: bytes, size: int) -> tuple[dict[str, Workload], list[str]]:
-    """Return a workload for each job. What the pure path reads is what all must match."""
+    """Return a workload for each job, and notes. The pure decoder gives the expected output."""
     frames: list[Any] = []
     comments = bool(re.search(rb"(?:\A|[\r\n]):", stream))
     work = Workload(cut(stream, size), frames, comments=comments)
@@ -114,7 +110,7 @@ def _workloads(framing: str, stream: bytes, size: int) -> tuple[dict[str, Worklo
 
 
 def _json_events(stream: bytes) -> bytes:
-    """The stream without the likes of `data: [DONE]`."""
+    """Return an event stream without the events that are not JSON, such as `data: [DONE]`."""
     kept: list[bytes] = []
     block = b""
     for line in stream.splitlines(keepends=True):

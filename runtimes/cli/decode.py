@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import codecs
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext
-from functools import partial
 from io import BytesIO
-from itertools import chain, count
+from itertools import count
 from typing import Any, NoReturn
 
 from sansio import Noise, iter_frames
@@ -20,22 +18,19 @@ from sansio.ndjson import NDJSONDecoder
 from sansio.sse import Event, SSEDecoder
 
 from ._arguments import add_optional_positional
+from ._capture import DECODERS, as_utf8, framing_of, http_body
 from ._output import CommandError, UsageError, json_line, note, stdin, write_text
 
 _CHUNK = 64 * 1024
-_MAX_HEADS = 256 * 1024
 _STRING_OR_BLANKS = re.compile(r'("(?:[^"\\]++|\\.)*+")|[ \t\r\n]+')
 # Legal in a JSON string, but many readers of lines end a line there.
 _SEPARATORS = re.compile("[\x85\u2028\u2029]")
-_HTTP_HEAD = re.compile(rb"\s*+(HTTP/[0-9.]+ ([0-9]{3})[^\r\n]*+)\r*\n(?:[^\r\n]++\r*\n)*+\r*\n")
-_CHUNKED = re.compile(rb"(?is).*\ntransfer-encoding: *chunked.*\n\r\n[0-9a-f]+\r\n")
-_SSE_LINE = re.compile(rb":|(?:data|event|id|retry)(?:[:\r\n]|\Z)")
 _JSON_START = re.compile(r'[\s[]*\{\s*"')
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s {sse,ndjson,content-length} [FILE] [options]"
-    parser.add_argument("framing", choices=["sse", "ndjson", "content-length"])
+    parser.add_argument("framing", choices=list(DECODERS))
     add_optional_positional(parser, "file", default="-", metavar="FILE", help="default: stdin")
     parser.add_argument(
         "--max-size",
@@ -100,59 +95,19 @@ def _run(args: argparse.Namespace) -> int:
         lines.clear()
         write_text(text)
 
-    source: Any
+    def read(source: Any) -> Iterator[bytes]:
+        while chunk := source.read1(_CHUNK):
+            yield chunk
+            flush()  # Before the next read, which may wait, so that live input streams.
+
+    convert = {"sse": _sse, "ndjson": _ndjson, "content-length": _content_length}[args.framing]
     with nullcontext(stdin()) if args.file == "-" else open(args.file, "rb") as source:
-        chunks = _as_utf8(_read(partial(source.read1, _CHUNK), flush))
-        convert = {"sse": _sse, "ndjson": _ndjson, "content-length": _content_length}
         try:
-            for line in convert[args.framing](chunks, args):
+            for line in convert(as_utf8(read(source)), args):
                 lines.append(line)
         finally:
             flush()
     return 0
-
-
-def _read(read: Callable[[], bytes], flush: Callable[[], None]) -> Iterator[bytes]:
-    """Yield input as it comes. Output goes out before each wait, so live input streams."""
-    while chunk := read():
-        yield chunk
-        flush()
-
-
-def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Drop a BOM, and convert the UTF-16 that a PowerShell redirect writes."""
-    start = b""
-    while len(start) < 4 and not start.endswith(b"\n") and (chunk := next(chunks, b"")):
-        start += chunk
-    encoding = json.detect_encoding(start)
-    if encoding.startswith("utf-8"):
-        yield from chain([start.removeprefix(BOM)], chunks)
-        return
-    try:
-        yield from map(str.encode, codecs.iterdecode(chain([start], chunks), encoding))
-    except UnicodeError as error:
-        raise CommandError(f"the input starts as {encoding.upper()}, but {error}") from None
-
-
-def _http_body(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Blank out the response heads of a `curl -i` capture, so that positions stay true."""
-    start, at, last = b"", 0, None
-    for chunk in chunks:
-        start += chunk
-        while head := _HTTP_HEAD.match(start, at):  # Redirects and proxies add more of them.
-            at, last = head.end(), head
-        # After a head, the whole of the next line tells what follows.
-        body = start[at:].lstrip()
-        unsure = b"HTTP/".startswith(body[:5]) or (last and not re.search(rb"\n|\r.", body))
-        if not unsure or len(start) > _MAX_HEADS:
-            break
-    if last and not last[2].startswith(b"2"):
-        quoted = f": {describe(start[at:].strip())}" if start[at:].strip() else ""
-        raise CommandError(f"this is a capture of {last[1].decode('latin-1').strip()}{quoted}")
-    if last and _CHUNKED.fullmatch(start, last.start(), start.find(b"\n", at) + 1):
-        raise CommandError("this capture has HTTP's chunk sizes in it; make it without --raw")
-    yield re.sub(rb"[^\n]", b" ", start[:at]) + start[at:].removeprefix(BOM)
-    yield from chunks
 
 
 def _sse(chunks: Iterator[bytes], args: argparse.Namespace) -> Iterator[str]:
@@ -160,7 +115,7 @@ def _sse(chunks: Iterator[bytes], args: argparse.Namespace) -> Iterator[str]:
 
     def completed() -> Iterator[bytes]:
         nonlocal opening, ended
-        for chunk in _http_body(chunks):
+        for chunk in http_body(chunks):
             opening = (opening + chunk).lstrip()[:100]
             yield chunk
         ended = True
@@ -173,7 +128,7 @@ def _sse(chunks: Iterator[bytes], args: argparse.Namespace) -> Iterator[str]:
             note("sansio: no blank line ends the last event, so a client would have dropped it")
         found = True
         yield event_line(event)
-    if opening and not found and not _SSE_LINE.match(opening):
+    if opening and not found and framing_of(opening) != "sse":
         raise CommandError(f"no events: the input starts with {describe(opening, 'sse')}")
 
 
@@ -182,7 +137,7 @@ def _ndjson(chunks: Iterator[bytes], args: argparse.Namespace) -> Iterator[str]:
 
     def counted() -> Iterator[bytes]:
         nonlocal number
-        for chunk in _http_body(chunks):
+        for chunk in http_body(chunks):
             for line in BytesIO(chunk):
                 yield line
                 number += line.endswith(b"\n")

@@ -9,6 +9,7 @@ import time
 import sansio
 from sansio import content_length, ndjson, sse
 
+from ._capture import DECODERS
 from ._demo_runtime import Runtime
 from ._demo_scenes import SCENES
 from ._output import write_text
@@ -33,15 +34,13 @@ def _run(args: argparse.Namespace) -> int:
     path = "C" if sansio.ACCELERATED else "pure Python (the C path is not built, or is turned off)"
     parser = "msgspec" if importlib.util.find_spec("msgspec") else 'json (msgspec: "sansio[fast]")'
     write_text(f"Decoders: {path}. JSON: {parser}.\n")
-    for title, decoder, frame in (
-        ("SSE", sse.SSEDecoder(), sse.encode(_MESSAGE)),
-        ("NDJSON", ndjson.NDJSONDecoder(), ndjson.encode(_MESSAGE.encode())),
-        (
-            "Content-Length",
-            content_length.ContentLengthDecoder(),
-            content_length.encode(_MESSAGE.encode()),
-        ),
-    ):
+    frames = {
+        "SSE": sse.encode(_MESSAGE),
+        "NDJSON": ndjson.encode(_MESSAGE.encode()),
+        "Content-Length": content_length.encode(_MESSAGE.encode()),
+    }
+    for title, frame in frames.items():
+        decoder = DECODERS[title.lower()]()
         chunk, count, start = frame * 500, 0, time.perf_counter()
         while (seconds := time.perf_counter() - start) < 0.1:
             count += len(decoder.receive_data(chunk))

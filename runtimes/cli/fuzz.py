@@ -18,9 +18,9 @@ from pathlib import Path
 
 from ..testing import FuzzTarget
 from . import _fuzz_hints
+from ._capture import DECODERS
 from ._output import CommandError, UsageError, note, write_text
 
-_DECODERS = ("sse", "ndjson", "content-length")
 # The lines that libFuzzer and atheris print when all is well.
 _ROUTINE = re.compile(
     r'INFO: |#\d+\t|Dictionary: |Done \d+ runs|#{6} |".*" # Uses: |MS: |artifact_prefix='
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "target",
         metavar="TARGET",
-        help=f"MODULE:FUNCTION, which takes bytes; or one of {', '.join(_DECODERS)}",
+        help=f"MODULE:FUNCTION, which takes bytes; or one of {', '.join(DECODERS)}",
     )
     # With nargs="*", older Pythons take the seeds as absent when an option comes before them.
     parser.add_argument(
@@ -71,7 +71,7 @@ def _run(args: argparse.Namespace) -> int:
     if min(args.seconds, args.timeout) < 1:
         raise UsageError("--seconds and --timeout must be at least 1")
     name = args.target
-    if (decoder := name.replace("_", "-")) in _DECODERS:
+    if (decoder := name.replace("_", "-")) in DECODERS:
         name = f"{__package__}._fuzz_decoders:{decoder.replace('-', '_')}"
     sys.path.insert(0, str(Path.cwd()))  # As `python -m` does.
     loaded = set(sys.modules)
@@ -99,7 +99,7 @@ def _run(args: argparse.Namespace) -> int:
             "-len_control=20",
             f"-dict={folder / 'words'}",
             f"-exact_artifact_path={folder / 'failure'}",
-            f"-report_slow_units={args.timeout + 1}",  # Or one would be saved as a failure.
+            f"-report_slow_units={args.timeout + 1}",  # It would save a slow input as a failure.
         ]
         status, totals = _search(name, packages, [*flags, corpus.resolve(), folder / "seeds"])
         if (folder / "failure").exists():
@@ -112,7 +112,7 @@ def _run(args: argparse.Namespace) -> int:
 
 def _load(name: str) -> FuzzTarget:
     if not re.fullmatch(r"[\w.]+:[\w.]+", name):
-        raise UsageError(f"{name!r} is neither MODULE:FUNCTION nor one of {', '.join(_DECODERS)}")
+        raise UsageError(f"{name!r} is neither MODULE:FUNCTION nor one of {', '.join(DECODERS)}")
     try:
         found = pkgutil.resolve_name(name)
     except Exception as error:

@@ -30,15 +30,22 @@ _MESSAGE = 4 * CHUNK  # Spelled in hex, this stays under the megabyte that many 
 def check_transport(
     make_pair: Callable[[], _BlockingPair], *, skip: Collection[str] = (), timeout: float = 10
 ) -> None:
-    """Raise an `AssertionError` that names the first rule that a blocking byte stream breaks.
+    """Check that a blocking transport of bytes keeps each rule on which the library relies.
 
-    It may be called inside a running event loop, which it then holds up.
+    Call it from your tests. It takes a few seconds, and it may be called inside a running event
+    loop, which it then holds up.
 
     Args:
         make_pair: Returns two new transports that are joined to each other. It is called for
             each rule and direction.
         skip: The names of rules that the medium cannot keep, as the error gives them.
         timeout: The seconds allowed for each rule in each direction.
+
+    Raises:
+        AssertionError: A rule was broken. The message says which, and a note on the error has the
+            rule's name for `skip`.
+        TypeError: The transports are async, or carry whole messages. Each kind has its own check.
+        ValueError: `skip` has a name that is no rule's.
     """
     _check_in_threads(make_pair, False, skip, timeout)
 
@@ -46,7 +53,10 @@ def check_transport(
 def check_message_transport(
     make_pair: Callable[[], _BlockingPair], *, skip: Collection[str] = (), timeout: float = 10
 ) -> None:
-    """Do as `check_transport` does, for a blocking transport of whole messages."""
+    """Check a blocking transport of whole messages, which has `receive_message` and `send_message`.
+
+    The arguments and the errors are those of `check_transport`.
+    """
     _check_in_threads(make_pair, True, skip, timeout)
 
 
@@ -56,7 +66,10 @@ async def check_async_transport(
     skip: Collection[str] = (),
     timeout: float = 10,
 ) -> None:
-    """Do as `check_transport` does, on asyncio or trio, and check cancellation too."""
+    """Check an async transport of bytes, on asyncio or trio, including how it takes a cancel.
+
+    The arguments and the errors are those of `check_transport`, but `make_pair` may be async.
+    """
     await _check(make_pair, False, skip, timeout, threads=False)
 
 
@@ -66,7 +79,10 @@ async def check_async_message_transport(
     skip: Collection[str] = (),
     timeout: float = 10,
 ) -> None:
-    """Do as `check_async_transport` does, for a transport of whole messages."""
+    """Check an async transport of whole messages, which has `receive_message` and `send_message`.
+
+    The arguments and the errors are those of `check_transport`, but `make_pair` may be async.
+    """
     await _check(make_pair, True, skip, timeout, threads=False)
 
 
@@ -127,12 +143,12 @@ async def _in_thread(function: Callable[..., Any], *args: object) -> Any:
 class _End:
     """A transport as the library sees it, with every result checked.
 
-    The rules speak of bytes. Over a transport of messages, those are spelled out in texts.
+    The rules send and receive bytes. A transport of messages gets them as hex in JSON texts.
     """
 
     def __init__(self, transport: object, messages: bool, threads: bool) -> None:
         self._stream = stream = stream_of(Threads() if threads else EventLoop(), transport)
-        self._transport = transport  # A blocking one that is dropped would be closed.
+        self._transport = transport  # Keeps it alive, since a blocking one closes when dropped.
         if stream._messages != messages:
             kind, word = ("bytes", "") if messages else ("whole messages", "message_")
             check = f"check_{'' if threads else 'async_'}{word}transport"

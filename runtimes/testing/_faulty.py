@@ -18,7 +18,7 @@ from ..common.transports._stream import CUT, Stream, Transport, Turns
 
 
 class _Direction:
-    """Draws by the position in the stream, so the timing of calls moves no boundary."""
+    """The faults of one direction. They depend on the position in the stream, and not on timing."""
 
     def __init__(self, seed: str, max_fragment: int, max_delay: float, limit: int | None) -> None:
         self._random = random.Random(seed)
@@ -77,17 +77,23 @@ class _FaultyStream(Stream):
         self._senders = Turns(self._rt)
         self._unfinished = False
 
-    async def _prepare(self, delay: float, size: int) -> None:
+    async def _prepare(self, delay: float, size: int, deadline: float | None) -> None:
+        """Wait out a fragment's delay. An empty fragment is the cut."""
         if not size:
             await self.aclose()
             raise ConnectionResetError(self._cut)
         if delay:
-            await sleep(self._rt, delay)
+            left = time_left(self._rt, deadline)
+            await sleep(self._rt, delay if left is None else min(delay, left))
+            if left is not None and left < delay:
+                raise self._timed_out("waiting for")
 
     async def receive(self, max_bytes: int = CHUNK, *, timeout: float | None = None) -> bytes:
+        deadline = deadline_after(self._rt, timeout)
         delay, size = self._incoming.step(max_bytes)
-        await self._prepare(delay, size)
-        return self._incoming.passed(await self._stream.receive(size, timeout=timeout))
+        await self._prepare(delay, size, deadline)
+        data = await self._stream.receive(size, timeout=time_left(self._rt, deadline))
+        return self._incoming.passed(data)
 
     async def send(self, data: bytes, *, timeout: float | None = None) -> None:
         deadline, place = deadline_after(self._rt, timeout), self._senders.join()
@@ -103,7 +109,7 @@ class _FaultyStream(Stream):
     async def _send_in_parts(self, data: bytes, deadline: float | None) -> None:
         try:
             for delay, part in self._outgoing.fragments(data):
-                await self._prepare(delay, len(part))
+                await self._prepare(delay, len(part), deadline)
                 await self._stream.send(part, timeout=time_left(self._rt, deadline))
         except (TimeoutError, self._rt.cancelled):
             self._unfinished = True
@@ -131,10 +137,18 @@ class _FaultyStream(Stream):
 
 
 class FaultyTransport(blocking.Stream):
-    """Passes bytes on in parts of up to `max_fragment`, each up to `max_delay` seconds late.
+    """Wraps a blocking transport in a bad network, which fragments, delays and cuts the stream.
 
-    A call that would take either direction past `cut_after` bytes closes `transport` and raises
-    `ConnectionResetError`. Given a range, the seed picks the number.
+    Use it wherever you would use `transport`. The same seed gives the same faults, so a failing
+    test can be repeated. Closing it closes `transport`.
+
+    Args:
+        transport: Any transport of bytes. One of whole messages raises `TypeError`.
+        seed: Decides the sizes of the fragments, their delays, and the place of the cut.
+        max_fragment: Bytes pass in fragments of 1 to this many, in both directions.
+        max_delay: Each fragment waits up to this many seconds.
+        cut_after: A number of bytes, or a range from which the seed picks one. A call that would
+            take either direction past it closes `transport` and raises `ConnectionResetError`.
     """
 
     def __init__(
@@ -150,7 +164,10 @@ class FaultyTransport(blocking.Stream):
 
 
 class AsyncFaultyTransport(_FaultyStream):
-    """`FaultyTransport` for asyncio and trio."""
+    """Wraps an async transport in a bad network, which fragments, delays and cuts the stream.
+
+    It runs on asyncio and trio, and takes the same options as `FaultyTransport`.
+    """
 
     def __init__(
         self,

@@ -30,13 +30,13 @@ _LINE = st.text(st.characters(codec="utf-8", exclude_characters="\r\n\0"), max_s
 
 
 def chunkings(data: bytes) -> st.SearchStrategy[list[bytes]]:
-    """Lists of non-empty chunks that join to `data`."""
+    """Generate ways to cut `data` into non-empty chunks, as the reads of a socket might cut it."""
     cuts = st.sets(st.integers(0, len(data))) | st.just(set(range(len(data))))
     return cuts.map(lambda at: [data[a:b] for a, b in pairwise(sorted({0, *at, len(data)}))])
 
 
 def json_values() -> st.SearchStrategy[Any]:
-    """Whatever strict JSON can carry."""
+    """Generate any value that strict JSON can carry: scalars, and small lists and dicts of them."""
     floats = st.floats(allow_nan=False, allow_infinity=False)
     scalars = st.none() | st.booleans() | st.integers() | floats | st.text()
     return st.recursive(scalars, _containers, max_leaves=8)
@@ -47,7 +47,7 @@ def _containers(values: st.SearchStrategy[Any]) -> st.SearchStrategy[Any]:
 
 
 def jsonrpc_messages() -> st.SearchStrategy[dict[str, Any]]:
-    """Valid JSON-RPC 2.0 requests, notifications, results and errors, as plain JSON."""
+    """Generate valid JSON-RPC 2.0 requests, notifications, results and errors, each as a dict."""
     version, ids, values = st.just("2.0"), st.integers() | st.text(), json_values()
     error = st.fixed_dictionaries(
         {"code": st.integers(-(2**31), 2**31 - 1), "message": st.text()}, optional={"data": values}
@@ -76,7 +76,11 @@ def _frames(messages: st.SearchStrategy[Any] | None) -> st.SearchStrategy[list[b
 def ndjson_streams(
     draw: st.DrawFn, messages: st.SearchStrategy[Any] | None = None
 ) -> tuple[bytes, list[bytes]]:
-    """Streams of `messages`, by default JSON-RPC's, with LF, CRLF and blank lines."""
+    """Generate `(wire, frames)`: an NDJSON stream, and the lines that a decoder must find in it.
+
+    The stream mixes LF, CRLF and blank lines. Its values come from the strategy `messages`, or by
+    default from `jsonrpc_messages`.
+    """
     frames, ends = draw(_frames(messages)), st.sampled_from([b"\n", b"\r\n", b"\n\n"])
     return b"".join(frame + draw(ends) for frame in frames), frames
 
@@ -85,7 +89,11 @@ def ndjson_streams(
 def content_length_streams(
     draw: st.DrawFn, messages: st.SearchStrategy[Any] | None = None
 ) -> tuple[bytes, list[bytes]]:
-    """Streams of `messages`, by default JSON-RPC's, with headers in varied case and order."""
+    """Generate `(wire, frames)`: Content-Length frames, and the bodies that a decoder must find.
+
+    The headers vary in case and order. The bodies' values come from the strategy `messages`, or by
+    default from `jsonrpc_messages`.
+    """
     kind = b"Content-Type: application/vscode-jsonrpc; charset=utf-8\r\n"
     length = b"Content-Length: %d\r\n"
     heads = st.sampled_from([length, b"content-length:%d\r\n", length + kind, kind + length])
@@ -95,7 +103,10 @@ def content_length_streams(
 
 @st.composite
 def sse_streams(draw: st.DrawFn) -> tuple[bytes, list[sse.Event]]:
-    """Event streams with a possible BOM, any line end, comments, ids and multi-line data."""
+    """Generate `(wire, events)`: an event stream, and the events that a decoder must find in it.
+
+    The stream may have a byte order mark, any line end, comments, ids and data of several lines.
+    """
     lines: list[str] = []
     events: list[sse.Event] = []
     last_id = ""

@@ -9,7 +9,7 @@
 #define Py_END_CRITICAL_SECTION() }
 #endif
 
-/* Deeper values are left to Python, so that no recursion limit can put our stack to the test. */
+/* Deeper values are left to Python, so that the C stack cannot overflow at any max_depth. */
 #define MOST_LEVELS 1024
 
 #define IS(text, size, word) ((size) == sizeof(word) - 1 && !memcmp(text, word, sizeof(word) - 1))

@@ -122,7 +122,6 @@ dealloc(Decoder *self)
     Py_TYPE(self)->tp_free(self);
 }
 
-#define DOC "receive_data($self, data, /)\n--\n\nReturn the items that `data` completes."
 #define MEMBER(kind, name) {"_" #name, kind, offsetof(Decoder, name), 0, NULL}
 
 static PyMemberDef members[] = {
@@ -144,13 +143,14 @@ static PyMemberDef members[] = {
     {                                                                                    \
         return receive((Decoder *)self, data, parse);                                    \
     }                                                                                    \
-    static PyObject *Name##_make(PyObject *class, PyObject *Py_UNUSED(ignored))          \
+    static PyObject *Name##_make(PyObject *class, PyObject *doc)                         \
     {                                                                                    \
-        static PyMethodDef method = {"receive_data", Name##_receive, METH_O, DOC};       \
-        return PyDescr_NewMethod((PyTypeObject *)class, &method);                        \
+        static PyMethodDef method = {"receive_data", Name##_receive, METH_O, NULL};      \
+        method.ml_doc = PyUnicode_AsUTF8(Py_NewRef(doc)); /* It is kept for good. */     \
+        return method.ml_doc ? PyDescr_NewMethod((PyTypeObject *)class, &method) : NULL; \
     }                                                                                    \
     static PyMethodDef Name##_methods[] = {                                              \
-        {"_make_receive_data", Name##_make, METH_NOARGS | METH_CLASS, NULL},             \
+        {"_make_receive_data", Name##_make, METH_O | METH_CLASS, NULL},                  \
         {"_release", (PyCFunction)release, METH_NOARGS, NULL},                           \
         {NULL, NULL, 0, NULL},                                                           \
     };                                                                                   \

@@ -12,7 +12,7 @@ event_of(PyObject *usual, PyObject *message)
 {
     PyObject *version = NULL, *id = NULL, *method = NULL, *params = NULL, *result = NULL;
     PyObject *key, *value;
-    for (Py_ssize_t at = 0; PyDict_Next(message, &at, &key, &value);) { /* Nobody else has it. */
+    for (Py_ssize_t at = 0; PyDict_Next(message, &at, &key, &value);) { /* It is not shared. */
         Py_ssize_t size = PyUnicode_IS_ASCII(key) ? PyUnicode_GET_LENGTH(key) : 0;
         const char *name = PyUnicode_DATA(key);
         if (IS(name, size, "jsonrpc"))

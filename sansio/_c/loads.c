@@ -17,7 +17,7 @@ use_json(PyObject *Py_UNUSED(module), PyObject *args)
 }
 
 /* Whether brackets outside strings nest deeper than `room`. Up to the first fault of a text, this
- * sees what a parser would, so that no parser's stack is put to the test. */
+ * sees what a parser would, so that a deep text cannot overflow the parser's stack. */
 static int
 is_too_deep(const char *at, const char *end, Py_ssize_t room)
 {

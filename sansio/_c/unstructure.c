@@ -54,7 +54,7 @@ unstructure_record(PyObject *record, PyObject *writing)
         PyObject *output = AT(outputs, i);
         if ((status = output_of(record, output, &value)) <= 0)
             continue;
-        if (AT(output, OUTPUT_QUIET) == AT(output, OUTPUT_ABSENT)) /* Or that has been done. */
+        if (AT(output, OUTPUT_QUIET) == AT(output, OUTPUT_ABSENT)) /* Else output_of did it. */
             Py_SETREF(value, unstructure(NULL, value));
         status = put(data, AT(output, OUTPUT_KEY), value);
     }

@@ -54,6 +54,16 @@ async def test_a_send_is_cut_at_the_byte(rt):
             faulty(rt, left, seed=0, max_fragment=0)
 
 
+async def test_a_timeout_holds_through_a_delay(rt):
+    async with open_pair(rt, "memory") as (left, right):
+        link = faulty(rt, left, seed=0, max_delay=1e6)
+        await rt(right.send(b"x"))
+        with pytest.raises(TimeoutError):
+            await rt(link.receive(timeout=0.01))
+        with pytest.raises(TimeoutError):
+            await rt(link.send(b"x", timeout=0.01))
+
+
 @pytest.mark.parametrize(
     ("streams", "decoder"),
     [

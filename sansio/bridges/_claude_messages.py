@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import acp
 from ._tools import tool_text
-from ._vendor import objects, timestamp
+from ._vendor import objects, session_info
 
 # Each tool's kind, and the argument that says what a call is about.
 _TOOLS = {
@@ -81,15 +81,14 @@ def history(data: bytes, cwd: str) -> Iterator[acp.SessionUpdate]:
             yield from updates(record, cwd, with_text=True, with_user=True)
 
 
-def session_info(file: acp.File) -> acp.SessionInfo | None:
+def described(file: acp.File) -> acp.SessionInfo | None:
     """Describe a session by the start of its file. One in which nothing was said is left out."""
     for record in objects(file.data.split(b"\n")):
         if isinstance(cwd := record.get("cwd"), str) and not record.get("isMeta"):
             for update in updates(record, cwd, with_text=False, with_user=True):
                 if isinstance(update, acp.UserMessageChunk):
                     name = os.path.basename(file.path).removesuffix(".jsonl")
-                    title = " ".join(update.text[:200].split())
-                    return acp.SessionInfo(name, cwd, (), title, timestamp(file.modified))
+                    return session_info(name, cwd, update.text, file.modified)
     return None
 
 

@@ -16,7 +16,7 @@ _LINES = re.compile(r"L([0-9]{1,9})(?:[-:]L?([0-9]{1,9}))?")
 
 
 def initialize(
-    request: acp.OpeningRequest, process_id: int | None, eca_config: str | None
+    request: acp.OpeningRequest, servers: Any, process_id: int | None, eca_config: str | None
 ) -> tuple[eca.Initialize, dict[str, str]]:
     """Return the handshake, and the variables that the server has to start with."""
     folders = []
@@ -26,16 +26,6 @@ def initialize(
         slashed = "/" + path.as_posix().removeprefix("/")
         uri = "file://" + quote(slashed, safe="/:", errors="surrogateescape")
         folders.append(eca.WorkspaceFolder(uri, path.name or str(path)))
-    servers: dict[str, Any] = {}
-    for server in request.mcp_servers:
-        if isinstance(server, acp.McpServerStdio):
-            env = {each.name: each.value for each in server.env}
-            servers[server.name] = {"command": server.command, "args": [*server.args], "env": env}
-        elif isinstance(server, acp.McpServerHttp | acp.McpServerSse):
-            headers = {each.name: each.value for each in server.headers}
-            servers[server.name] = {"url": server.url, "headers": headers}
-        else:
-            raise RPCError(ErrorCode.INVALID_PARAMS, "an MCP server is of an unknown type")
     try:
         options, env = eca.split_options({"mcpServers": servers} if servers else {}, eca_config)
     except ValueError as error:

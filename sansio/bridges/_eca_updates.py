@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
 from typing import Any
 
-import attrs
-
 from .. import acp, eca
+from ._program import Actions
 from ._tools import hunks, tool_text
 
 _KINDS = {
@@ -50,16 +48,18 @@ class Updates:
     def begin_turn(self) -> None:
         self._held, self._in_turn = "", True
 
-    def end_turn(self, error: str = "") -> Iterator[acp.SessionUpdate]:
+    def end_turn(self, error: str = "") -> Actions:
         held, self._held, self._in_turn = self._held, None, False
         if held and held.strip() not in error:
             yield acp.AgentMessageChunk(acp.TextContent(held))
         while self._open:
             yield acp.ToolCallUpdate(self._open.popitem()[1], status="failed")
 
-    def receive(self, event: eca.UpdateReceived, *, stopping: bool) -> Iterator[acp.SessionUpdate]:
-        update = event.update
-        if not isinstance(update, eca.ContentReceived) or update.role == "user":
+    def receive(
+        self, update: eca.ContentReceived, entry: eca.Entry | None, *, stopping: bool
+    ) -> Actions:
+        """Translate one piece of content. `entry` is what it has changed in the transcript."""
+        if update.role == "user":
             return
         content, own = update.content, update.parent_chat_id is None
         match content:
@@ -74,28 +74,25 @@ class Updates:
             case eca.ReasonText(_, text):
                 yield acp.AgentThoughtChunk(acp.TextContent(text))
             case eca.ToolCallContent():
-                if isinstance(event.entry, eca.ToolCall):
-                    yield from self._tool_call(content, event.entry)
+                if isinstance(entry, eca.ToolCall):
+                    yield from self._tool_call(content, entry)
                 if isinstance(content.details, eca.TaskDetails) and own:
                     yield acp.Plan([_plan_entry(task) for task in content.details.tasks])
-            case eca.HookActionStarted() | eca.HookActionFinished() if event.entry:
-                yield from self._hook(content, event.entry)
+            case eca.HookActionStarted() | eca.HookActionFinished() if entry:
+                yield from self._hook(content, entry)
             case eca.UsageContent() if own:
                 yield from self._usage(content)
             case eca.MetadataContent(str(title)) if own:
                 yield acp.SessionInfoUpdate(title)
 
-    def to_approve(self, event: eca.UpdateReceived) -> acp.ToolCallPatch | None:
+    def to_approve(self, update: eca.ContentReceived, call: Any) -> acp.ToolCallPatch | None:
         """The call that waits for approval, if `receive` has just been given one."""
-        update, call = event.update, event.entry
-        if not (isinstance(update, eca.ContentReceived) and update.needs_approval):
-            return None
-        if not (isinstance(call, eca.ToolCall) and call.status == "waiting" and call in self._open):
-            return None
-        assert isinstance(update.content, eca.ToolCallRun)
-        return acp.ToolCallPatch(self._open[call], **self._fields(update.content, call))
+        asks = isinstance(update.content, eca.ToolCallRun) and update.needs_approval
+        if asks and call in self._open and call.status == "waiting":
+            return acp.ToolCallPatch(self._open[call], **self._fields(update.content, call))
+        return None
 
-    def _say(self, block: acp.ContentBlock, own: bool) -> Iterator[acp.SessionUpdate]:
+    def _say(self, block: acp.ContentBlock, own: bool) -> Actions:
         if not own:
             yield acp.AgentThoughtChunk(block)
             return
@@ -104,7 +101,7 @@ class Updates:
         self._held = None
         yield acp.AgentMessageChunk(block)
 
-    def _system(self, text: str) -> Iterator[acp.SessionUpdate]:
+    def _system(self, text: str) -> Actions:
         if self._held is None:
             kind = acp.AgentThoughtChunk if self._in_turn else acp.AgentMessageChunk
             yield kind(acp.TextContent(text))
@@ -114,9 +111,7 @@ class Updates:
             held, self._held = self._held, text
             yield acp.AgentMessageChunk(acp.TextContent(held))
 
-    def _tool_call(
-        self, content: eca.ToolCallContent, call: eca.ToolCall
-    ) -> Iterator[acp.SessionUpdate]:
+    def _tool_call(self, content: eca.ToolCallContent, call: eca.ToolCall) -> Actions:
         # The status comes from the content, since later content may be in `call` already.
         if isinstance(content, eca.ToolCallPrepare) and call in self._open:
             return
@@ -134,7 +129,7 @@ class Updates:
 
     def _hook(
         self, content: eca.HookActionStarted | eca.HookActionFinished, entry: eca.Entry
-    ) -> Iterator[acp.SessionUpdate]:
+    ) -> Actions:
         fields: dict[str, Any] = {"title": f"Hook: {content.name}", "kind": "execute"}
         fields["status"] = "in_progress"
         if isinstance(content, eca.HookActionFinished):
@@ -144,9 +139,7 @@ class Updates:
             ]
         yield from self._report(entry, content.id, fields)
 
-    def _report(
-        self, entry: eca.Entry, its_id: str, fields: dict[str, Any]
-    ) -> Iterator[acp.SessionUpdate]:
+    def _report(self, entry: eca.Entry, its_id: str, fields: dict[str, Any]) -> Actions:
         if entry in self._open:
             yield acp.ToolCallUpdate(self._open[entry], **fields)
         else:
@@ -162,7 +155,7 @@ class Updates:
         if fields["status"] in ("completed", "failed"):
             del self._open[entry]
 
-    def _fields(self, content: eca.ToolCallContent, call: eca.ToolCall) -> dict[str, Any]:
+    def _fields(self, content: Any, call: eca.ToolCall) -> dict[str, Any]:
         arguments, details = getattr(content, "arguments", None), content.details or call.details
         native = call.origin != "mcp"
         fields: dict[str, Any] = {
@@ -181,7 +174,7 @@ class Updates:
             fields["locations"] = [acp.ToolCallLocation(os.path.join(self._session.cwd, path))]
         return fields
 
-    def _usage(self, usage: eca.UsageContent) -> Iterator[acp.SessionUpdate]:
+    def _usage(self, usage: eca.UsageContent) -> Actions:
         self._context_size = (usage.limit and usage.limit.context) or self._context_size
         if self._context_size is not None:  # ACP has no usage without it.
             priced = re.fullmatch(r"[0-9]{1,15}(\.[0-9]+)?", usage.session_cost or "")
@@ -198,8 +191,7 @@ def _plan_entry(task: eca.Task) -> acp.PlanEntry:
 def commands(result: eca.QueryCommandsResult) -> acp.AvailableCommandsUpdate:
     found = []
     for command in result.commands:
-        available = acp.AvailableCommand(command.name, command.description)
-        if hint := " ".join(each.name for each in command.arguments):
-            available = attrs.evolve(available, input=acp.CommandInput(hint))
-        found.append(available)
+        hint = " ".join(each.name for each in command.arguments)
+        given = acp.CommandInput(hint) if hint else None
+        found.append(acp.AvailableCommand(command.name, command.description, given))
     return acp.AvailableCommandsUpdate(found)

@@ -12,7 +12,8 @@ from typing import Any
 from .. import acp
 from ..jsonrpc import ErrorCode, RPCError
 from . import _claude_messages as messages
-from ._vendor import PROXY_VARIABLES, Actions, Then, VendorAdapter, line, parts
+from ._program import Actions, Choices, Then, failure
+from ._vendor import PROXY_VARIABLES, VendorAdapter, line, model_choices, parts
 
 __all__ = ["ClaudeCodeAdapter"]
 
@@ -21,36 +22,37 @@ _PROTOCOL = (
     *("-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"),
     *("--include-partial-messages", "--permission-prompt-tool", "stdio"),
 )
+_MODES = (
+    acp.ConfigChoice("default", "Ask", "Asks before edits and commands"),
+    acp.ConfigChoice("plan", "Plan", "Makes a plan before it changes anything"),
+    acp.ConfigChoice("acceptEdits", "Accept edits", "Changes the workspace's files unasked"),
+    acp.ConfigChoice("auto", "Auto", "Decides for itself what needs approval"),
+)
 _ASKING_MODES = ("default", "plan", "dontAsk")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I)
 _TOKENS = ("input", "output", "cache_read_input", "cache_creation_input")
-_STOP_REASONS = {"error_max_turns": "max_turn_requests"} | {r: r for r in ("max_tokens", "refusal")}
 _PAGE = 50
 _MIB = 1024 * 1024
 
 
 class ClaudeCodeAdapter(VendorAdapter):
-    """Runs one Claude Code for each session, which asks before it edits or runs a command.
+    """Makes an ACP session of one Claude Code process, which asks before it changes anything.
 
-    `argv` is the program with any arguments of your own; those of the protocol are added.
-    `new_id` returns a new UUID as text at each call. Give the bridge `CAPABILITIES` and `METHODS`.
+    The session is Claude Code's own, so it can be listed, loaded and resumed. If the process
+    dies, the turn fails, and the next prompt starts another in the same session, mode and model.
+
+    Give a `Bridge` a function that makes one of these, with `CAPABILITIES` and `METHODS`.
+
+    Args:
+        session: The session, which the bridge passes.
+        argv: The program, with any arguments of your own. Those of the protocol are added.
+        new_id: Returns a new UUID as text at each call, such as `lambda: str(uuid.uuid4())`.
     """
 
-    CAPABILITIES = acp.AgentCapabilities(
-        prompt_capabilities=acp.PromptCapabilities(image=True, embedded_context=True),
-        mcp_capabilities=acp.McpCapabilities(http=True, sse=True),
-        session_capabilities=acp.SessionCapabilities(additional_directories=acp.Supported()),
-    )
     pass_env = (
         *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL", "ANTHROPIC_*MODEL"),
         *("ANTHROPIC_CUSTOM_HEADERS", "CLAUDE_CODE_*", "CLAUDE_CONFIG_DIR", "ENABLE_TOOL_SEARCH"),
         *("DISABLE_TELEMETRY", "DISABLE_ERROR_REPORTING", "DISABLE_AUTOUPDATER", *PROXY_VARIABLES),
-    )
-    _MODES = (
-        acp.ConfigChoice("default", "Ask", "Asks before edits and commands"),
-        acp.ConfigChoice("plan", "Plan", "Makes a plan before it changes anything"),
-        acp.ConfigChoice("acceptEdits", "Accept edits", "Changes the workspace's files unasked"),
-        acp.ConfigChoice("auto", "Auto", "Decides for itself what needs approval"),
     )
 
     def __init__(
@@ -62,8 +64,6 @@ class ClaudeCodeAdapter(VendorAdapter):
     ) -> None:
         super().__init__(session, argv)
         self._new_id = new_id
-        self._chosen: dict[str, str] = {}  # By the client, which outlasts a child.
-        self._saved = False  # Whether there is a session to resume.
         self._resolved: dict[str, str] = {}  # The model that each alias stands for.
         self._reads: dict[acp.ReadFiles, Then] = {}
         self._prompt_id = self._message_id = self._streamed_id = self._model = ""
@@ -72,17 +72,17 @@ class ClaudeCodeAdapter(VendorAdapter):
 
     # Sessions
 
-    def open(self, request: acp.OpeningRequest) -> Actions:
-        self._pending, self._saved = request, not isinstance(request, acp.NewSessionRequest)
-        self._id = getattr(request, "session_id", None) or self._new_id()
+    def _open(self, request: acp.OpeningRequest) -> Actions:
+        self._id = self._id if self._saved else self._new_id()
         if not _UUID.fullmatch(self._id):
-            yield acp.Answer(request, self._not_found())
-        elif isinstance(request, acp.LoadSessionRequest):
+            raise self._not_found()
+        if isinstance(request, acp.LoadSessionRequest):
             yield self._read(self._replay, self._saved_as("*", self._id), 1024 * _MIB)
         else:
             yield from self._start()
 
     def receive_files(self, action: acp.ReadFiles, files: Sequence[acp.File]) -> Actions:
+        """Take saved sessions to list or replay, or a file that a call wants to overwrite."""
         yield from self._reads.pop(action)(files)
 
     def _read(self, then: Then, pattern: str, *limits: int) -> acp.ReadFiles:
@@ -101,11 +101,11 @@ class ClaudeCodeAdapter(VendorAdapter):
     def _replay(self, files: Sequence[acp.File]) -> Actions:
         for file in files:
             yield from messages.history(file.data, self.session.cwd)
-        yield from self._start() if files else self._failed_to_start(self._not_found())
+        yield from self._start() if files else self._give_up(self._not_found())
 
     def _list(self, request: acp.ListSessionsRequest) -> Actions:
         def listed(files: Sequence[acp.File]) -> Actions:
-            found = filter(None, map(messages.session_info, files))
+            found = filter(None, map(messages.described, files))
             sessions = [each for each in found if cwd in (None, each.cwd)]
             more = str(skip + _PAGE) if len(files) == _PAGE else None
             yield acp.Answer(request, acp.ListSessionsResponse(sessions, more))
@@ -123,51 +123,46 @@ class ClaudeCodeAdapter(VendorAdapter):
         folders = [f"--add-dir={each}" for each in self.session.request.additional_directories]
         naming = "--resume" if self._saved else "--session-id"
         yield self._spawn(*_PROTOCOL, naming, self._id, *folders)
-        yield self._control("initialize", self._initialized)
+        yield self._control("initialize", partial(self._unless_failed, self._initialized))
 
-    def _initialized(self, outcome: Any) -> Actions:
-        if isinstance(outcome, RPCError):
-            yield from self._failed_to_start(outcome)
-            return
-        models = outcome.get("models") or ()
+    def _unless_failed(self, then: Then, outcome: Any) -> Actions:
+        yield from self._give_up(outcome) if isinstance(outcome, RPCError) else then(outcome)
+
+    def _initialized(self, result: Any) -> Actions:
+        models, mode = result.get("models") or (), result.get("current_permission_mode", "")
+        self._models = model_choices(models, "value")
         self._resolved = {each["value"]: each.get("resolvedModel") for each in models}
-        self._models = [
-            acp.ConfigChoice(m["value"], m.get("displayName") or m["value"], m.get("description"))
-            for m in models
-        ]
-        self._settings.setdefault("model", "default")
-        self._settings["mode"] = outcome.get("current_permission_mode") or "default"
         told = any(each.startswith(("--permission-mode", "--dangerously")) for each in self._argv)
-        if not told and outcome.get("current_permission_mode") not in _ASKING_MODES:
-            self._chosen.setdefault("mode", "default")  # Its own default asks for nothing.
-        self._settings |= self._chosen
+        # Its own default mode asks for nothing.
+        self._settings.setdefault("mode", mode if told or mode in _ASKING_MODES else "default")
+        self._settings.setdefault("model", "default")
         # While it plans, it would otherwise let a classifier approve commands in the user's place.
         yield self._control("apply_flag_settings", settings={"useAutoModeDuringPlan": False})
-        steps = [_setter(*choice) for choice in self._chosen.items()]
+        its_own = [("mode", mode), ("model", "default")]
+        steps = [_setter(*each) for each in self._settings.items() if each not in its_own]
         # Not by --mcp-config, since every user of the machine can read a command line.
-        if servers := self.session.request.mcp_servers:
-            steps.append({"subtype": "mcp_set_servers", "servers": dict(map(_mcp, servers))})
-        yield from self._set_up(steps, None)
-        yield acp.AvailableCommandsUpdate(list(map(_command, outcome.get("commands") or ())))
+        if self._servers:
+            for server in self.session.request.mcp_servers:
+                if isinstance(server, acp.McpServerHttp | acp.McpServerSse):
+                    self._servers[server.name]["type"] = server.to_json()["type"]
+            steps.append({"subtype": "mcp_set_servers", "servers": self._servers})
+        yield from self._set_up(steps)
+        yield acp.AvailableCommandsUpdate(list(map(_command, result.get("commands") or ())))
 
-    def _set_up(self, steps: list[dict[str, Any]], outcome: Any) -> Actions:
-        if isinstance(outcome, RPCError):
-            yield from self._failed_to_start(outcome)
-        elif steps:
-            yield self._control(then=partial(self._set_up, steps[1:]), **steps[0])
+    def _set_up(self, steps: list[dict[str, Any]]) -> Actions:
+        """Make these calls one after another, and only then take prompts."""
+        if steps:
+            then = partial(self._unless_failed, lambda _: self._set_up(steps[1:]))
+            yield self._control(then=then, **steps[0])
         else:
             yield from self._started()
 
-    def _apply(self, name: str, value: str, then: Then) -> Actions:
-        def applied(outcome: Any) -> Actions:
-            if not isinstance(outcome, RPCError):
-                self._chosen[name] = value
-            yield from then(outcome)
+    def _choices(self) -> Choices:
+        mode, model = self._settings["mode"], self._settings["model"]
+        return {"mode": (mode, _MODES), "model": (model, self._models)}
 
-        if self._ready:
-            yield self._control(then=applied, **_setter(name, value))
-        else:
-            yield from applied(None)
+    def _apply(self, name: str, value: str, then: Then) -> Actions:
+        yield from [self._control(then=then, **_setter(name, value))] if self._ready else then(None)
 
     def _control(self, subtype: str, then: Then = lambda _: (), **members: Any) -> acp.Write:
         request = {"subtype": subtype, **members}
@@ -199,9 +194,9 @@ class ClaudeCodeAdapter(VendorAdapter):
                 fresh = own and body.get("id") != self._streamed_id and not message.get("error")
                 for update in messages.updates(message, self.session.cwd, with_text=fresh):
                     if isinstance(update, acp.ToolCall):
-                        self._tools.add(update.tool_call_id)
+                        self._tools[update.tool_call_id] = update
                     elif isinstance(update, acp.ToolCallUpdate):
-                        self._tools.discard(update.tool_call_id)
+                        self._tools.pop(update.tool_call_id, None)
                     yield update
             case {"type": "result"}:
                 yield from self._result(message)
@@ -213,7 +208,7 @@ class ClaudeCodeAdapter(VendorAdapter):
             case {"type": "control_response", "response": {"request_id": str(key)} as response}:
                 outcome = response.get("response") or {}
                 if response.get("subtype") == "error":
-                    outcome = RPCError(ErrorCode.INTERNAL_ERROR, str(response.get("error")))
+                    outcome = failure(response.get("error"))
                 yield from self._settle(int(key) if key.isdecimal() else 0, outcome)
             case {"type": "control_request", "request_id": str(key), "request": dict(request)}:
                 yield from self._control_request(key, request)
@@ -235,7 +230,6 @@ class ClaudeCodeAdapter(VendorAdapter):
 
     def _system(self, message: dict[str, Any]) -> Actions:
         if isinstance(mode := message.get("permissionMode"), str):  # Leaving a plan changes it.
-            self._chosen["mode"] = mode
             yield from self._set("mode", mode)
         match message:
             case {"subtype": "init", "session_id": str(id), "model": str(model)}:
@@ -252,8 +246,7 @@ class ClaudeCodeAdapter(VendorAdapter):
         reason = str(result.get("result") or "; ".join(map(str, result.get("errors") or ())))
         if not self._ready:
             missing = "No conversation found" in reason
-            error = self._not_found() if missing else RPCError(ErrorCode.INTERNAL_ERROR, reason)
-            yield from self._failed_to_start(error)
+            yield from self._give_up(self._not_found() if missing else failure(reason))
             return
         models = result.get("modelUsage") or {}
         model: Any = models.get(self._model) or next(iter(models.values()), {})
@@ -264,17 +257,17 @@ class ClaudeCodeAdapter(VendorAdapter):
         prompts = result.get("user_message_uuids")
         if not (self._prompt_id in prompts if prompts else not result.get("origin")):
             return
-        stop = _STOP_REASONS.get(result.get("subtype", ""))
         if self._cancelled or str(result.get("terminal_reason")).startswith("aborted"):
             yield from self._end_turn("cancelled")
-        elif stop := stop or _STOP_REASONS.get(result.get("stop_reason", "")):
-            yield from self._end_turn(stop)
+        elif result.get("subtype") == "error_max_turns":
+            yield from self._end_turn("max_turn_requests")
+        elif result.get("stop_reason") in ("max_tokens", "refusal"):
+            yield from self._end_turn(result["stop_reason"])
         elif not result.get("is_error"):  # A provider's failure has the subtype "success".
             yield from self._end_turn("end_turn")
-        elif self._logged_out:
-            yield from self._end_turn(acp.AuthenticationRequired(reason))
         else:
-            yield from self._end_turn(RPCError(ErrorCode.INTERNAL_ERROR, reason or "it failed"))
+            error = acp.AuthenticationRequired if self._logged_out else failure
+            yield from self._end_turn(error(reason or "it failed"))
 
     # Approvals and questions
 
@@ -295,13 +288,13 @@ class ClaudeCodeAdapter(VendorAdapter):
                 yield line(type="control_response", response=error)
 
     def _approve(self, key: str, request: dict[str, Any], files: Sequence[acp.File]) -> Actions:
-        def decided(kind: str) -> Actions:
-            if not kind.startswith("allow"):
+        def decided(choice: str) -> Actions:
+            if not choice:
                 yield _respond(key, behavior="deny", message="The user refused this call.")
                 return
             # Only rules, and only for the session: the other suggestions loosen far more.
             rule = {"type": "addRules", "rules": rules, "behavior": "allow"}
-            saved = [rule | {"destination": "session"}] if kind == "allow_always" else []
+            saved = [rule | {"destination": "session"}] if choice == "always" else []
             yield _respond(key, behavior="allow", updatedInput=given, updatedPermissions=saved)
             yield acp.ToolCallUpdate(call.tool_call_id, status="in_progress")
 
@@ -353,10 +346,3 @@ def _tokens(usage: Any) -> int:
 def _command(command: dict[str, Any]) -> acp.AvailableCommand:
     hint = acp.CommandInput(str(text)) if (text := command.get("argumentHint")) else None
     return acp.AvailableCommand(command["name"], command.get("description") or "", hint)
-
-
-def _mcp(server: acp.McpServer) -> tuple[str, dict[str, Any]]:
-    members = server.to_json()
-    for key in {"env", "headers"} & members.keys():
-        members[key] = {each["name"]: each["value"] for each in members[key]}
-    return members.pop("name", "?"), members

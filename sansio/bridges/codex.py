@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
 from .. import acp
 from ..jsonrpc import ErrorCode, Request, RPCError, ValidationError
 from . import _codex_items as items
+from . import _vendor as vendor
+from ._program import Actions, Choices, Then, failure
 from ._tools import tool_text
-from ._vendor import PROXY_VARIABLES, Actions, Then, VendorAdapter, line, objects, parts, timestamp
+from ._vendor import PROXY_VARIABLES, VendorAdapter, line
 
 __all__ = ["CodexAdapter"]
 
+_MODES = (
+    acp.ConfigChoice("default", "Ask", "Asks before edits and commands"),
+    acp.ConfigChoice("read-only", "Read only", "Runs commands in a sandbox that cannot write"),
+    acp.ConfigChoice("workspace-write", "Workspace", "Changes the workspace's files unasked"),
+    acp.ConfigChoice("full-access", "Full access", "Does anything unasked, with no sandbox"),
+)
 # Each mode's approval policy and sandbox. The first keeps a sandbox that the user configured.
 _POLICIES = {
     "default": ("untrusted", None),
@@ -21,17 +30,24 @@ _POLICIES = {
     "workspace-write": ("on-request", "workspaceWrite"),
     "full-access": ("never", "dangerFullAccess"),
 }
-_DECISIONS = {"allow_once": "accept", "allow_always": "acceptForSession"}
+_DECISIONS = {"allow": "accept", "always": "acceptForSession", "": "decline"}
 _SANDBOX_SETTINGS = ("sandbox_mode", "default_permissions")
 _KEYS = ("CODEX_API_KEY", "OPENAI_API_KEY")
+_NO_THREAD = re.compile("no rollout|not found|invalid")
 _LIVE_OUTPUT = 4000  # Each update replaces the last, so a running command shows only its end.
 
 
 class CodexAdapter(VendorAdapter):
-    """Runs one `codex app-server` for each session, which asks before it edits or runs a command.
+    """Makes an ACP session of one `codex app-server`, which asks before it changes anything.
 
-    `argv` is the program with any arguments of your own; `app-server` is added if it is missing.
-    Give the bridge `CAPABILITIES`, `METHODS` and `AUTH_METHODS`.
+    The session is a thread of Codex's own, so it can be listed, loaded and resumed. If the
+    process dies, the turn fails, and the next prompt starts another with the same settings.
+
+    Give a `Bridge` this class, with `CAPABILITIES`, `METHODS` and `AUTH_METHODS`.
+
+    Args:
+        session: The session, which the bridge passes.
+        argv: The program, with any arguments of your own. `app-server` is added if it is missing.
     """
 
     CAPABILITIES = acp.AgentCapabilities(
@@ -43,26 +59,20 @@ class CodexAdapter(VendorAdapter):
         acp.AuthMethodAgent("api-key", "API key", f"Save the key in ${' or $'.join(_KEYS)}"),
     )
     pass_env = (*_KEYS, "OPENAI_BASE_URL", "CODEX_HOME", "CODEX_CA_CERTIFICATE", *PROXY_VARIABLES)
-    _MODES = (
-        acp.ConfigChoice("default", "Ask", "Asks before edits and commands"),
-        acp.ConfigChoice("read-only", "Read only", "Changes nothing, and does not ask to"),
-        acp.ConfigChoice("workspace-write", "Workspace", "Changes the workspace's files unasked"),
-        acp.ConfigChoice("full-access", "Full access", "Does anything unasked, with no sandbox"),
-    )
 
     def __init__(self, session: acp.AgentSession, argv: Sequence[str] = ("codex",)) -> None:
         super().__init__(session, argv if "app-server" in argv else [*argv, "app-server"])
-        self._saved = False  # Whether there is a thread to resume.
+        self._settings["mode"] = "default"
         self._sandbox: Any = None  # That of the mode "default".
         self._efforts: dict[str, list[acp.ConfigChoice]] = {}  # By model.
         self._turn_id: str | None = None
-        self._items: dict[str, dict[str, Any]] = {}  # The fields of the calls under way.
-        self._output: dict[str, str] = {}
-        self._streamed: set[str] = set()
+        self._output: dict[str, str] = {}  # The end of what each running command has printed.
+        self._streamed: set[str] = set()  # The items whose text has come in pieces.
 
     # Requests that need no thread
 
     def receive_request(self, request: Request[Any]) -> Actions:
+        """Log in or out, list the saved threads, or change the mode, the model or the effort."""
         if isinstance(request, acp.LogoutRequest):
             yield from self._errand(request, "account/logout", None)
         elif not isinstance(request, acp.AuthenticateRequest):
@@ -95,10 +105,9 @@ class CodexAdapter(VendorAdapter):
         def answered(outcome: Any) -> Iterable[acp.Action]:
             if not isinstance(outcome, RPCError):
                 return then(outcome)
-            if any(words in outcome.message for words in ("no rollout", "not found", "invalid")):
-                code = acp.RESOURCE_NOT_FOUND if method == "thread/resume" else outcome.code
-                outcome = RPCError(code, outcome.message)
-            return self._failed_to_start(outcome)
+            if method == "thread/resume" and _NO_THREAD.search(outcome.message):
+                outcome = RPCError(acp.RESOURCE_NOT_FOUND, outcome.message)
+            return self._give_up(outcome)
 
         return self._call(method, params, answered)
 
@@ -112,12 +121,11 @@ class CodexAdapter(VendorAdapter):
         yield self._step("initialize", hello, initialized)
 
     def _start(self) -> Actions:
-        self._saved |= not isinstance(self.session.request, acp.NewSessionRequest)
         return self._connect(lambda _: [self._step("account/read", {}, self._account)])
 
     def _account(self, result: Any) -> Actions:
         if result.get("requiresOpenaiAuth") and not result.get("account"):
-            yield from self._failed_to_start(acp.AuthenticationRequired("Codex is not logged in"))
+            yield from self._give_up(acp.AuthenticationRequired("Codex is not logged in"))
         else:
             yield self._call("config/read", {"cwd": self.session.cwd}, self._configured)
 
@@ -129,17 +137,17 @@ class CodexAdapter(VendorAdapter):
 
     def _open_thread(self, listed: Any) -> Actions:
         models = () if isinstance(listed, RPCError) else listed.get("data") or ()
-        self._models = [
-            acp.ConfigChoice(m["id"], m.get("displayName") or m["id"], m.get("description"))
-            for m in models
-        ]
+        self._models = vendor.model_choices(models, "id")
         for model in models:
             levels = [e["reasoningEffort"] for e in model.get("supportedReasoningEfforts") or ()]
             self._efforts[model["id"]] = [acp.ConfigChoice(each, each) for each in levels]
         params: dict[str, Any] = {"cwd": self.session.cwd, "approvalsReviewer": "user"}
         params["approvalPolicy"] = _POLICIES["default"][0]
-        if servers := self.session.request.mcp_servers:
-            params["config"] = {"mcp_servers": dict(map(_mcp, servers))}
+        for server in self._servers.values():
+            if "headers" in server:
+                server["http_headers"] = server.pop("headers")
+        if self._servers:
+            params["config"] = {"mcp_servers": self._servers}
         if self._saved:
             replay = isinstance(self._pending, acp.LoadSessionRequest)
             params |= {"threadId": self._id, "excludeTurns": not replay}
@@ -157,9 +165,10 @@ class CodexAdapter(VendorAdapter):
                     yield acp.ToolCall(item["id"], **fields)
         yield from self._started()
 
-    def _choices(self) -> Mapping[str, Sequence[acp.ConfigChoice]]:
-        efforts = self._efforts.get(self._settings.get("model", ""), ())
-        return {**super()._choices(), "effort": efforts}
+    def _choices(self) -> Choices:
+        offers = {"mode": _MODES, "model": self._models}
+        offers["effort"] = self._efforts.get(self._settings["model"], ())
+        return {name: (value, offers[name]) for name, value in self._settings.items() if value}
 
     # Turns
 
@@ -176,7 +185,7 @@ class CodexAdapter(VendorAdapter):
             {"type": "text", "text": part}
             if isinstance(part, str)
             else {"type": "image", "url": f"data:{part.mime_type};base64,{part.data}"}
-            for part in parts(request)
+            for part in vendor.parts(request)
         ]
         settings = self._settings
         policy, sandbox = _POLICIES[settings["mode"]]
@@ -214,14 +223,12 @@ class CodexAdapter(VendorAdapter):
             if not ended:
                 fields["status"] = "pending"
             yield (acp.ToolCallUpdate if key in self._tools else acp.ToolCall)(key, **fields)
-            self._tools.add(key)
-            self._items[key] = fields
+            self._tools[key] = fields
         elif ended and own and key not in self._streamed and item["type"] != "userMessage":
             yield from items.texts(item)
         if ended:
-            self._tools.discard(key)
+            self._tools.pop(key, None)
             self._streamed.discard(key)
-            self._items.pop(key, None)
             self._output.pop(key, None)
 
     def _notification(self, method: str, params: dict[str, Any]) -> Actions:
@@ -251,7 +258,7 @@ class CodexAdapter(VendorAdapter):
             case "error", {"willRetry": True, "error": error}:
                 yield from self._notice(_failure(error).message)
             case "turn/completed", {"turn": dict(turn)} if self._turn_id in (None, turn["id"]):
-                self._items, self._output, self._streamed = {}, {}, set()
+                self._output, self._streamed = {}, set()
                 endings = {"completed": "end_turn", "interrupted": "cancelled"}
                 outcome = endings.get(turn.get("status", ""))
                 yield from self._end_turn(outcome or _failure(turn.get("error")))
@@ -261,7 +268,7 @@ class CodexAdapter(VendorAdapter):
     def _request(self, key: int | str, method: str, params: dict[str, Any]) -> Actions:
         if method in ("item/commandExecution/requestApproval", "item/fileChange/requestApproval"):
             # A request for an edit has only the id of its item.
-            fields = {"title": "Edit files", **self._items.get(params["itemId"], {})}
+            fields = {"title": "Edit files", **self._tools.get(params["itemId"], {})}
             if command := params.get("command"):
                 shown = {name: params[name] for name in ("cwd", "reason") if params.get(name)}
                 fields |= {"title": command, "raw_input": {"command": command, **shown}}
@@ -273,9 +280,9 @@ class CodexAdapter(VendorAdapter):
         else:
             yield line(id=key, error={"code": ErrorCode.METHOD_NOT_FOUND, "message": method})
 
-    def _decided(self, key: int | str, call: acp.ToolCallPatch, kind: str) -> Actions:
-        yield line(id=key, result={"decision": _DECISIONS.get(kind, "decline")})
-        if kind in _DECISIONS and call.tool_call_id in self._tools:
+    def _decided(self, key: int | str, call: acp.ToolCallPatch, choice: str) -> Actions:
+        yield line(id=key, result={"decision": _DECISIONS[choice]})
+        if choice and call.tool_call_id in self._tools:
             yield acp.ToolCallUpdate(call.tool_call_id, status="in_progress")
 
     def _elicit(self, key: int | str, params: dict[str, Any]) -> Actions:
@@ -294,16 +301,17 @@ class CodexAdapter(VendorAdapter):
             given = (params.get("_meta") or {}).get("tool_params")
             call = acp.ToolCallPatch(f"approval-{key}", params["message"], raw_input=given)
             yield from self._ask_permission(
-                key, call, "", lambda kind: answered({} if kind in _DECISIONS else None)
+                key, call, "", lambda yes: answered({} if yes else None)
             )
 
 
 def _listing(result: Any) -> acp.ListSessionsResponse:
     sessions = []
     for thread in result.get("data") or ():
-        title = thread.get("name") or " ".join((thread.get("preview") or "")[:200].split())
-        when = timestamp(thread["updatedAt"])
-        sessions.append(acp.SessionInfo(thread["id"], thread["cwd"], (), title, when))
+        title = thread.get("name") or thread.get("preview") or ""
+        sessions.append(
+            vendor.session_info(thread["id"], thread["cwd"], title, thread["updatedAt"])
+        )
     return acp.ListSessionsResponse(sessions, result.get("nextCursor"))
 
 
@@ -311,18 +319,9 @@ def _failure(error: Any) -> RPCError:
     """Its codes mean other things in ACP, and its message may be the provider's whole body."""
     error = error if isinstance(error, dict) else {}
     message = str(error.get("message") or "Codex failed, and did not say why")
-    match next(objects([message.encode("utf-8", "replace")]), None):
+    match next(vendor.objects([message.encode("utf-8", "replace")]), None):
         case {"error": {"message": str(inner)}} | {"detail": str(inner)}:
             message = inner
     if error.get("codexErrorInfo") == "unauthorized":
         return acp.AuthenticationRequired(message)
-    return RPCError(ErrorCode.INTERNAL_ERROR, message)
-
-
-def _mcp(server: acp.McpServer) -> tuple[str, dict[str, Any]]:
-    if isinstance(server, acp.McpServerStdio):
-        env = {each.name: each.value for each in server.env}
-        return server.name, {"command": server.command, "args": server.args, "env": env}
-    members = server.to_json()
-    headers = {each["name"]: each["value"] for each in members.get("headers", ())}
-    return members.get("name", "?"), {"url": members.get("url"), "http_headers": headers}
+    return failure(message)

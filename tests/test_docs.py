@@ -44,6 +44,12 @@ def test_examples(page, tmp_path):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
+def test_length(page):
+    words = len(page.read_text("utf-8").split())
+    assert words <= 1650, "a page has about 1,500 words at most: leave something out, or split it"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
 def test_links(page):
     prose = re.sub(r"`[^`\n]*`", "", BLOCK.sub("", page.read_text("utf-8")))
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):

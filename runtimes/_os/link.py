@@ -10,7 +10,10 @@ import sys
 import threading
 from collections.abc import Callable
 from functools import partial
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    import socket
 
 CHUNK = 64 * 1024
 POSIX = sys.platform != "win32"
@@ -96,6 +99,19 @@ def discard(reader: End, chunks: int) -> None:
                 break
 
 
+def socket_pair() -> tuple[socket.socket, socket.socket]:
+    """Return two joined sockets that, like a pipe, pass small writes on at once and hold little."""
+    import socket
+
+    pair = socket.socketpair()
+    if not POSIX:  # There they are TCP sockets, whose buffers grow to megabytes.
+        for end in pair:
+            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2 * CHUNK)
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2 * CHUNK)
+    return pair
+
+
 class Waker:
     """A descriptor that any thread can make readable, to end another's wait."""
 
@@ -108,9 +124,7 @@ class Waker:
             reader, writer = os.pipe()
             self._reader, self._writer = Pipe(reader, "r"), Pipe(writer, "w")
         else:
-            import socket
-
-            self._reader, self._writer = socket.socketpair()
+            self._reader, self._writer = socket_pair()
         self.fd = self._reader.fileno()
         self._lock = threading.RLock()  # A late wake must not write to a number that was reused.
         self._closed = False

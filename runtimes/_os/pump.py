@@ -11,7 +11,7 @@ import threading
 import time
 from typing import Any
 
-from .link import CHUNK, PIPE_CAPACITY, POSIX
+from .link import CHUNK, PIPE_CAPACITY, POSIX, socket_pair
 
 _FLUSH_TIMEOUT = 5
 
@@ -20,7 +20,7 @@ class Pump(socket.socket):
     """Owns a blocking descriptor, and is the socket for its one direction."""
 
     def __init__(self, fd: int, mode: str) -> None:
-        near, self._far = socket.socketpair()
+        near, self._far = socket_pair()
         super().__init__(near.family, fileno=near.detach())
         self.setblocking(False)
         self._far.setblocking(True)

@@ -101,7 +101,7 @@ def answer(method, params):
     return {"sessionId": str(uuid.uuid4()), **STATE} if method == "session/new" else STATE
 
 
-for line in sys.stdin:
+for line in sys.stdin.buffer:
     heard.append(message := json.loads(line))
     method, params = message.get("method"), message.get("params")
     if method is None:

@@ -10,6 +10,7 @@ import os
 import socket
 import stat
 import sys
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from .link import POSIX, Link, Poller, discard
@@ -37,10 +38,14 @@ def describe(address: Any) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def failure(action: str, address: Any, error: OSError) -> OSError:
-    """Return an error like `error` that names the address."""
-    message = f"cannot {action} {describe(address)}: {error.strerror or error}"
-    return type(error)(error.errno, message) if error.errno else type(error)(message)
+@contextlib.contextmanager
+def failing_to(action: str, address: Any) -> Iterator[None]:
+    """Make an `OSError` of the block say what was tried, and at which address."""
+    try:
+        yield
+    except OSError as error:
+        message = f"cannot {action} {describe(address)}: {error.strerror or error}"
+        raise (type(error)(error.errno, message) if error.errno else type(error)(message)) from None
 
 
 def _words(code: int) -> str:
@@ -214,9 +219,8 @@ class Acceptor:
             if error.errno not in _EXHAUSTED:
                 return 0  # Nobody is waiting, or the fault is of one connection only.
             if not self._exhausted:
-                logging.getLogger("sansio").warning(
-                    "%s; clients wait meanwhile", failure("accept on", self.address, error)
-                )
+                message = "cannot accept on %s: %s; clients wait meanwhile"
+                logging.getLogger("sansio").warning(message, describe(self.address), error.strerror)
             self._exhausted = True
             return RETRY_DELAY
         self._exhausted = False

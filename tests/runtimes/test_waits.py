@@ -160,6 +160,7 @@ from sansio.runtimes import blocking
 
 listener = blocking.listen_unix(sys.argv[1])
 client, server = blocking.connect_unix(sys.argv[1]), listener.accept()
+server.send(b"used")
 child = blocking.spawn({CAT!r})
 if os.fork() == 0:
     for stream in client, server, child:
@@ -188,6 +189,51 @@ def test_a_forked_process_neither_uses_nor_ends_what_is_its_parents(tmp_path):
         [*["True"] * 6, "b'socket'", "b'child'", "True"],
         "",
     )
+
+
+ACCEPT_THEN_FORK = """
+import os, socket, sys
+from sansio import ConnectionClosed
+from sansio.runtimes import blocking
+
+def use(stream):
+    try:
+        with stream:
+            stream.send(stream.receive().upper())
+    except ConnectionClosed as error:
+        print("first to use" in str(error), flush=True)
+
+with blocking.listen_tcp() as listener:
+    client = socket.create_connection(listener.address, timeout=30)
+    client.send(b"hello")
+    accepted = listener.accept()
+    wait, go = os.pipe()
+    parent, child = sys.argv[1:]
+    if os.fork() == 0:
+        if child == "late":
+            os.read(wait, 1)
+        use(accepted)
+        sys.exit()
+    if parent == "closes":
+        accepted.close()
+        os.write(go, b".")
+    elif parent == "first":
+        use(accepted)
+    print(client.makefile("rb").read(), flush=True)  # It ends, though both may hold the socket.
+    os.write(go, b".")
+    os.wait()
+    if parent == "late":
+        use(accepted)
+"""
+
+
+@pytest.mark.posix("fork")
+@pytest.mark.parametrize("roles", [("closes", "late"), ("first", "late"), ("late", "first")])
+def test_an_accepted_connection_goes_to_the_process_that_first_uses_it(roles):
+    command = [sys.executable, "-W", "ignore", "-c", ACCEPT_THEN_FORK, *roles]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    refusals = [] if "closes" in roles else ["True"]
+    assert (done.stdout.split(), done.stderr) == (["b'HELLO'", *refusals], "")
 
 
 @only("blocking")

@@ -6,19 +6,23 @@ from collections.abc import Awaitable
 
 from sansio import ConnectionClosed
 
-from ..._os.forks import WATCHED
+from ..._os.forks import WATCHED, Claim
 from ..._os.link import CHUNK, Link, Poller
 from .._runtime import Runtime
 from .._waits import deadline_after, time_left
 from ._stream import BUSY, CLOSED, OrderedStream, Sink, Turns, check_max_bytes
 
 FORKED = "the transport belongs to the process that this one was forked from"
+_TAKEN = "after a fork, another process was the first to use the transport, and so has it"
 
 
 class Channel(OrderedStream):
-    """Owns a link, and waits for it through the runtime's watches."""
+    """Owns a link, and waits for it through the runtime's watches.
 
-    def __init__(self, rt: Runtime, link: Link) -> None:
+    With a `claim`, a fork before its first use leaves it to whichever process uses it first.
+    """
+
+    def __init__(self, rt: Runtime, link: Link, claim: Claim | None = None) -> None:
         super().__init__(rt, link.name)
         self._link = link
         try:
@@ -34,6 +38,8 @@ class Channel(OrderedStream):
         self._arrived: bytes | BaseException | None = None  # Outlives a cancelled wait.
         self._watching = True
         self._closed = ""  # Why, once it is.
+        self._claim = claim
+        self._copied = False  # Whether a process that will never use it may hold it open.
         WATCHED.add(self)
 
     async def receive(self, max_bytes: int = CHUNK, *, timeout: float | None = None) -> bytes:
@@ -50,6 +56,8 @@ class Channel(OrderedStream):
 
     async def _read(self, sink: Sink | None, size: int, timeout: float | None) -> bytes | None:
         """Return a chunk, or None if `sink` has been given all that it wanted."""
+        if self._claim:
+            self._take_claim(self._claim)
         place = self._receivers.join()
         try:
             if place and not self._closed:
@@ -101,12 +109,16 @@ class Channel(OrderedStream):
         return True
 
     def _write(self, data: bytes | memoryview) -> int:
+        if self._claim:
+            self._take_claim(self._claim)
         return self._link.writer.send(data)
 
     def _writable(self, timeout: float | None) -> Awaitable[bool]:
         return self._output.writable(timeout)
 
     def _end_output(self) -> None:
+        if self._claim:
+            self._take_claim(self._claim)
         if self._output is not self._input:
             self._output.close()
         self._link.end_output()
@@ -130,20 +142,36 @@ class Channel(OrderedStream):
         return 0 if self._closed else self._link.undelivered()
 
     async def aclose(self) -> None:
-        if not self._closed:
+        # Preparing discards the input, which after a fork may be another process's to read.
+        if not self._closed and not (self._claim and self._claim.token):
             self._link.prepare_close()
-            self._abort()
+        self._abort()
 
     def _abort(self) -> None:
+        self._close(CLOSED)
+
+    def _close(self, reason: str) -> None:
         with self._rt.lock:
             if not self._closed:
-                self._closed = CLOSED
-                self._stop_waiting(CLOSED)
+                self._closed = reason
+                self._stop_waiting(reason)
+                if claim := self._claim:
+                    self._claim = None
+                    claim.close()
+                if self._copied:
+                    self._link.end_output()
                 self._link.close()
+
+    def _take_claim(self, claim: Claim) -> None:
+        self._claim = None
+        if not claim.take():
+            self._close(_TAKEN)
+            raise ConnectionClosed(_TAKEN)
+        self._copied = claim.token is not None
 
     def _forked(self) -> None:
         # The watches are left alone: an event loop's selector is shared with the parent too.
-        if not self._closed:
+        if not self._closed and not (self._claim and self._claim.token):
             self._closed = self._refusal = FORKED
-            self._watching = False
+            self._watching, self._claim = False, None
             self._link.disown()

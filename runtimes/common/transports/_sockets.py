@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 from sansio import ConnectionClosed
 
 from ..._os import network
+from ..._os.forks import Claim
 from ..._os.link import Link
 from ..._os.network import Acceptor, Dial, Path, Target
 from .._runtime import Runtime
@@ -48,12 +49,10 @@ async def connect_tcp(
         timeout: The seconds for the look-up, the connection and the TLS handshake together.
     """
     deadline = deadline_after(rt, timeout)
-    try:
+    with network.failing_to("connect to", (host, port)):
         targets = [t for ip in addresses for t in network.resolve(ip, port, socket.AI_NUMERICHOST)]
         targets = targets or await _resolve(rt, host, port, 0, timeout)
         stream = Channel(rt, await _race(rt, network.interleave(targets), deadline))
-    except OSError as error:
-        raise network.failure("connect to", (host, port), error) from None
     if not tls:
         return stream
     from ._tls import start_tls
@@ -65,10 +64,8 @@ async def connect_tcp(
 async def connect_unix(rt: Runtime, path: Path, *, timeout: float | None = 30) -> Stream:
     """Connect to a Unix socket within `timeout` seconds, or raise `OSError`."""
     deadline = deadline_after(rt, timeout)
-    try:
+    with network.failing_to("connect to", path):
         return Channel(rt, await _race(rt, [network.unix_target(path)], deadline))
-    except OSError as error:
-        raise network.failure("connect to", path, error) from None
 
 
 async def listen_tcp(
@@ -83,19 +80,15 @@ async def listen_tcp(
         from ..._os.tls import check_server_context
 
         check_server_context(tls)
-    try:
+    with network.failing_to("listen on", (host, port)):
         targets = await _resolve(rt, host, port, socket.AI_PASSIVE, None)
         return Listener(rt, Acceptor.tcp(targets), tls)
-    except OSError as error:
-        raise network.failure("listen on", (host, port), error) from None
 
 
 async def listen_unix(rt: Runtime, path: Path) -> Listener:
     """Listen on a socket file, which replaces a dead server's and is removed at close."""
-    try:
+    with network.failing_to("listen on", path):
         return Listener(rt, Acceptor(network.unix_target(path)), None)
-    except OSError as error:
-        raise network.failure("listen on", path, error) from None
 
 
 async def look_up(rt: Runtime, host: str, *, timeout: float | None = 30) -> list[str]:
@@ -175,14 +168,11 @@ class Listener:
         Closing the listener ends the wait with `ConnectionClosed`, and `timeout` seconds end it
         with `TimeoutError`.
         """
-        deadline, place = deadline_after(self._rt, timeout), self._callers.join()
-        try:
-            if place:
-                await self._callers.wait(place, deadline)
+        deadline = deadline_after(self._rt, timeout)
+        with await self._callers.take(deadline):
             link = await self._next_link(deadline)
-        finally:
-            self._callers.leave(place)
-        stream = Channel(self._rt.new(), link)
+        # An event loop's watch would be of no use in a forked process.
+        stream = Channel(self._rt.new(), link, None if self._rt.suspends else Claim())
         if self._tls is None:
             return stream
         from ._tls import TLSStream

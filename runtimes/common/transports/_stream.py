@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Protocol, Self, TypeAlias
 
 from sansio import ConnectionClosed, LocalProtocolError
@@ -156,10 +157,8 @@ class Stream(ABC):
         self._rt.start(self._close_quietly)
 
     async def _close_quietly(self) -> None:
-        try:
+        with suppress(Exception):  # Whoever gave the stream up has an error of their own to tell.
             await self.aclose()
-        except Exception:  # Whoever gave the stream up has an error of their own to tell.
-            pass
 
     async def _cause(self) -> ConnectionClosed | None:
         """Say why the stream ended, if more is known than that it did."""
@@ -186,7 +185,10 @@ class Stream(ABC):
 
 
 class Turns(deque[Signal | None]):
-    """Those who take turns at one direction of a stream. The first has the turn.
+    """The queue of calls that want one direction of a stream. The first in it has the turn.
+
+    Use it as `with await turns.take(deadline):`. A hot path avoids that coroutine by calling
+    `join`, `wait` and `leave` itself.
 
     With `refusal`, a second task is refused, since two tasks that receive are a mistake. Threads
     wait all the same, as they would on a socket.
@@ -197,22 +199,36 @@ class Turns(deque[Signal | None]):
         self._refusal = refusal
 
     def join(self) -> Signal | None:
-        """Return a place, to `wait` at unless it is None, and then to `leave` in any case."""
+        """Return a place in the queue, which is None if the turn is free. Always `leave` it."""
         if self and self._refusal and self._rt.suspends:
             raise LocalProtocolError(self._refusal)
         self.append(place := self._rt.signal() if self else None)
         return place
 
     async def wait(self, place: Signal, deadline: float | None) -> None:
-        if not await until(
-            self._rt, place, lambda: self[0] is place, time_left(self._rt, deadline)
-        ):
+        timeout = time_left(self._rt, deadline)
+        if not await until(self._rt, place, lambda: self[0] is place, timeout):
             raise TimeoutError("timed out behind another call")
 
     def leave(self, place: Signal | None) -> None:
         self.remove(place)
         if self and self[0] is not None:
             self[0].notify_all()
+
+    async def take(self, deadline: float | None = None) -> Self:
+        if place := self.join():
+            try:
+                await self.wait(place, deadline)
+            except BaseException:
+                self.leave(place)
+                raise
+        return self
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.leave(self[0])
 
 
 class OrderedStream(Stream):
@@ -275,13 +291,9 @@ class OrderedStream(Stream):
             raise
 
     async def send_eof(self) -> None:
-        place = self._senders.join()
-        try:
-            if place and not self._refusal:
-                await self._senders.wait(place, None)
-            self._stop_sending(ENDED)
-        finally:
-            self._senders.leave(place)
+        if not self._refusal:
+            with await self._senders.take():
+                self._stop_sending(ENDED)
 
     def _stop_sending(self, reason: str) -> None:
         if not self._refusal:

@@ -48,32 +48,27 @@ class TLSStream(Stream):
         self._refusal = ""
         self._closed = False
 
-    async def _prepare(self, timeout: float | None) -> float | None:
-        """Shake hands if that is still to do, and return the call's deadline."""
-        deadline = deadline_after(self._rt, timeout)
+    async def _prepare(self, deadline: float | None) -> None:
+        """Shake hands if that is still to do."""
         if not self._ready and not self._closed:
-            limit = HANDSHAKE_TIMEOUT if timeout is None else min(timeout, HANDSHAKE_TIMEOUT)
-            await self._handshake(deadline_after(self._rt, limit))
-        return deadline
+            limit = self._rt.now() + HANDSHAKE_TIMEOUT
+            await self._handshake(limit if deadline is None else min(deadline, limit))
 
     async def _handshake(self, deadline: float | None) -> None:
-        session, place = self._session, self._senders.join()
+        session = self._session
         try:
-            if place:
-                await self._senders.wait(place, deadline)
-            while not session.established and not session.handshake():
-                await self._flush(deadline)
-                await self._fill(deadline)
-            with contextlib.suppress(ConnectionError):  # A peer that has left may have sent data.
-                await self._flush(deadline)
-            self._ready = True
+            with await self._senders.take(deadline):
+                while not session.established and not session.handshake():
+                    await self._flush(deadline)
+                    await self._fill(deadline)
+                with contextlib.suppress(ConnectionError):  # It may have sent data, and left.
+                    await self._flush(deadline)
+                self._ready = True
         except SSLError:
             self._wire._try_send(session.data_to_send())  # The alert says why.
             raise
         except TimeoutError:
             raise self._timed_out("in the TLS handshake with") from None
-        finally:
-            self._senders.leave(place)
 
     async def _fill(self, deadline: float | None) -> None:
         self._session.receive_data(await self._wire.receive(timeout=time_left(self._rt, deadline)))
@@ -93,11 +88,9 @@ class TLSStream(Stream):
 
     async def receive(self, max_bytes: int = CHUNK, *, timeout: float | None = None) -> bytes:
         check_max_bytes(max_bytes)
-        session, place = self._session, self._receivers.join()
-        try:
-            deadline = await self._prepare(timeout)
-            if place:
-                await self._receivers.wait(place, deadline)
+        session, deadline = self._session, deadline_after(self._rt, timeout)
+        with await self._receivers.take(deadline):
+            await self._prepare(deadline)
             if session.readable:
                 await self._checkpoint()
             while not self._closed:
@@ -109,37 +102,26 @@ class TLSStream(Stream):
                         await self.send(b"", timeout=time_left(self._rt, deadline))
                 await self._fill(deadline)
             raise ConnectionClosed(CLOSED)
-        finally:
-            self._receivers.leave(place)
 
     async def send(self, data: bytes, *, timeout: float | None = None) -> None:
-        view, deadline = memoryview(data).cast("B"), await self._prepare(timeout)
-        place = self._senders.join()
-        try:
+        view, deadline = memoryview(data).cast("B"), deadline_after(self._rt, timeout)
+        await self._prepare(deadline)
+        with await self._senders.take(deadline):
             await self._checkpoint()
-            if place:
-                await self._senders.wait(place, deadline)
             for start in range(0, len(view) or 1, 4 * CHUNK):
                 if self._refusal:
                     raise ConnectionClosed(self._refusal)
                 self._session.write(view[start : start + 4 * CHUNK])
                 await self._flush(deadline)
-        finally:
-            self._senders.leave(place)
 
     async def send_eof(self) -> None:
         await self._prepare(None)
-        place = self._senders.join()
-        try:
-            if place:
-                await self._senders.wait(place, None)
+        with await self._senders.take():
             if not self._refusal:
                 self._refusal = ENDED
                 self._session.write_eof()
                 with contextlib.suppress(OSError):
                     await self._flush(None)
-        finally:
-            self._senders.leave(place)
 
     async def aclose(self) -> None:
         if self._ready and not self._refusal and not self._senders:

@@ -19,6 +19,8 @@ _BASELINE = (
     *("LANG", "LANGUAGE", "LC_*", "TZ"),
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"),
     *("SYSTEMROOT", "COMSPEC", "PATHEXT", "USERPROFILE", "APPDATA", "LOCALAPPDATA"),
+    *("SYSTEMDRIVE", "WINDIR", "PROGRAMFILES*", "PROGRAMDATA", "PROCESSOR_ARCHITECTURE"),
+    *("HOMEDRIVE", "HOMEPATH", "USERNAME"),
 )
 
 
@@ -33,6 +35,8 @@ def child_environment(
         if inherit or any(fnmatchcase(name, pattern) for pattern in wanted)
     }
     layers["TERM"] = "dumb"
+    if os.name == "nt":  # Adapters speak UTF-8, and there Python's pipes by default do not.
+        layers["PYTHONIOENCODING"] = "utf-8"
     for layer in (*((adapter.default_env, adapter.env) if adapter else ()), env or {}):
         environment(layer, False)  # A bad value is an error even where a later one hides it.
         layers.update(layer)

@@ -106,7 +106,7 @@ class ClaudeCodeAdapter(VendorAdapter):
     def _list(self, request: acp.ListSessionsRequest) -> Actions:
         def listed(files: Sequence[acp.File]) -> Actions:
             found = filter(None, map(messages.described, files))
-            sessions = [each for each in found if cwd in (None, each.cwd)]
+            sessions = [each for each in found if not cwd or _same_path(cwd, each.cwd)]
             more = str(skip + _PAGE) if len(files) == _PAGE else None
             yield acp.Answer(request, acp.ListSessionsResponse(sessions, more))
 
@@ -346,3 +346,8 @@ def _tokens(usage: Any) -> int:
 def _command(command: dict[str, Any]) -> acp.AvailableCommand:
     hint = acp.CommandInput(str(text)) if (text := command.get("argumentHint")) else None
     return acp.AvailableCommand(command["name"], command.get("description") or "", hint)
+
+
+def _same_path(one: str, other: str) -> bool:
+    # On Windows, editors differ in the case of a drive's letter and in their slashes.
+    return os.path.normcase(one) == os.path.normcase(other)

@@ -152,10 +152,10 @@ def test_emulate(run, monkeypatch):
 
 def test_wrap(run, monkeypatch):
     monkeypatch.setenv("PASSED", "on"), monkeypatch.setenv("HIDDEN", "secret")
-    code = "import os; print(input(), *map(os.getenv, ['SET', 'PASSED', 'HIDDEN', 'HOME']))"
+    code = "import os; print(input().upper(), *map(os.getenv, ['SET', 'PASSED', 'HIDDEN', 'HOME']))"
     flags = ["--env", "SET=a=b", "--env", "PASSED", "--unset", "HOME"]
     wrap = [*SANSIO, "acp", "wrap", *flags, "--", *python(code)]
-    assert run("prompt", "hi", "--", *wrap)[:2] == (0, "hi a=b on None None\n")
+    assert run("prompt", "hé", "--", *wrap)[:2] == (0, f"HÉ a=b on None None{os.linesep}")
     for args in [("wrap",), ("wrap", "--", ""), ("prompt", "a", "--", ""), ("emulate", "--", "")]:
         assert run(*args)[0] == 2
 

@@ -231,7 +231,7 @@ async def test_our_client_and_our_agent_over_http(rt, tmp_path):
             for character in await rt(turn.read_text_file("file")):
                 await rt(turn.say(character))
 
-    (tmp_path / "file").write_text("é\n" * 500, "utf-8")
+    (tmp_path / "file").write_text("é\n" * 500, "utf-8", newline="")
     options = {"files": rt.module("acp").LocalFiles(), "on_permission": lambda *_: True}
     runtime = "asyncio" if rt.blocking else rt.name
     with Emulator(make_agent(rt, prompt), runtime=runtime) as emulator:

@@ -137,7 +137,7 @@ def test_settings_and_contexts_reach_a_server_that_names_its_own_chats(tmp_path,
             env = [schema.EnvVariable(name="KEY", value="k")]
             server = schema.McpServerStdio(name="docs", command="/bin/docs", args=["-q"], env=env)
             opened = await editor.new_session(
-                tmp_path / "a b#", mcp_servers=[server], additional_directories=["/srv"]
+                tmp_path / "a b#", mcp_servers=[server], additional_directories=[str(tmp_path)]
             )
             assert [mode.id for mode in opened.modes.available_modes] == ["code", "plan"]
             await editor.until(lambda: editor.of("available_commands_update"))
@@ -185,7 +185,7 @@ def test_settings_and_contexts_reach_a_server_that_names_its_own_chats(tmp_path,
                 await editor.new_session("relative")
         [hello] = received(tmp_path / "log", "initialize")
         folders = [each["uri"] for each in hello["workspaceFolders"]]
-        assert folders == [(tmp_path / "a b#").as_uri(), "file:///srv"]
+        assert folders == [(tmp_path / "a b#").as_uri(), tmp_path.as_uri()]
         assert hello["processId"] == editor.process.pid
         assert hello["initializationOptions"] == {"chat": {"autoSyncSystemPrompt": True}}
         first, second, third, _ = received(tmp_path / "log", "chat/prompt")

@@ -96,7 +96,7 @@ def test_opencode_is_known_only_when_we_have_set_its_environment():
         (
             None,
             '{"a": "//", // Mine.\r\n"permission": {"bash": {"rm *": "deny", "ls": "allow",},},}',
-            {"edit": "ask", "bash": {"*": "ask", "rm *": "deny"}},
+            {"edit": "ask", "bash": {"*": "ask", "ls": "ask", "rm *": "deny"}},
         ),
     ],
 )
@@ -112,3 +112,18 @@ def test_only_claude_is_opened_with_meta_and_only_to_make_it_ask():
     assert "useAutoModeDuringPlan" in json.dumps(acp.SessionSettings().meta(agent(CLAUDE)))
     assert acp.SessionSettings().meta(agent(CODEX)) is None
     assert acp.SessionSettings(ask=False).meta(agent(CLAUDE)) is None
+
+
+def test_what_opencode_allows_one_of_its_agents_is_asked_for_too(tmp_path):
+    agents = {
+        "build": {"permission": {"bash": {"git *": "allow", "rm *": "deny"}}},
+        "docs": {"tools": {"write": True}},
+        "plan": {"permission": {"edit": "deny"}},
+    }
+    config = {"agent": agents, "permission": {"bash": {"dd *": "deny"}}}
+    (tmp_path / "opencode.json").write_text(json.dumps(config))
+    env = {"HOME": str(tmp_path), "OPENCODE_CONFIG_CONTENT": '{"model": "a/b", /* mine */}'}
+    inline = json.loads(asking_variables(str(tmp_path), env)["OPENCODE_CONFIG_CONTENT"])
+    build = {"permission": {"bash": {"*": "ask", "git *": "ask", "rm *": "deny", "dd *": "deny"}}}
+    docs = {"permission": {"edit": "ask"}}
+    assert inline == {"model": "a/b", "agent": {"build": build, "docs": docs}}

@@ -107,6 +107,23 @@ def test_opencodes_own_rules_are_not_loosened_and_do_not_loosen(prompt, work):
     assert not (work / "made").exists()
 
 
+@pytest.mark.parametrize("name", ["opencode"])
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"permission": {"bash": {"*": "ask", "touch *": "allow", "rm *": "deny"}}},
+        {"agent": {"build": {"permission": {"bash": {"touch *": "allow", "rm *": "deny"}}}}},
+        {"agent": {"build": {"permission": {"*": "allow"}}}},
+        {"agent": {"build": {"tools": {"bash": True}}}},
+        {"mode": {"build": {"permission": {"bash": "allow"}}}},
+    ],
+)
+def test_no_rule_in_opencodes_configuration_spares_it_the_question(prompt, work, config):
+    (work / "opencode.json").write_text(json.dumps(config))
+    assert "[permission]" in prompt("DO:shell touch made;").stderr
+    assert not (work / "made").exists()
+
+
 @pytest.mark.parametrize("name", ["claude-agent-acp"])
 def test_claude_asks_in_its_own_plan_mode_too(prompt, work):
     (settings := Path(os.environ["HOME"], ".claude")).mkdir()

@@ -65,7 +65,7 @@ def parameters_of(
     """
 
     def decorate(function: Any) -> Any:
-        signature = inspect.signature(getattr(common, "__origin__", common).__init__)  # type: ignore[misc]
+        signature = inspect.signature(getattr(common, "__origin__", common).__init__)
         this, _, *others = signature.parameters.values()
         function.__signature__ = signature.replace(parameters=[this, *others])
         return function

@@ -46,7 +46,7 @@ if TYPE_CHECKING:
     )
     from ._agent import AgentMachine, AgentSession, Exchange
     from ._agent_connection import AgentConnection, AgentEvent, ExchangeCancelled
-    from ._client import ClientMachine, PromptText, SessionState
+    from ._client import ClientMachine, SessionState
     from ._client_connection import ClientConnection, ClientEvent, RequestWithdrawn
     from ._content import (
         Annotations,
@@ -119,7 +119,7 @@ if TYPE_CHECKING:
         WaitForTerminalExitRequest,
         WriteTextFileRequest,
     )
-    from ._joining import MessageJoiner
+    from ._joining import MessageJoiner, PromptText
     from ._registry import (
         REGISTRY_URL,
         BinaryDistribution,

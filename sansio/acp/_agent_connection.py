@@ -26,7 +26,9 @@ from ..jsonrpc import (
 from ..jsonrpc._deferred import frozen
 from . import _methods as methods
 from ._agent import AgentMachine, AgentSession, Exchange
-from ._endpoint import Endpoint, Handled, typed
+from ._endpoint import Endpoint, Handled, event_of, typed
+
+_PROMPT = "session/prompt"
 
 
 @frozen
@@ -79,9 +81,8 @@ class AgentConnection(Endpoint[AgentEvent]):
         framed: bool = True,
         max_size: int = MAX_SIZE,
     ) -> None:
-        super().__init__(
-            ["session/prompt", *handled], framed=framed, lenient=False, max_size=max_size
-        )
+        handled = [_PROMPT, *handled]
+        super().__init__(handled, framed=framed, lenient=False, max_size=max_size)
         self._machine = AgentMachine(
             self._models,
             new_session_id=new_session_id or map("session-{}".format, itertools.count(1)).__next__,
@@ -154,9 +155,8 @@ class AgentConnection(Endpoint[AgentEvent]):
         the dispatcher again when its time has come.
         """
         exchange = self._exchanges.get(job) or self._admit(job)
-        if exchange is None:
-            return None
-        if job.method not in self._models or (job.cancelled and job.method == "session/prompt"):
+        is_wanted = not job.cancelled if job.method == _PROMPT else job.method in self._models
+        if exchange and not is_wanted:
             self.settle(job)
             return None
         return exchange
@@ -172,9 +172,8 @@ class AgentConnection(Endpoint[AgentEvent]):
         answer = self._machine.finish(exchange, outcome)
         hidden = isinstance(outcome, Exception) and answer is not outcome
         if hidden and not isinstance(outcome, RPCError | ConnectionClosed):
-            self.dispatcher.push(
-                HandlerFailed(job.method, outcome)
-            )  # The client hears only "cancelled".
+            # The client hears only "cancelled", so the log must get the exception.
+            self.dispatcher.push(HandlerFailed(job.method, outcome))
         self._respond(job, answer)
         held, following = self._machine.follow_up(exchange)
         for notification in held:
@@ -206,7 +205,7 @@ class AgentConnection(Endpoint[AgentEvent]):
         if exchange.ready:
             return exchange
         self.dispatcher.release(job)
-        if method != "session/prompt":  # It closes or deletes the session.
+        if method != _PROMPT:  # It closes or deletes the session.
             self._cancel_turns(job.params.session_id)
         return None
 
@@ -239,7 +238,7 @@ class AgentConnection(Endpoint[AgentEvent]):
         """End the prompts that a cancel has passed while they waited for a place."""
 
         def is_meant(request: RequestReceived) -> bool:
-            is_turn = request.method == "session/prompt" and isinstance(request.params, dict)
+            is_turn = request.method == _PROMPT and isinstance(request.params, dict)
             return is_turn and request.params.get("sessionId") == session_id
 
         for request in self.dispatcher.take_waiting(is_meant):
@@ -252,14 +251,10 @@ class AgentConnection(Endpoint[AgentEvent]):
             if action.request is not None:
                 return [exchange]
             self.settle(action)
-            is_typed = isinstance(action.params, Notification)
-            return [
-                action.params if is_typed else NotificationReceived(action.method, action.params)
-            ]
+            return [event_of(action)]
         if not isinstance(action, JobCancelled):
             return [action]
-        exchange = self._exchanges.get(action.job)
-        if exchange is None:
+        if (exchange := self._exchanges.get(action.job)) is None:
             return ()
         exchange.cancelled = True
         return [ExchangeCancelled(exchange)] if exchange.ready else ()

@@ -7,42 +7,15 @@ from typing import Any
 
 import attrs
 
+from .. import acp
 from .._errors import LocalProtocolError, RemoteProtocolError
 from ..jsonrpc import ABSENT, ErrorCode, Model, RPCError, Unknown, ValidationError
 from ..jsonrpc._model import message_reader
 from . import _methods as methods
 from ._base import Meta
 from ._errors import AUTH_REQUIRED, AuthenticationRequired, CapabilityError
-from ._handshake import (
-    PROTOCOL_VERSION,
-    AuthMethodTerminal,
-    ClientCapabilities,
-    Implementation,
-    InitializeRequest,
-    InitializeResponse,
-)
-from ._joining import MessageJoiner, track
-from ._sessions import (
-    ConfigChoice,
-    ConfigOption,
-    PromptResponse,
-    SelectConfigOption,
-    SessionModeState,
-    SetSessionModelRequest,
-)
-from ._tools import RequestPermissionRequest, ToolCall, ToolCallPatch
-from ._updates import (
-    AgentMessageChunk,
-    AvailableCommand,
-    AvailableCommandsUpdate,
-    ConfigOptionUpdate,
-    CurrentModeUpdate,
-    SessionInfoUpdate,
-    SessionNotification,
-    SessionUpdate,
-    SubagentUpdate,
-    UsageUpdate,
-)
+from ._handshake import PROTOCOL_VERSION
+from ._joining import track
 
 _MAX_SUBAGENTS = 1024
 
@@ -56,14 +29,14 @@ class SessionState:
     """The working directory, then the additional ones."""
     parent: SessionState | None = None
     """For a subagent, the session that announced it."""
-    modes: SessionModeState | None = None
-    config_options: Sequence[ConfigOption] = ()
-    models: SelectConfigOption | None = attrs.field(default=None, kw_only=True)
+    modes: acp.SessionModeState | None = None
+    config_options: Sequence[acp.ConfigOption] = ()
+    models: acp.SelectConfigOption | None = attrs.field(default=None, kw_only=True)
     """The models of an agent that lists them outside its config options, as Gemini CLI does."""
-    available_commands: Sequence[AvailableCommand] = ()
+    available_commands: Sequence[acp.AvailableCommand] = ()
     title: str | None = None
-    usage: UsageUpdate | None = None
-    tool_calls: dict[str, ToolCall] = attrs.Factory(dict)
+    usage: acp.UsageUpdate | None = None
+    tool_calls: dict[str, acp.ToolCall] = attrs.Factory(dict)
     """The current turn's unfinished tool calls, by id, with their updates applied."""
     prompting: bool = False
     cancelled: bool = False
@@ -87,30 +60,30 @@ class ClientMachine:
         self,
         handled: Collection[str] = (),
         *,
-        capabilities: ClientCapabilities | None = None,
-        info: Implementation | None = None,
+        capabilities: acp.ClientCapabilities | None = None,
+        info: acp.Implementation | None = None,
     ) -> None:
         gates = methods.CLIENT_GATES
         lacking = {gates[method] for method in gates if method not in handled}
         paths = set(gates.values()) - lacking - {"elicitation.url"}
-        capabilities = capabilities or ClientCapabilities()
+        capabilities = capabilities or acp.ClientCapabilities()
         if "elicitation/create" in handled and capabilities.elicitation is None:
             paths |= {"elicitation.form", "elicitation.url"}
         self.capabilities = methods.advertise(capabilities, paths)
-        self.agent: InitializeResponse | None = None
+        self.agent: acp.InitializeResponse | None = None
         self.sessions: dict[str, SessionState] = {}
         self._info = info
         self._ours = methods.advertised(self.capabilities)
         self._theirs: frozenset[str] = frozenset()
         self._unconfirmed: set[str] = set()  # Sessions whose load is on its way.
         self._subagents = 0
-        self._permissions: dict[int, RequestPermissionRequest] = {}
+        self._permissions: dict[int, acp.RequestPermissionRequest] = {}
 
-    def initialize_request(self, *, meta: Meta = None) -> InitializeRequest:
+    def initialize_request(self, *, meta: Meta = None) -> acp.InitializeRequest:
         """Return the request that opens the conversation."""
-        return InitializeRequest(PROTOCOL_VERSION, self.capabilities, self._info, meta=meta)
+        return acp.InitializeRequest(PROTOCOL_VERSION, self.capabilities, self._info, meta=meta)
 
-    def send(self, message: Any) -> list[RequestPermissionRequest]:
+    def send(self, message: Any) -> list[acp.RequestPermissionRequest]:
         """Note a typed message, or raise `LocalProtocolError` if it must not be sent.
 
         Return the permission requests that it cancels. Answer each with its `cancel()`.
@@ -169,10 +142,10 @@ class ClientMachine:
         elif method in ("session/close", "session/delete"):
             self._forget(request.session_id)
         elif method == "session/set_mode" and request.session_id in self.sessions:
-            self._apply(self.sessions[request.session_id], CurrentModeUpdate(request.mode_id))
+            self._apply(self.sessions[request.session_id], acp.CurrentModeUpdate(request.mode_id))
         elif method == "session/set_config_option" and request.session_id in self.sessions:
             self.sessions[request.session_id].config_options = result.config_options
-        elif isinstance(request, SetSessionModelRequest) and request.session_id in self.sessions:
+        elif type(request) is acp.SetSessionModelRequest and request.session_id in self.sessions:
             session = self.sessions[request.session_id]
             if session.models:
                 session.models = attrs.evolve(session.models, current_value=request.model_id)
@@ -189,14 +162,14 @@ class ClientMachine:
             return AuthenticationRequired(error.message, error.data, self.agent.auth_methods)
         return error
 
-    def receive_update(self, notification: SessionNotification) -> SessionState | None:
+    def receive_update(self, notification: acp.SessionNotification) -> SessionState | None:
         """Apply an update, and return its session.
 
         None means that no response has named the session yet. Keep such an update, and pass it
         again after the result of `session/new`.
         """
         session = self.sessions.get(notification.session_id)
-        if session is not None and type(notification.update) is not AgentMessageChunk:
+        if session is not None and type(notification.update) is not acp.AgentMessageChunk:
             self._apply(session, notification.update)
         return session
 
@@ -205,11 +178,11 @@ class ClientMachine:
 
         Call `answered` once the host has answered.
         """
-        if isinstance(request, RequestPermissionRequest):
+        if isinstance(request, acp.RequestPermissionRequest):
             session = self.sessions.get(request.session_id)
             if session:
                 self._apply(session, request.tool_call)
-                if any(each.cancelled for each in _lineage(session)):
+                if any(each.cancelled for each in lineage(session)):
                     return request.cancel()  # It crossed our cancel on the wire.
             self._permissions[id(request)] = request
         is_elicitation = request.METHOD == "elicitation/create"
@@ -231,14 +204,14 @@ class ClientMachine:
             if (tag := getattr(item, "TAG", None)) in methods.TAG_GATES:
                 self._need(methods.TAG_GATES[tag], f"{what} of type {tag[1]!r}")
 
-    def _check_auth(self, method_id: str, agent: InitializeResponse) -> None:
+    def _check_auth(self, method_id: str, agent: acp.InitializeResponse) -> None:
         offered = {method.id: method for method in agent.auth_methods}
         if method_id not in offered:
             raise LocalProtocolError(
                 f"the agent has no authentication method {method_id!r}; "
                 f"its authMethods are: {', '.join(offered) or 'none'}"
             )
-        if isinstance(method := offered[method_id], AuthMethodTerminal):
+        if isinstance(method := offered[method_id], acp.AuthMethodTerminal):
             raise LocalProtocolError(
                 f"the method {method_id!r} needs a terminal: run the agent's command there with "
                 f"the arguments {list(method.args)} added, then connect again"
@@ -259,7 +232,7 @@ class ClientMachine:
 
     def _forget(self, session_id: str) -> None:
         for session in list(self.sessions.values()):
-            if any(each.id == session_id for each in _lineage(session)):
+            if any(each.id == session_id for each in lineage(session)):
                 self._subagents -= self.sessions.pop(session.id).parent is not None
 
     def _begin_turn(self, request: Any) -> None:
@@ -276,49 +249,51 @@ class ClientMachine:
             session.prompting = session.cancelled = False
             session.tool_calls = {}
 
-    def _cancel(self, session: SessionState) -> list[RequestPermissionRequest]:
+    def _cancel(self, session: SessionState) -> list[acp.RequestPermissionRequest]:
         session.cancelled = session.prompting
         return [
             self._permissions.pop(key)
             for key, request in list(self._permissions.items())
-            if session in _lineage(self.sessions.get(request.session_id))
+            if session in lineage(self.sessions.get(request.session_id))
         ]
 
     def _apply(self, session: SessionState, update: Any) -> None:
         match update:
-            case ToolCall() | ToolCallPatch():
+            case acp.ToolCall() | acp.ToolCallPatch():
                 track(session.tool_calls, update)
-            case AvailableCommandsUpdate():
+            case acp.AvailableCommandsUpdate():
                 session.available_commands = update.available_commands
-            case ConfigOptionUpdate():
+            case acp.ConfigOptionUpdate():
                 session.config_options = update.config_options
-            case CurrentModeUpdate(mode) if session.modes:
+            case acp.CurrentModeUpdate(mode) if session.modes:
                 session.modes = attrs.evolve(session.modes, current_mode_id=mode)
-            case SessionInfoUpdate(title):
+            case acp.SessionInfoUpdate(title):
                 session.title = session.title if title is ABSENT else title
                 session.failed |= update.marks_failure
-            case UsageUpdate():
+            case acp.UsageUpdate():
                 session.usage = update
-            case SubagentUpdate(child) if child not in self.sessions:
+            case acp.SubagentUpdate(child) if child not in self.sessions:
                 if self._subagents < _MAX_SUBAGENTS:
                     self._subagents += 1
                     # The parent's roots: an agent cannot widen its reach by naming a directory.
                     self.sessions[child] = SessionState(child, session.roots, session)
 
 
-def _models(models: Any) -> SelectConfigOption | None:
+def _models(models: Any) -> acp.SelectConfigOption | None:
+    """Read the `models` member of an opening response, which is not standard."""
     match models:
         case {"currentModelId": str(current), "availableModels": list(available)}:
             choices = [
-                ConfigChoice(each["modelId"], str(each.get("name") or each["modelId"]))
+                acp.ConfigChoice(each["modelId"], str(each.get("name") or each["modelId"]))
                 for each in available
                 if isinstance(each, dict) and isinstance(each.get("modelId"), str)
             ]
-            return SelectConfigOption("model", "Model", current, choices, category="model")
+            return acp.SelectConfigOption("model", "Model", current, choices, category="model")
     return None
 
 
-def _lineage(session: SessionState | None) -> list[SessionState]:
+def lineage(session: SessionState | None) -> list[SessionState]:
+    """Return a session, and then the sessions whose subagent it is, innermost first."""
     sessions = []
     while session:
         sessions.append(session)
@@ -326,50 +301,13 @@ def _lineage(session: SessionState | None) -> list[SessionState]:
     return sessions
 
 
-def salvage_update(params: Any, error: ValidationError) -> SessionNotification:
+def salvage_update(params: Any, error: ValidationError) -> acp.SessionNotification:
     """Keep an update that is off the schema, as `Unknown`. Raise `error` if it is not one."""
     if isinstance(params, Mapping) and isinstance(update := params.get("update"), dict):
         if update.get("sessionUpdate") == "current_mode_update" and "modeId" in update:
             # The protocol's own prose spells it so.
             update = {"currentModeId": update["modeId"], **update}
-            return message_reader(SessionNotification)({**params, "update": update})  # type: ignore[no-any-return]
+            return message_reader(acp.SessionNotification)({**params, "update": update})  # type: ignore[no-any-return]
         if isinstance(session_id := params.get("sessionId"), str):
-            return SessionNotification(session_id, Unknown(extra=update))
+            return acp.SessionNotification(session_id, Unknown(extra=update))
     raise error
-
-
-@attrs.frozen
-class PromptText:
-    """The agent's message, without its thoughts. If `truncated`, `text` is a prefix of it."""
-
-    text: str
-    truncated: bool
-    response: PromptResponse
-
-
-class TextCollector:
-    """Gathers whole characters of the agent's message, up to `max_bytes` of UTF-8."""
-
-    def __init__(self, max_bytes: int) -> None:
-        if max_bytes < 0:
-            raise ValueError("max_bytes cannot be negative")
-        self._max_bytes = max_bytes
-        self._data, self._joiner = bytearray(), MessageJoiner()
-        self.truncated = False
-
-    def add(self, updates: Sequence[SessionUpdate]) -> None:
-        if self.truncated:
-            return
-        data = self._data
-        data += "".join(map(self._joiner.add, updates)).encode()
-        if len(data) > self._max_bytes:
-            cut = self._max_bytes
-            while data[cut] & 0xC0 == 0x80:
-                cut -= 1
-            del data[cut:]
-            self.truncated = True
-
-    @property
-    def text(self) -> str:
-        rest = "" if self.truncated or len(self._data) + 3 > self._max_bytes else self._joiner.rest
-        return self._data.decode() + rest

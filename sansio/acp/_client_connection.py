@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from .. import acp
 from .._framing import MAX_SIZE, Noise
@@ -25,12 +25,10 @@ from ..jsonrpc._deferred import frozen
 from ..jsonrpc._jobs import cancelled_error
 from ..jsonrpc._model import message_reader
 from . import _methods as methods
+from ._base import Meta
 from ._client import ClientMachine, SessionState, salvage_update
-from ._endpoint import Endpoint, Handled, typed
+from ._endpoint import Endpoint, Handled, event_of, typed
 from ._inbox import Inbox
-
-if TYPE_CHECKING:
-    from ._base import Meta
 
 _PERMISSION = "session/request_permission"
 
@@ -90,6 +88,7 @@ class ClientConnection(Endpoint[ClientEvent]):
         self._machine = ClientMachine(self._models, capabilities=capabilities, info=info)
         self._calls: dict[int, Any] = {}  # The typed requests that await their response.
         self._open: dict[int, Job] = {}  # The agent's requests, by the identity of their event.
+        # The updates of sessions that no response has named yet, each with its size.
         self._early: Inbox[tuple[acp.SessionNotification, int]] = Inbox(max_buffered_bytes)
         self._read_update = message_reader(acp.SessionNotification)
 
@@ -111,7 +110,7 @@ class ClientConnection(Endpoint[ClientEvent]):
 
     def initialize(self, *, meta: Meta = None, deadline: float | None = None) -> int:
         """Queue the call that opens the conversation, and return its id. Wait for its result."""
-        return self.send_request(self.initialize_request(meta=meta), deadline=deadline)
+        return self.send_request(self._machine.initialize_request(meta=meta), deadline=deadline)
 
     def send_request(
         self, request: Request[Any] | str, params: Any = None, *, deadline: float | None = None
@@ -166,14 +165,6 @@ class ClientConnection(Endpoint[ClientEvent]):
 
     # For a runtime
 
-    def initialize_request(self, *, meta: Meta = None) -> acp.InitializeRequest:
-        """Return the request that `initialize` sends."""
-        return self._machine.initialize_request(meta=meta)
-
-    def pending(self, call_id: int) -> Request[Any] | None:
-        """Return the typed request of a call that has not been concluded."""
-        return self._calls.get(call_id)
-
     def route(self, job: Job, size: int = 0) -> bool:
         """Apply the rules to a message of `size` bytes, and return whether it is the host's.
 
@@ -192,19 +183,18 @@ class ClientConnection(Endpoint[ClientEvent]):
         if job.request is None:
             return True
         try:
-            response = self._machine.receive_request(job.params) if standard else None
+            if standard and (response := self._machine.receive_request(job.params)):
+                self._respond(job, response)
+                return False
         except Exception as error:
             return self._refuse(job, error)
-        if response is None:
-            self._open[id(_event(job))] = job
-        else:
-            self._respond(job, response)
-        return response is None
+        self._open[id(event_of(job))] = job
+        return True
 
     def settle(self, job: Job, outcome: Any = None) -> None:
         """End a job with its handler's result or exception, unless a cancel has answered it."""
         if job.request is not None:
-            if self._open.pop(id(_event(job)), None) is None:
+            if self._open.pop(id(event_of(job)), None) is None:
                 return
             self._machine.answered(job.params)
             try:
@@ -240,12 +230,6 @@ class ClientConnection(Endpoint[ClientEvent]):
             else:
                 self._hold(notification, size)
         return named, dropped
-
-    @property
-    def update_is_next(self) -> bool:
-        """Whether the next message that has arrived, and is not yet routed, is an update."""
-        queue = self.dispatcher._queue
-        return bool(queue) and getattr(queue[0], "method", None) == "session/update"
 
     def _route_update(self, job: Job, size: int) -> bool:
         try:
@@ -288,29 +272,21 @@ class ClientConnection(Endpoint[ClientEvent]):
                 self.settle(action)
             if action.method == "session/update":
                 return [action.params] if action.params.session_id in self.sessions else ()
-            return [_event(action)]
+            return [event_of(action)]
         if isinstance(action, JobCancelled):
             job = action.job
-            self.settle(
-                job, job.params.cancel() if job.method == _PERMISSION else cancelled_error()
-            )
-            return [RequestWithdrawn(_event(job))]
+            outcome = job.params.cancel() if job.method == _PERMISSION else cancelled_error()
+            self.settle(job, outcome)
+            return [RequestWithdrawn(event_of(job))]
         if isinstance(action, CallSucceeded | CallFailed):
             return self._outcome(action)
         return [action]
 
     def _outcome(self, action: CallSucceeded | CallFailed) -> list[ClientEvent]:
-        method = getattr(self.pending(action.id), "METHOD", None)
+        method = getattr(self._calls.get(action.id), "METHOD", None)
         outcome = getattr(action, "result", None), getattr(action, "error", None)
         result, error = self.conclude(action.id, *outcome)
         if error is not None:
             return [CallFailed(action.id, error)]
         named = self.take_named()[0] if method in methods.OPENING else []
         return [CallSucceeded(action.id, result), *(notification for notification, _ in named)]
-
-
-def _event(job: Job) -> Any:
-    """What stands for a routed message: its typed params, or else the message."""
-    if isinstance(job.params, Request | Notification):
-        return job.params
-    return job.request or NotificationReceived(job.method, job.params)

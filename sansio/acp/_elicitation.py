@@ -121,7 +121,9 @@ class CreateElicitationResponse(Base):
     """Whether the user accepted, declined or cancelled, and what they entered."""
 
     action: Literal["accept", "decline", "cancel"] | str
-    content: Mapping[str, str | int | float | bool | Sequence[str]] | None = None
+    content: Mapping[str, str | int | float | bool | Sequence[str]] | None = attrs.field(
+        default=None, repr=False
+    )
 
 
 @frozen

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 from .._errors import ConnectionClosed, LocalProtocolError, RemoteProtocolError
 from ..jsonrpc import Connection, Dispatcher, Job, Notification, Request, RPCError, ValidationError
+from ..jsonrpc._events import NotificationReceived
 from ..jsonrpc._jobs import route
 from ..jsonrpc._method import Declared
 from ..jsonrpc._model import message_reader
@@ -110,6 +111,13 @@ class Endpoint(Generic[E]):
             self.dispatcher.fail(job, outcome)
         else:
             self.dispatcher.finish(job, outcome)
+
+
+def event_of(job: Job) -> Any:
+    """Return what stands for a routed message: its typed params, or else the raw message."""
+    if isinstance(job.params, Request | Notification):
+        return job.params
+    return job.request or NotificationReceived(job.method, job.params)
 
 
 def typed(message: Any, params: Any, standard: Mapping[str, str]) -> tuple[Any, Any]:

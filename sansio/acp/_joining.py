@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
+import attrs
+
 from .._surrogates import is_cut, mended
+from ._sessions import PromptResponse
 from ._tools import ToolCall, ToolCallPatch
 from ._updates import AgentMessageChunk, SessionUpdate
 
@@ -47,6 +52,42 @@ class MessageJoiner:
     def rest(self) -> str:
         """What to write at the turn's end: a stand-in for half a character, if one is left."""
         return mended(self._half)
+
+
+@attrs.frozen
+class PromptText:
+    """What `Session.prompt_text` returns: the agent's message, and the turn's `response`.
+
+    `text` leaves out the agent's thoughts. If `truncated` is true, the message was longer than
+    `max_bytes`, and `text` is only its start.
+    """
+
+    text: str
+    truncated: bool
+    response: PromptResponse
+
+
+class TextCollector:
+    """Gathers whole characters of the agent's message, up to `max_bytes` of UTF-8."""
+
+    def __init__(self, max_bytes: int) -> None:
+        if max_bytes < 0:
+            raise ValueError("max_bytes cannot be negative")
+        self._max_bytes = max_bytes
+        self._data, self._joiner = bytearray(), MessageJoiner()
+        self.truncated = False
+
+    def add(self, updates: Iterable[SessionUpdate]) -> None:
+        text = "".join(map(self._joiner.add, updates))
+        if not self.truncated:
+            self._data += text.encode()
+            self.truncated = len(self._data) > self._max_bytes
+
+    @property
+    def text(self) -> str:
+        # Of a character that the limit cuts, nothing is kept.
+        whole = self._data + self._joiner.rest.encode()
+        return whole[: self._max_bytes].decode(errors="ignore")
 
 
 def track(calls: dict[str, ToolCall], news: ToolCall | ToolCallPatch, title: str = "") -> ToolCall:

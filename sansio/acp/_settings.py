@@ -197,7 +197,7 @@ def asking_environment(
     return {"OPENCODE_PERMISSION": json.dumps(rules, separators=(",", ":"))}
 
 
-def reads_missing_files_as_empty(agent: acp.InitializeResponse) -> bool:
+def needs_empty_reads(agent: acp.InitializeResponse) -> bool:
     """Whether the agent can create a file only if one that is missing reads as empty.
 
     Gemini CLI reads a file before it writes it, and takes every error of that read as fatal.

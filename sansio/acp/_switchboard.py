@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
-
 from ..http._headers import media_type
 from ..http.server import RequestRejected, ServerRequest
 from ._streamable import ATTACHING, CONNECTION_ID, SCOPED, SESSION_ID, Envelope
@@ -33,7 +31,7 @@ class Outlet:
     """The messages for one stream, which wait here until it is open and has room."""
 
     def __init__(self) -> None:
-        self.messages: deque[bytes] = deque()
+        self.messages: list[bytes] = []
         self.size = 0
         self.is_open = self.ended = False
 
@@ -46,7 +44,7 @@ class Outlet:
         self.size += len(message)
 
     def take(self) -> list[bytes]:
-        messages, self.messages, self.size = list(self.messages), deque(), 0
+        messages, self.messages, self.size = self.messages, [], 0
         return messages
 
 

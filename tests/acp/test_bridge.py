@@ -205,7 +205,7 @@ with open("progress", "wb", 0) as progress:
     async with wrapped(rt, python(code)) as client:
         session = await rt(client.new_session(tmp_path))
         async with rt.enter(session.stream("")) as turn:
-            await rt.until(lambda: driver_of(client)._held)
+            await rt.until(lambda: driver_of(client).held)
             await rt.sleep(0.3)
             assert (tmp_path / "progress").stat().st_size < 64
             await rt(session.cancel())

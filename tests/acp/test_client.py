@@ -230,7 +230,7 @@ async def test_a_slow_reader_holds_the_agent_back_and_loses_nothing(rt):
     async with joined(rt, make_agent(rt, prompt)) as client:
         slow, other = await rt(client.new_session()), await rt(client.new_session())
         async with rt.enter(slow.stream("1500")) as turn:
-            await rt.until(lambda: driver_of(client)._held)
+            await rt.until(lambda: driver_of(client).held)
             await rt.sleep(0.1)
             assert len(sent) < 400
             # Its reply is behind the backlog, so reading must go on.

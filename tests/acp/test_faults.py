@@ -55,7 +55,7 @@ async def test_a_flood_is_held_back(rt):
     async with rogue(rt, "flood", close_timeout=0.5) as connected:
         session = await rt(connected.new_session())
         async with rt.enter(session.stream("")) as turn:
-            await rt.until(lambda: driver_of(connected)._held)
+            await rt.until(lambda: driver_of(connected).held)
             await rt.sleep(0.05)
             assert len(getattr(turn, "_inner", turn)._queue.items) < 1500
             items = rt.iterate(turn)

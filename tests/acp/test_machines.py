@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from sansio import LocalProtocolError, RemoteProtocolError, acp
 from sansio._json import loads
-from sansio.acp._client import TextCollector
+from sansio.acp._joining import TextCollector
 from sansio.acp._methods import AGENT_GATES
 from sansio.jsonrpc import ABSENT, RPCError, Unknown
 

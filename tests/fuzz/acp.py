@@ -7,7 +7,8 @@ from typing import get_args
 import sansio.acp
 from sansio import LocalProtocolError, RemoteProtocolError
 from sansio.acp import AgentMachine, ClientMachine, SessionNotification, _methods
-from sansio.acp._client import TextCollector, salvage_update
+from sansio.acp._client import salvage_update
+from sansio.acp._joining import TextCollector
 from sansio.jsonrpc import HandlerFailed, Model, Request, RPCError, Unknown, ValidationError
 from sansio.jsonrpc._model import message_reader, result_reader
 

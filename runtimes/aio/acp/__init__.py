@@ -7,12 +7,10 @@ from ..._lazy import lazy_exports
 if TYPE_CHECKING:
     from ..._os.opencode import asking_variables
     from ..._os.workspace import LocalFiles, LocalTerminals
-    from ...common.acp._bridge import BridgeOptions
     from ...common.acp._capture import Captured
-    from ...common.acp._client import ClientContext
+    from ...common.acp._client import ClientContext, SessionOptions, Subscription
     from ...common.acp._context import AgentContext, Turn
-    from ...common.acp._options import AgentOptions, ClientOptions, SessionOptions
-    from ...common.acp._session import PromptStream, Session, Subscription
+    from ...common.acp._session import PromptStream, Session
     from ._agent import Agent
     from ._bridge import Bridge, capture
     from ._client import Client
@@ -25,14 +23,12 @@ else:
             "._endpoint": ["AgentEndpoint"],
             "..._os.opencode": ["asking_variables"],
             "..._os.workspace": ["LocalFiles", "LocalTerminals"],
-            "...common.acp._bridge": ["BridgeOptions"],
             "...common.acp._capture": ["Captured"],
             "._bridge": ["Bridge", "capture"],
             "._registry": ["load_registry"],
-            "...common.acp._client": ["ClientContext"],
+            "...common.acp._client": ["ClientContext", "SessionOptions", "Subscription"],
             "...common.acp._context": ["AgentContext", "Turn"],
-            "...common.acp._options": ["AgentOptions", "ClientOptions", "SessionOptions"],
-            "...common.acp._session": ["PromptStream", "Session", "Subscription"],
+            "...common.acp._session": ["PromptStream", "Session"],
             "._agent": ["Agent"],
             "._client": ["Client"],
         },
@@ -42,13 +38,10 @@ __all__ = [
     "Agent",
     "AgentContext",
     "AgentEndpoint",
-    "AgentOptions",
     "Bridge",
-    "BridgeOptions",
     "Captured",
     "Client",
     "ClientContext",
-    "ClientOptions",
     "LocalFiles",
     "LocalTerminals",
     "PromptStream",

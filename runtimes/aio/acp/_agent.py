@@ -1,18 +1,16 @@
 """ACP agents, on asyncio and trio."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import Unpack
-
-from ...common._binding import options_of
+from ...common._binding import parameters_of
 from ...common.acp import _agent as common
-from ...common.acp._options import AgentOptions, PromptHandler
+from ...common.acp._context import AgentContext, Turn
 from .._runtime import EventLoop
 
 
 class Agent(common.Agent):
     __doc__ = common.Agent.__doc__
 
-    @options_of(common.Agent)
-    def __init__(self, prompt: PromptHandler, /, **options: Unpack[AgentOptions]) -> None:
-        super().__init__(EventLoop(), prompt, **options)
+    @parameters_of(common.Agent[AgentContext, Turn])
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(EventLoop(), *args, **options)

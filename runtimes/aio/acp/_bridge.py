@@ -1,13 +1,8 @@
-"""`Bridge` and `capture`, bound to asyncio and trio."""
+"""`Bridge` and `capture`, on asyncio and trio."""
 
-from __future__ import annotations
+from typing import Any
 
-from collections.abc import Callable
-from typing import Unpack
-
-from sansio import acp
-
-from ...common._binding import bind, options_of
+from ...common._binding import bind, parameters_of
 from ...common.acp import _bridge as common
 from ...common.acp import _capture
 from .._runtime import EventLoop
@@ -16,14 +11,9 @@ from .._runtime import EventLoop
 class Bridge(common.Bridge):
     __doc__ = common.Bridge.__doc__
 
-    @options_of(common.Bridge)
-    def __init__(
-        self,
-        adapter: Callable[[acp.AgentSession], acp.Adapter],
-        /,
-        **options: Unpack[common.BridgeOptions],
-    ) -> None:
-        super().__init__(EventLoop(), adapter, **options)
+    @parameters_of(common.Bridge)
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(EventLoop(), *args, **options)
 
 
 capture = bind(_capture.capture, EventLoop)

@@ -1,25 +1,15 @@
 """The ACP client, on asyncio and trio."""
 
-from __future__ import annotations
+from typing import Any
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Unpack
-
-from ...common._binding import options_of
+from ...common._binding import parameters_of
 from ...common.acp import _client as common
-from ...common.acp._options import ClientOptions
 from .._runtime import EventLoop
-
-if TYPE_CHECKING:
-    from ..._os.command import Text
-    from ...common.transports import AnyTransport
 
 
 class Client(common.Client):
     __doc__ = common.Client.__doc__
 
-    @options_of(common.Client)
-    def __init__(
-        self, agent: Sequence[Text] | str | AnyTransport, **options: Unpack[ClientOptions]
-    ) -> None:
-        super().__init__(EventLoop(), agent, **options)
+    @parameters_of(common.Client[common.ClientContext])
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(EventLoop(), *args, **options)

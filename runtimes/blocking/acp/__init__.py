@@ -7,12 +7,11 @@ from ..._lazy import lazy_exports
 if TYPE_CHECKING:
     from ..._os.opencode import asking_variables
     from ..._os.workspace import LocalFiles, LocalTerminals
-    from ...common.acp._bridge import BridgeOptions
     from ...common.acp._capture import Captured
-    from ...common.acp._options import SessionOptions
-    from ._agent import Agent, AgentContext, AgentOptions, Turn
+    from ...common.acp._client import SessionOptions
+    from ._agent import Agent, AgentContext, Turn
     from ._bridge import Bridge, capture
-    from ._client import Client, ClientContext, ClientOptions, PromptStream, Session, Subscription
+    from ._client import Client, ClientContext, PromptStream, Session, Subscription
     from ._endpoint import AgentEndpoint
     from ._registry import load_registry
 else:
@@ -22,20 +21,12 @@ else:
             "._endpoint": ["AgentEndpoint"],
             "..._os.opencode": ["asking_variables"],
             "..._os.workspace": ["LocalFiles", "LocalTerminals"],
-            "...common.acp._bridge": ["BridgeOptions"],
             "...common.acp._capture": ["Captured"],
             "._bridge": ["Bridge", "capture"],
             "._registry": ["load_registry"],
-            "...common.acp._options": ["SessionOptions"],
-            "._agent": ["Agent", "AgentContext", "AgentOptions", "Turn"],
-            "._client": [
-                "Client",
-                "ClientContext",
-                "ClientOptions",
-                "PromptStream",
-                "Session",
-                "Subscription",
-            ],
+            "...common.acp._client": ["SessionOptions"],
+            "._agent": ["Agent", "AgentContext", "Turn"],
+            "._client": ["Client", "ClientContext", "PromptStream", "Session", "Subscription"],
         },
     )
 
@@ -43,13 +34,10 @@ __all__ = [
     "Agent",
     "AgentContext",
     "AgentEndpoint",
-    "AgentOptions",
     "Bridge",
-    "BridgeOptions",
     "Captured",
     "Client",
     "ClientContext",
-    "ClientOptions",
     "LocalFiles",
     "LocalTerminals",
     "PromptStream",

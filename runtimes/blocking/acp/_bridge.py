@@ -1,13 +1,8 @@
 """`Bridge` and `capture`, for threads."""
 
-from __future__ import annotations
+from typing import Any
 
-from collections.abc import Callable
-from typing import Unpack
-
-from sansio import acp
-
-from ...common._binding import options_of
+from ...common._binding import parameters_of
 from ...common.acp import _bridge as common
 from ...common.acp import _capture
 from .._face import opens
@@ -16,14 +11,9 @@ from ._agent import Serves
 
 
 class Bridge(Serves, of=common.Bridge):
-    @options_of(common.Bridge)
-    def __init__(
-        self,
-        adapter: Callable[[acp.AgentSession], acp.Adapter],
-        /,
-        **options: Unpack[common.BridgeOptions],
-    ) -> None:
-        self._wrap(common.Bridge(Threads(), adapter, **options), owned=False)
+    @parameters_of(common.Bridge)
+    def __init__(self, *args: Any, **options: Any) -> None:
+        self._wrap(common.Bridge(Threads(), *args, **options), owned=False)
 
 
 capture = opens(_capture.capture)

@@ -2,52 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
 from sansio import acp
 from sansio.jsonrpc import NotificationReceived, Request
 
-from ...common._binding import options_of
+from ...common._binding import parameters_of
 from ...common.acp import _client as common
 from ...common.acp import _session as sessions
-from ...common.acp._options import ConnectingOptions, Permitting
 from .._face import Closes, Face, Items, Shown, blocks, plain, runtime_for, show
 
 if TYPE_CHECKING:
-    from concurrent.futures import Executor, Future
+    from concurrent.futures import Future
 
     from sansio.acp._base import Meta
 
-    from ..._os.command import Text
-    from .._transport import AnyTransport
 
 R = TypeVar("R")
 
 
 class ClientContext(common.ClientContextBase):
-    """The second argument of a client's handlers. It says what is being handled."""
+    __doc__ = common.ClientContext.__doc__
 
     @property
     def peer(self) -> Client:
-        """The client, on which the handler may call and notify in its turn."""
+        """The client that got the message, on which the handler may make calls of its own."""
         return show(self._client)  # type: ignore[no-any-return]
 
     def sleep(self, seconds: float) -> None:
-        """Wait. A cancel ends the wait, by raising the `RPCError` that reports it."""
         self._rt.run(self._sleep(seconds))  # type: ignore[attr-defined]
 
-
-class ClientOptions(ConnectingOptions, total=False):
-    """The options of `Client`."""
-
-    on_update: Callable[[acp.SessionNotification, ClientContext], object] | None
-    on_permission: Callable[[acp.RequestPermissionRequest, ClientContext], Permitting] | None
-    on_elicitation: (
-        Callable[[acp.CreateElicitationRequest, ClientContext], acp.CreateElicitationResponse]
-        | None
-    )
-    handlers: Mapping[Any, Callable[[Any, ClientContext], object]] | None
+    sleep.__doc__ = common.ClientContext.sleep.__doc__
 
 
 class PromptStream(Items[R], of=sessions.PromptStream):
@@ -55,7 +40,7 @@ class PromptStream(Items[R], of=sessions.PromptStream):
     answer = plain(sessions.PromptStream.answer)
 
 
-class Subscription(Items[NotificationReceived], of=sessions.Subscription):
+class Subscription(Items[NotificationReceived], of=common.Subscription):
     pass
 
 
@@ -108,7 +93,7 @@ class Session(Face, of=sessions.Session):
 
         with self._rt.lock:
             stream = self._inner.stream(prompt, timeout=timeout, meta=meta)
-            stream._cancels = stream._line.cancels  # A cancel may come before its thread runs.
+            stream._cancels = self._inner._cancels  # A cancel may come before its thread runs.
             future: Any = in_background(self._rt, stream._response)
             stop_waiting = future.withdraw
             future.withdraw = lambda: (stream._close(), stop_waiting())  # At once, for the next.
@@ -120,24 +105,11 @@ class _ThreadClient(common.Client):
 
 
 class Client(Closes, of=common.Client):
-    """Drives an ACP agent. Use it in a `with` block, and open a session with `new_session`.
-
-    Any thread may use it. A handler is a plain function of `(params, context)`, which may block.
-    It runs on a thread of the client's, or on `executor` if you give one. The rest is as for
-    `sansio.runtimes.aio.acp.Client`.
-    """
-
-    @options_of(common.Client)
-    def __init__(
-        self,
-        agent: Sequence[Text] | str | AnyTransport,
-        *,
-        executor: Executor | None = None,
-        **options: Unpack[ClientOptions],
-    ) -> None:
-        rt = runtime_for(agent, executor)
+    @parameters_of(common.Client[ClientContext])
+    def __init__(self, agent: Any, **options: Any) -> None:
+        rt = runtime_for(agent, options.get("executor"))
         with rt.lock:
-            self._wrap(_ThreadClient(rt, agent, **options))  # type: ignore[arg-type]
+            self._wrap(_ThreadClient(rt, agent, **options))
 
     agent = Shown["acp.InitializeResponse"]()
     closed = Shown[bool]()
@@ -155,7 +127,10 @@ class Client(Closes, of=common.Client):
 
     @property
     def transport(self) -> Any:
-        """The transport. For a command it is the `ChildProcess`, with `pid` and `stderr`."""
+        """The transport to the agent, once the client is open.
+
+        For a command it is the `ChildProcess`, which has the agent's `pid` and its `stderr`.
+        """
         from .. import _process  # noqa: F401  Loading it makes its face known to `show`.
 
         with self._rt.lock:

@@ -1,34 +1,17 @@
 """An agent as an HTTP application, for threads."""
 
-from __future__ import annotations
+from typing import Any
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
-
+from ...common._binding import parameters_of
 from ...common.acp import _endpoint as common
 from .._face import Closes, blocks, unwrap
 from .._runtime import Threads
 
-if TYPE_CHECKING:
-    from ..._os.command import Text
-    from ...common.http import Guard
-    from ._agent import Agent
-    from ._bridge import Bridge
-
 
 class AgentEndpoint(Closes, of=common.AgentEndpoint):
-    def __init__(
-        self,
-        agent: Agent | Bridge | Sequence[Text],
-        *,
-        guard: Guard | None,
-        path: str = "/acp",
-        max_connections: int = 256,
-    ) -> None:
-        inner = common.AgentEndpoint(
-            Threads(), unwrap(agent), guard=guard, path=path, max_connections=max_connections
-        )
-        self._wrap(inner, owned=False)
+    @parameters_of(common.AgentEndpoint)
+    def __init__(self, agent: Any, **options: Any) -> None:
+        self._wrap(common.AgentEndpoint(Threads(), unwrap(agent), **options), owned=False)
 
     __call__ = blocks(common.AgentEndpoint.__call__)
     close = blocks(common.AgentEndpoint.aclose)

@@ -8,14 +8,13 @@ if TYPE_CHECKING:
     from ..._os.opencode import asking_variables
     from ..._os.workspace import LocalFiles, LocalTerminals
     from ._agent import Agent
-    from ._bridge import Bridge, BridgeOptions
+    from ._bridge import Bridge
     from ._capture import Captured, capture
-    from ._client import Client, ClientContext
+    from ._client import Client, ClientContext, SessionOptions, Subscription
     from ._context import AgentContext, Turn
     from ._endpoint import AgentEndpoint
-    from ._options import AgentOptions, ClientOptions, SessionOptions
     from ._registry import load_registry
-    from ._session import PromptStream, Session, Subscription
+    from ._session import PromptStream, Session
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
@@ -24,13 +23,12 @@ else:
             "..._os.opencode": ["asking_variables"],
             "..._os.workspace": ["LocalFiles", "LocalTerminals"],
             "._agent": ["Agent"],
-            "._bridge": ["Bridge", "BridgeOptions"],
+            "._bridge": ["Bridge"],
             "._capture": ["Captured", "capture"],
-            "._client": ["Client", "ClientContext"],
+            "._client": ["Client", "ClientContext", "SessionOptions", "Subscription"],
             "._context": ["AgentContext", "Turn"],
-            "._options": ["AgentOptions", "ClientOptions", "SessionOptions"],
             "._registry": ["load_registry"],
-            "._session": ["PromptStream", "Session", "Subscription"],
+            "._session": ["PromptStream", "Session"],
         },
     )
 
@@ -38,13 +36,10 @@ __all__ = [
     "Agent",
     "AgentContext",
     "AgentEndpoint",
-    "AgentOptions",
     "Bridge",
-    "BridgeOptions",
     "Captured",
     "Client",
     "ClientContext",
-    "ClientOptions",
     "LocalFiles",
     "LocalTerminals",
     "PromptStream",

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from functools import partial
-from inspect import Parameter, Signature
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypedDict, TypeVar, Unpack
 
 from sansio import acp
 from sansio._framing import MAX_SIZE
@@ -21,36 +20,36 @@ from ..transports._adapters import adapt
 from ..transports._stream import Stream
 from ._agent_driver import AgentDriver
 from ._context import AgentContext, AgentContextBase, Turn
-from ._handlers import Handlers
-from ._options import AgentOptions, PromptHandler
+from ._handlers import Handler, Handlers
 
 if TYPE_CHECKING:
+    import typing_extensions
+
     from sansio.jsonrpc import Problem
 
     from ..._os.traffic import TrafficLog
     from ..transports import AnyTransport
 
-_KEYWORDS = {
-    "authenticate": "authenticate",
-    "logout": "logout",
-    "new_session": "session/new",
-    "load_session": "session/load",
-    "resume_session": "session/resume",
-    "list_sessions": "session/list",
-    "close_session": "session/close",
-    "delete_session": "session/delete",
-    "set_mode": "session/set_mode",
-    "set_config_option": "session/set_config_option",
-}
+    C = typing_extensions.TypeVar("C", default=AgentContext)
+    T = typing_extensions.TypeVar("T", default=Turn)
+else:
+    C, T = TypeVar("C"), TypeVar("T")
+
+Stopping: TypeAlias = "acp.StopReason | acp.PromptResponse | None"
+Done: TypeAlias = "acp.EmptyResponse | None"
 
 
-def _handler_options() -> None:
-    """Its signature tells `help()` of the handlers."""
+class ServingOptions(TypedDict, total=False):
+    """The options that `Agent` and `Bridge` pass on to `Servable`."""
 
-
-_handler_options.__signature__ = Signature(  # type: ignore[attr-defined]
-    [Parameter(name, Parameter.KEYWORD_ONLY, default=None) for name in (*_KEYWORDS, "handlers")]
-)
+    info: acp.Implementation | None
+    capabilities: acp.AgentCapabilities | None
+    auth_methods: Sequence[acp.AuthMethod]
+    new_session_id: Callable[[], str] | None
+    max_size: int
+    close_timeout: float
+    on_problem: Callable[[Problem], object] | None
+    log: TrafficLog | None
 
 
 class Servable(ABC):
@@ -60,13 +59,13 @@ class Servable(ABC):
         self,
         rt: Runtime,
         handled: Collection[Any],
+        require_auth: bool | None,
+        max_sessions: int,
         *,
         info: acp.Implementation | None = None,
         capabilities: acp.AgentCapabilities | None = None,
         auth_methods: Sequence[acp.AuthMethod] = (),
-        require_auth: bool | None = None,
         new_session_id: Callable[[], str] | None = None,
-        max_sessions: int = 100_000,
         max_size: int = MAX_SIZE,
         close_timeout: float = 5,
         on_problem: Callable[[Problem], object] | None = None,
@@ -92,10 +91,11 @@ class Servable(ABC):
         self._close_timeout, self._on_problem, self._log = close_timeout, on_problem, log
 
     async def serve(self, transport: AnyTransport | None = None) -> None:
-        """Serve one client until it leaves, on a transport or on standard input and output.
+        """Serve one client until it leaves, on a transport or else on standard input and output.
 
-        Meanwhile `print` and stray output go to stderr. When the input ends, running turns get one
-        more second and are then cancelled, unless they are only pouring out a ready answer.
+        While it serves on standard output, `print` and other stray output go to stderr. When the
+        input ends, running turns get one more second and are then cancelled. A turn that is only
+        sending a finished answer, as fast as the client reads it, is allowed to end.
         """
         rt = self._rt.new()
         if transport is None:
@@ -109,13 +109,17 @@ class Servable(ABC):
     async def _serve(self, stream: Stream) -> None:
         """Serve one client. This runs as the stream's own code, and so uses `stream._rt`."""
 
+    @abstractmethod
+    def _take_on(self, driver: Any, job: Job, exchange: acp.Exchange) -> Handling | None:
+        """Begin on an exchange whose time has come, as `Driver`'s `begin` does on a job."""
+
 
 async def serve_on(rt: Runtime, agent: Any, stream: Stream) -> None:
     """For `Runtime.call`, which runs it under the lock of `rt`, the stream's own."""
     await agent._serve(stream)
 
 
-class Agent(Servable):
+class Agent(Servable, Generic[C, T]):
     """An ACP agent, made of a prompt handler. Call `serve` to run it.
 
     The library answers `initialize`, keeps the sessions, and applies the rules of cancellation.
@@ -123,8 +127,9 @@ class Agent(Servable):
     An `RPCError` that a handler raises goes to the client. Any other exception is logged, and the
     client hears only of an internal error.
 
-    Every handler but the first is called as `handler(request, context)`, and its capability is
-    advertised because it exists. It may return None where its response has nothing to say.
+    On an event loop a handler is `async def`. On threads it is a plain function, which may block.
+    Every handler but the first is called as `handler(request, context)`, and giving one advertises
+    its capability. It may return None where its response has nothing to say.
 
     Args:
         prompt: Called as `prompt(turn)`. It answers by `turn.say`, and returns nothing, a stop
@@ -142,14 +147,15 @@ class Agent(Servable):
         set_mode: Takes a session's new mode.
         set_config_option: Takes an option's new value, and returns all the options.
         handlers: The handlers of extensions, by method name or by the class of their params.
+        require_auth: Whether sessions are refused until `authenticate` has succeeded. By default
+            they are, if the agent has `auth_methods` and that handler. There is one exception,
+            since a client that logs in through a terminal never calls `authenticate`: if the
+            client and the agent both support that, a `new_session` handler must check the login.
+        max_sessions: The most sessions that a client may have open.
         info: The agent's name and version.
         capabilities: Those that no handler implies, such as images in prompts.
         auth_methods: The ways to log in.
-        require_auth: Whether sessions are refused until `authenticate` has succeeded. By default
-            they are, if there are `auth_methods` and that handler. But a client that can use a
-            terminal method never has to call it, so for that one `new_session` decides, if given.
         new_session_id: Gives each session its id, which by default is random.
-        max_sessions: The most sessions that a client may have open.
         max_size: The most bytes in a message.
         close_timeout: Seconds for the clean-up.
         on_problem: Gets junk and handlers' exceptions, which by default are logged.
@@ -158,28 +164,53 @@ class Agent(Servable):
 
     _contexts: tuple[type[AgentContextBase], type[AgentContextBase]] = AgentContext, Turn
 
-    @options_of(_handler_options, Servable)
+    @options_of(Servable)
     def __init__(
-        self, rt: Runtime, prompt: PromptHandler, /, **options: Unpack[AgentOptions]
+        self,
+        rt: Runtime,
+        prompt: Callable[[T], Stopping | Awaitable[Stopping]],
+        /,
+        *,
+        authenticate: Handler[acp.AuthenticateRequest, C, Done] = None,
+        logout: Handler[acp.LogoutRequest, C, Done] = None,
+        new_session: Handler[acp.NewSessionRequest, C, acp.NewSessionResponse | None] = None,
+        load_session: Handler[acp.LoadSessionRequest, C, acp.LoadSessionResponse | None] = None,
+        resume_session: Handler[acp.ResumeSessionRequest, C, acp.LoadSessionResponse | None] = None,
+        list_sessions: Handler[acp.ListSessionsRequest, C, acp.ListSessionsResponse] = None,
+        close_session: Handler[acp.CloseSessionRequest, C, Done] = None,
+        delete_session: Handler[acp.DeleteSessionRequest, C, Done] = None,
+        set_mode: Handler[acp.SetSessionModeRequest, C, Done] = None,
+        set_config_option: Handler[
+            acp.SetSessionConfigOptionRequest, C, acp.SetSessionConfigOptionResponse
+        ] = None,
+        handlers: Mapping[Any, Handler[Any, C, object]] | None = None,
+        require_auth: bool | None = None,
+        max_sessions: int = 100_000,
+        **options: Unpack[ServingOptions],
     ) -> None:
         if not callable(prompt):
             raise TypeError(f"prompt must be a function, not {type(prompt).__name__}")
-        rest: dict[str, Any] = dict(options)
-        named = {method: rest.pop(keyword, None) for keyword, method in _KEYWORDS.items()}
-        self._handlers = Handlers(rt, {"session/prompt": prompt}, named, rest.pop("handlers", None))
-        super().__init__(rt, self._handlers.handled, **rest)
+        named = {
+            "session/prompt": prompt,
+            "authenticate": authenticate,
+            "logout": logout,
+            "session/new": new_session,
+            "session/load": load_session,
+            "session/resume": resume_session,
+            "session/list": list_sessions,
+            "session/close": close_session,
+            "session/delete": delete_session,
+            "session/set_mode": set_mode,
+            "session/set_config_option": set_config_option,
+        }
+        self._handlers = Handlers(rt, named, handlers)
+        super().__init__(rt, self._handlers.handled, require_auth, max_sessions, **options)
 
     async def _serve(self, stream: Stream) -> None:
-        await _HandlerDriver(self, stream).serve()
+        await AgentDriver(self, stream).serve()
 
-
-class _HandlerDriver(AgentDriver):
-    def __init__(self, agent: Agent, transport: Stream) -> None:
-        self._handlers, self._contexts = agent._handlers, agent._contexts
-        super().__init__(agent, transport)
-
-    def _take_on(self, job: Job, exchange: acp.Exchange) -> Handling | None:
+    def _take_on(self, driver: AgentDriver, job: Job, exchange: acp.Exchange) -> Handling | None:
         is_turn = job.method == "session/prompt"
-        context = self._contexts[is_turn](self, job, exchange)
+        context = self._contexts[is_turn](driver, job, exchange)
         arguments = (context,) if is_turn else (job.params, context)
-        return self.crew.employ(context, self._handlers[job.method], *arguments)  # type: ignore[no-any-return]
+        return driver.crew.employ(context, self._handlers[job.method], *arguments)  # type: ignore[no-any-return]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any
 
 from sansio import acp
@@ -21,12 +20,13 @@ _LAST_TURNS_SECONDS = 1  # How long turns may go on after the client's last mess
 _POURING = 1000  # Updates in that time.
 
 
-class AgentDriver(Driver, ABC):
+class AgentDriver(Driver):
     """One client's connection. What the end of its input cancels has `cancel_seconds`."""
 
     def __init__(self, agent: Servable, transport: Stream, cancel_seconds: float = 4) -> None:
         self.acp = agent._make_connection(framed=not transport._messages)
-        self.updates = 0
+        self._take_on = agent._take_on
+        self.updates = 0  # Counted for `_wind_down`.
         super().__init__(
             transport,
             self.acp.dispatcher,
@@ -37,10 +37,6 @@ class AgentDriver(Driver, ABC):
             on_problem=agent._on_problem,
             log=agent._log,
         )
-
-    @abstractmethod
-    def _take_on(self, job: Job, exchange: acp.Exchange) -> Handling | None:
-        """Begin on an exchange whose time has come, as `Driver`'s `begin` does on a job."""
 
     async def serve(self) -> None:
         """Wait until the client has left, and close."""
@@ -76,7 +72,7 @@ class AgentDriver(Driver, ABC):
         if not (self.ended or self.crew.cancelled or self.outbox.broken):
             self.calm_until = self.rt.now() + BURST  # Others have just had their turn.
         try:
-            return self._take_on(job, exchange)
+            return self._take_on(self, job, exchange)
         except Exception as error:
             self.crew.end(Handling(job), None, error)
             return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, Unpack
 
 from sansio import acp
 from sansio.acp._methods import OPENING
@@ -17,20 +17,10 @@ from .._runtime import Runtime, Work
 from .._waits import check_callback, outlast
 from ..jsonrpc._crew import Handling
 from ..transports import Stream
-from ._agent import Servable
+from ._agent import Servable, ServingOptions
 from ._agent_driver import AgentDriver
-from ._options import ServingOptions
-from ._runner import LOGGER, Runner
-
-
-class BridgeOptions(ServingOptions, total=False):
-    """The options of `Bridge`."""
-
-    methods: Iterable[type[Request[Any]] | type[Notification]]
-    env: Mapping[str, str | None] | None
-    inherit_env: bool
-    startup_timeout: float
-    cancel_timeout: float
+from ._handlers import LOGGER
+from ._runner import Runner
 
 
 class Bridge(Servable):
@@ -74,7 +64,7 @@ class Bridge(Servable):
         max_sessions: int = 1024,
         startup_timeout: float = 30,
         cancel_timeout: float = 5,
-        **options: Any,
+        **options: Unpack[ServingOptions],
     ) -> None:
         check_callback(rt, "adapter", adapter, awaited=False)
         child_environment(None, env, False)  # A bad variable is an error now.
@@ -82,9 +72,7 @@ class Bridge(Servable):
         if not all(isinstance(each, type) and hasattr(each, "METHOD") for each in methods):
             raise TypeError("methods lists the classes of messages, such as acp.LoadSessionRequest")
         handled = ["session/new", "session/close", *methods]
-        super().__init__(
-            rt, handled, require_auth=require_auth, max_sessions=max_sessions, **options
-        )
+        super().__init__(rt, handled, require_auth, max_sessions, **options)
         self._make_adapter, self._env, self._inherit_env = adapter, env, inherit_env
         self._startup_timeout, self._cancel_timeout = startup_timeout, cancel_timeout
 
@@ -95,6 +83,14 @@ class Bridge(Servable):
         finally:  # A client that loses patience sends a signal, which must leave nothing running.
             for runner in driver.runners.values():
                 runner.kill()
+
+    def _take_on(self, driver: BridgeDriver, job: Job, exchange: acp.Exchange) -> None:
+        driver.crew.keep_open(handling := Handling(job))
+        session = exchange.session
+        if session in driver.runners and job.method in ("session/close", *OPENING):
+            driver.detach(driver.close_first, handling, session)
+        else:
+            driver.pass_on(handling, session)
 
 
 class BridgeDriver(AgentDriver):
@@ -119,15 +115,7 @@ class BridgeDriver(AgentDriver):
         except Exception:
             LOGGER.exception("a task of the bridge failed")
 
-    def _take_on(self, job: Job, exchange: acp.Exchange) -> None:
-        self.crew.keep_open(handling := Handling(job))
-        session = exchange.session
-        if session in self.runners and job.method in ("session/close", *OPENING):
-            self.detach(self._close_first, handling, session)
-        else:
-            self._pass_on(handling, session)
-
-    def _pass_on(self, handling: Handling, session: acp.AgentSession | None) -> None:
+    def pass_on(self, handling: Handling, session: acp.AgentSession | None) -> None:
         try:
             session = session or acp.AgentSession("", acp.NewSessionRequest(os.getcwd()))
             if session not in self.runners:
@@ -137,17 +125,16 @@ class BridgeDriver(AgentDriver):
         else:
             self.runners[session].receive(handling)
 
-    async def _close_first(self, handling: Handling, session: acp.AgentSession) -> None:
+    async def close_first(self, handling: Handling, session: acp.AgentSession) -> None:
         """Close a session, for good or so that a new adapter can open it again."""
         runner = self.runners.get(session)
         failure = await runner.close() if runner else None
         if failure or handling.method == "session/close" or self.stopped:
-            self.crew.end(
-                handling, None, failure and RPCError(ErrorCode.INTERNAL_ERROR, str(failure))
-            )
+            error = failure and RPCError(ErrorCode.INTERNAL_ERROR, str(failure))
+            self.crew.end(handling, None, error)
         else:
             session.request = handling._job.params
-            self._pass_on(handling, session)
+            self.pass_on(handling, session)
 
     async def _close_sessions(self) -> None:
         for runner in self.runners.values():

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 
 from sansio import acp
-from sansio.acp import _turn as messages
-from sansio.acp._turn import ToolFields
 from sansio.jsonrpc import Job, Notification, Request
 from sansio.jsonrpc._jobs import cancelled_error
 
@@ -18,6 +16,24 @@ if TYPE_CHECKING:
     from ._agent_driver import AgentDriver
 
 R = TypeVar("R")
+
+
+class ToolFields(TypedDict, total=False):
+    """The fields of a tool call, as in `acp.ToolCall`. `content` may also be plain text."""
+
+    name: str
+    kind: acp.ToolKind
+    status: acp.ToolCallStatus
+    content: str | Sequence[acp.ToolCallContent]
+    locations: Sequence[acp.ToolCallLocation]
+    raw_input: Any
+    raw_output: Any
+
+
+def _converted(fields: ToolFields) -> dict[str, Any]:
+    if isinstance(text := fields.get("content"), str):
+        return {**fields, "content": [acp.ToolContent(acp.TextContent(text))]}
+    return dict(fields)
 
 
 class AgentContextBase(ContextBase):
@@ -102,30 +118,36 @@ class AgentContext(AgentContextBase):
 
     async def plan(self, entries: Iterable[str | acp.PlanEntry]) -> None:
         """Show the whole plan. A string is a pending entry."""
-        await self._update(messages.plan_of(entries))
+        steps = [acp.PlanEntry(each) if isinstance(each, str) else each for each in entries]
+        await self._update(acp.Plan(steps))
 
     async def start_tool_call(self, title: str, **fields: Unpack[ToolFields]) -> str:
         """Report a tool call, and return the id by which to update it or ask about it."""
-        call = messages.tool_call(self.session, title, fields, lambda: os.urandom(4).hex())
-        await self._update(call)
-        return call.tool_call_id
+        call_id = self.session.new_tool_call_id()
+        if self.session.request.METHOD != "session/new":  # Its history has the plain numbers.
+            call_id += f"-{os.urandom(4).hex()}"
+        await self._update(acp.ToolCall(call_id, title, **_converted(fields)))
+        return call_id
 
     async def update_tool_call(self, tool_call_id: str, **fields: Unpack[ToolFields]) -> None:
         """Report a tool call's progress or end."""
-        await self._update(messages.tool_call_update(tool_call_id, fields))
+        await self._update(acp.ToolCallUpdate(tool_call_id, **_converted(fields)))
 
     async def request_permission(self, tool_call_id: str, **fields: Unpack[ToolFields]) -> bool:
         """Return whether the user allows a tool call. A cancelled outcome cancels the handler.
 
         For options of your own, `call` a `RequestPermissionRequest`.
         """
-        request = messages.permission_request(self.session.id, tool_call_id, fields)
+        allow = acp.PermissionOption("allow", "Allow", "allow_once")
+        reject = acp.PermissionOption("reject", "Reject", "reject_once")
+        call = acp.ToolCallPatch(tool_call_id, **_converted(fields))
+        request = acp.RequestPermissionRequest(self.session.id, call, [allow, reject])
         response = await self._call(request)
         if isinstance(response.outcome, acp.CancelledOutcome):
             self._driver.crew.cancel(self._job)
             await self._rt.check_cancelled()
             raise cancelled_error()
-        return request.chosen(response) is request.options[0]
+        return request.chosen(response) is allow
 
     async def read_text_file(
         self, path: str | os.PathLike[str], *, line: int | None = None, limit: int | None = None
@@ -156,8 +178,13 @@ class AgentContext(AgentContextBase):
         The terminal is shown in the tool call `tool_call_id`, and keeps the last `max_bytes` of
         output. After `timeout` seconds the command is killed. The terminal is always released.
         """
+        if isinstance(argv, str) or not argv:
+            raise TypeError("argv is a list of arguments, such as ['git', 'status']")
         where = None if cwd is None else self._path(cwd)
-        request = messages.terminal_request(self.session.id, argv, where, env, max_bytes)
+        variables = [acp.EnvVariable(*pair) for pair in (env or {}).items()]
+        request = acp.CreateTerminalRequest(
+            self.session.id, argv[0], argv[1:], variables, where, max_bytes
+        )
         ids = self.session.id, (await self._call(request)).terminal_id
         try:
             if tool_call_id is not None:
@@ -189,9 +216,7 @@ class AgentContext(AgentContextBase):
         """Send any notification."""
         await self._driver.notify(notification, params)
 
-    async def sleep(self, seconds: float) -> None:
-        """Wait. A cancel ends the wait, and the handler."""
-        await self._sleep(seconds)
+    sleep = ContextBase._sleep
 
 
 class Turn(TurnBase, AgentContext):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from sansio import ConnectionClosed, sse
 from sansio.acp._streamable import CONNECTION_ID, Envelope
@@ -23,6 +23,12 @@ from ._relay import Command
 if TYPE_CHECKING:
     from ..._os.command import Text
     from ..http import Guard, Upgrade
+
+    class Serves(Protocol):
+        """An agent of the blocking runtime, whose face the blocking endpoint takes off."""
+
+        def serve(self) -> None: ...
+
 
 _ACCEPTED = ServerResponse(status=202)
 # For the answer to `initialize`, for the client to open its stream, and for room in a stream.
@@ -48,7 +54,7 @@ class AgentEndpoint:
     def __init__(
         self,
         rt: Runtime,
-        agent: Servable | Sequence[Text],
+        agent: Servable | Serves | Sequence[Text],
         *,
         guard: Guard | None,
         path: str = "/acp",
@@ -113,10 +119,8 @@ class AgentEndpoint:
 
     def _check_room(self) -> None:
         if self._closed or self._count >= self._max_connections:
-            reason = (
-                "is closing" if self._closed else "has all the clients it may (max_connections)"
-            )
-            raise RequestRejected(503, f"the server {reason}")
+            why = "is closing" if self._closed else "has all the clients it may (max_connections)"
+            raise RequestRejected(503, f"the server {why}")
 
     async def _initialize(self, request: ServerRequest, message: Envelope) -> ServerResponse:
         self._check_room()
@@ -221,12 +225,9 @@ class _Pouring:
                 if not (messages := outlet.take()):
                     break
                 link.moved.notify_all()
-                await rt.call(
-                    stream.send, b"".join([sse.encode(each.decode()) for each in messages])
-                )
+                events = b"".join([sse.encode(each.decode()) for each in messages])
+                await rt.call(stream.send, events)
         finally:
             outlet.is_open = False
-            if (
-                outlet is link.board.main
-            ):  # Nothing resumes a stream, so the client takes it so too.
+            if outlet is link.board.main:  # Nothing resumes a stream, so the connection is over.
                 link.leave()

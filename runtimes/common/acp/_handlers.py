@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeAlias, TypeVar
 
 from sansio.jsonrpc._jobs import cancelled_error, route
 
@@ -13,6 +13,11 @@ from .._waits import check_callback, until
 from ..jsonrpc._crew import Handling
 
 LOGGER = logging.getLogger("sansio.acp")
+
+Params = TypeVar("Params")
+Context = TypeVar("Context")
+Result = TypeVar("Result")
+Handler: TypeAlias = Callable[[Params, Context], Result | Awaitable[Result]] | None
 
 
 class Handlers(dict[str, Callable[..., Any]]):
@@ -33,6 +38,10 @@ class ContextBase(Handling):
     _woken: Signal | None = None
 
     async def _sleep(self, seconds: float) -> None:
+        """Wait for `seconds`. A cancel ends the wait, and with it the handler.
+
+        On threads the cancel is raised as an `RPCError`, which the handler is to let through.
+        """
         self._woken = self._woken or self._rt.signal()
         if await until(self._rt, self._woken, lambda: self.cancelled, seconds):
             await self._rt.check_cancelled()

@@ -8,37 +8,41 @@ import itertools
 import signal
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sansio import acp
 from sansio.acp._errors import not_found
-from sansio.acp._settings import reads_missing_files_as_empty
+from sansio.acp._settings import needs_empty_reads
 from sansio.jsonrpc import ErrorCode, RPCError
 from sansio.jsonrpc._jobs import cancelled_error
 
 from ..._os.workspace import LocalFiles, LocalTerminals, reporting
 from .._runtime import Runtime
-from .._waits import outlast, until
+from .._waits import check_callback, outlast, until
+from ..jsonrpc._driver import Driver
 from ..transports._process import ChildProcess, spawn
 from ._handlers import LOGGER
+
+if TYPE_CHECKING:
+    from ._client import Client
 
 _CONTINUATIONS = bytes(range(0x80, 0xC0))  # The bytes that start no character in UTF-8.
 _CLOSE_SECONDS = 10
 
 
 class Workspace:
-    """The files and terminals of one client. Set `connection` before a handler runs."""
-
-    connection: acp.ClientConnection
+    """The files and terminals of one client. `handlers` has the methods that it serves."""
 
     def __init__(
-        self, rt: Runtime, files: LocalFiles | None, terminals: LocalTerminals | None
+        self, client: Client[Any], files: LocalFiles | None, terminals: LocalTerminals | None
     ) -> None:
-        self._rt, self._files, self._settings = rt, files or LocalFiles(), terminals
+        self._client, self._rt = client, client._rt
+        self._files, self._terminals = files or LocalFiles(), terminals or LocalTerminals()
+        check_callback(self._rt, "on_output", self._terminals.on_output, awaited=False)
         self._open: dict[str, _Terminal] = {}
         self._closing: set[_Terminal] = set()
         self._numbers = itertools.count(1)
-        self._changed = rt.signal()
+        self._changed = self._rt.signal()
         self._failure: Exception | None = None
         self._closed = False
         self.handlers: dict[str, Any] = {}
@@ -50,21 +54,22 @@ class Workspace:
             for name in ("create", "output", "wait_for_exit", "kill", "release"):
                 self.handlers[f"terminal/{name}"] = getattr(self, f"_{name}")
 
-    def end_session(self, session_id: str) -> None:
-        for name in [k for k, each in self._open.items() if each.session_id == session_id]:
+    def end_orphans(self) -> None:
+        """End the terminals of the sessions that have ended."""
+        for name in [name for name, each in self._open.items() if not self._roots(each)]:
             self._end(name)
 
-    async def close(self) -> Exception | None:
-        """End every terminal. Return the error if one would not end."""
+    async def close(self, driver: Driver) -> None:
+        """End every terminal. One that will not end is the driver's failure."""
         self._closed = True
-        for name in list(self._open):
-            self._end(name)
+        self.end_orphans()
         await outlast(self._rt, self._changed, lambda: not self._closing, _CLOSE_SECONDS)
-        return self._failure
+        driver.failure = driver.failure or self._failure
 
-    def _roots(self, request: Any) -> tuple[str, ...]:
-        state = self.connection.sessions.get(request.session_id)
-        return state.roots if state else ()
+    def _roots(self, about: Any) -> tuple[str, ...]:
+        """Return the directories of a request's or a terminal's session, or none if it is over."""
+        state = self._client._connection.sessions.get(about.session_id)
+        return state.roots if state and not self._closed else ()
 
     # Files
 
@@ -72,14 +77,8 @@ class Workspace:
         try:
             return await self._rt.threaded(self._files._read, request, self._roots(request))
         except RPCError as error:
-            agent = self.connection.agent
-            missing = error.code == acp.RESOURCE_NOT_FOUND and self._roots(request)
-            if (
-                missing
-                and agent
-                and not self._files.read_only
-                and reads_missing_files_as_empty(agent)
-            ):
+            may_create = error.code == acp.RESOURCE_NOT_FOUND and not self._files.read_only
+            if may_create and self._roots(request) and needs_empty_reads(self._client.agent):
                 return acp.ReadTextFileResponse("")
             raise
 
@@ -89,12 +88,11 @@ class Workspace:
     # Terminals
 
     async def _create(self, request: acp.CreateTerminalRequest) -> acp.CreateTerminalResponse:
-        settings, limit = self._settings, request.output_byte_limit
-        assert settings
+        settings, limit = self._terminals, request.output_byte_limit
         limit = settings.max_bytes if limit is None else max(0, min(limit, settings.max_bytes))
         with reporting(request.command):
             argv, options = await self._rt.threaded(settings._plan, request, self._roots(request))
-            if self._closed or not self._roots(request):
+            if not self._roots(request):
                 raise cancelled_error()
             if len(self._open) >= settings.max_terminals:
                 reason = f"{len(self._open)} terminals are open, which is the limit (max_terminals)"
@@ -107,9 +105,8 @@ class Workspace:
 
     async def _output(self, request: Any) -> acp.TerminalOutputResponse:
         terminal = self._find(request)
-        return acp.TerminalOutputResponse(
-            terminal.output.decode(), terminal.truncated, terminal.status
-        )
+        text = terminal.output.decode()
+        return acp.TerminalOutputResponse(text, terminal.truncated, terminal.status)
 
     async def _wait_for_exit(self, request: Any) -> acp.TerminalExitStatus | None:
         terminal = self._find(request)

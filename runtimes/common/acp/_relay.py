@@ -79,9 +79,5 @@ class _Relay:
     async def _cancel_turns(self) -> None:
         with suppress(OSError):
             for name in set(self._turns.values()):
-                cancel = {
-                    "jsonrpc": "2.0",
-                    "method": "session/cancel",
-                    "params": {"sessionId": name},
-                }
-                await self._child.send(dumps(cancel) + b"\n")
+                cancel = {"method": "session/cancel", "params": {"sessionId": name}}
+                await self._child.send(dumps({"jsonrpc": "2.0", **cancel}) + b"\n")

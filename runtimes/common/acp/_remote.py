@@ -17,7 +17,7 @@ from ..transports._stream import CLOSED, Stream
 from ._handlers import LOGGER
 
 if TYPE_CHECKING:
-    import ssl
+    from ssl import SSLContext
 
     from sansio.http import HeadersLike, flows
 
@@ -29,9 +29,8 @@ _GOODBYE_SECONDS = 1
 async def connect(
     rt: Runtime,
     url: str,
-    *,
     headers: HeadersLike,
-    tls: ssl.SSLContext | None,
+    tls: SSLContext | None,
     max_size: int,
     timeout: float,
 ) -> Stream:

@@ -1,174 +1,70 @@
-"""A client's sessions, and the iterators over their turns and over notifications."""
+"""A client's sessions, and the iterator over a turn."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
 from sansio import acp
 from sansio.acp._base import Meta
-from sansio.acp._client import TextCollector
 from sansio.acp._content import blocks
 from sansio.acp._inbox import Inbox
-from sansio.acp._lines import Line, Reader
-from sansio.jsonrpc import NotificationReceived
+from sansio.acp._joining import TextCollector
+from sansio.jsonrpc import ErrorCode, RPCError
 
-from .._batches import Batches
 from .._waits import time_left
 from ..jsonrpc._turns import Item, TurnQueue, TurnStream
-from ._client_driver import ClientDriver
+from ._handlers import LOGGER
 
 if TYPE_CHECKING:
-    from ._client import Client
+    from ._client_driver import ClientDriver
 
 TurnItem: TypeAlias = "acp.SessionUpdate | acp.RequestPermissionRequest"
 
 _TRAILING_SECONDS = 5  # How long `on_update` may hold up the chunks that came with a response.
 
 
-class PromptStream(TurnStream[Item, "acp.PromptResponse"]):
-    """An iterator over a turn's updates, in order. At its end, `result` is the turn's response.
-
-    The turn starts when the stream is entered or first read. Leaving its `with` block early
-    cancels the turn, and so does dropping the stream. A stream that falls 1 MiB behind pauses the
-    connection, and so the agent.
-    """
-
-    _driver: ClientDriver
-    _closed = True  # Until it has been made, so that `__del__` has nothing to do.
-
-    def __init__(
-        self, session: Session, prompt: acp.Prompt, meta: Meta, timeout: float | None, asks: bool
-    ) -> None:
-        self._request = acp.PromptRequest(session.id, blocks(prompt), meta=meta)
-        super().__init__(session._driver, timeout)
-        self._line, self._asks, self._patience = session._line, asks, session._client._timeout
-        self._reader: Reader | None = self._queue
-        self._next_reader: Reader | None = None  # Of what follows the response.
-        self._cancels: int | None = None
-
-    def answer(
-        self, request: acp.RequestPermissionRequest, response: acp.RequestPermissionResponse | bool
-    ) -> bool:
-        """Answer a request that this turn yielded. Return False if a cancel came first."""
-        if not isinstance(response, acp.RequestPermissionResponse | bool):
-            raise TypeError("answer with a bool, or a response such as request.allow()")
-        with self._rt.lock:
-            return self._driver.answer(request, response)
-
-    async def _start(self, timeout: float | None) -> None:
-        driver, line = self._driver, self._line
-        cancels = line.cancels if self._cancels is None else self._cancels
-        while True:
-            if line.state.cancelled:  # Its response must not be taken for this turn's.
-                await self._outwait_cancelled_turn()
-            if not await driver.prepare_call(time_left(self._rt, self._deadline)):
-                raise TimeoutError("the agent did not take the prompt in time")
-            if not line.state.cancelled:
-                break
-        if line.cancels != cancels:
-            self._queue.end(acp.PromptResponse("cancelled"), None)
-            return
-        driver.start(self._request, None, partial(_end, line, self._queue, self._next_reader))
-        line.reader, line.asks = self._reader, self._asks
-
-    async def _outwait_cancelled_turn(self) -> None:
-        limits = time_left(self._rt, self._deadline), self._patience
-        limit = min((each for each in limits if each is not None), default=None)
-        if not await self._driver.wait_for(lambda: not self._line.state.cancelled, limit):
-            raise TimeoutError(f"the agent did not end a cancelled turn in {limit:.3g} s")
-
-    def _leave(self, unread: list[Any]) -> None:
-        size, self._queue.size = self._queue.size, 0
-        for item in unread:
-            if not isinstance(item, acp.RequestPermissionRequest):
-                self._driver.lines.keep(self._line, item, size // len(unread))
-        if not self._queue.ended:
-            self._line.reader = None
-            self._driver.cancel_turn(self._line)
-
-    async def _response(self) -> acp.PromptResponse:
-        """Run the turn with no reader."""
-        self._reader = None
-        try:
-            await self._fill()
-        finally:
-            self._close()
-        return self.result
-
-    async def _text(self, max_bytes: int) -> acp.PromptText:
-        driver, line, collector = self._driver, self._line, TextCollector(max_bytes)
-        self._next_reader = trailing = _Trailing(driver, line)
-        try:
-            while await self._fill():
-                collector.add(list(self._items))  # type: ignore[arg-type]
-            if driver.acp.update_is_next:
-                await driver.wait_for(
-                    lambda: driver.stopped or not driver.acp.update_is_next, _TRAILING_SECONDS
-                )
-        except BaseException:
-            collector.add(trailing.finish())
-            if text := collector.text:
-                driver.lines.keep(line, acp.AgentMessageChunk(acp.TextContent(text)), len(text))
-            raise
-        finally:
-            self._close()
-        collector.add(trailing.finish())
-        return acp.PromptText(collector.text, collector.truncated, self.result)
-
-
-def _end(line: Line, queue: TurnQueue, next_reader: Reader | None, *outcome: Any) -> None:
-    """It is no method, since a stream that the connection held could never be dropped."""
-    line.reader, line.asks, line.cancelled_at = next_reader, False, None
-    queue.end(*outcome)
-
-
-class _Trailing:
-    """Takes the text that comes with a turn's response but behind it, as real agents' has."""
-
-    def __init__(self, driver: ClientDriver, line: Line) -> None:
-        self._lines, self._line = driver.lines, line
-        self._chunks: list[acp.SessionUpdate] | None = []
-
-    def put(self, update: Any, size: int) -> None:
-        if type(update) is acp.AgentMessageChunk and self._chunks is not None:
-            self._chunks.append(update)
-        else:
-            self._lines.keep(self._line, update, size)
-
-    def finish(self) -> list[acp.SessionUpdate]:
-        chunks, self._chunks = self._chunks or [], None
-        return chunks
-
-
 class Session:
-    """One conversation with an agent, which a `Client` opens.
+    """One conversation with an agent. Get one from `Client.new_session`, and then prompt it.
 
-    A session has one turn at a time. A second one raises `LocalProtocolError`, unless the first
-    has been cancelled, whose end it then waits for. A prompt is a string, a content block, or a
-    list of both. Each way to prompt takes `meta`, and a `timeout` in seconds, which cancels the
-    turn and raises `TimeoutError`. A turn that fails raises `RPCError` or `ConnectionClosed`.
+    `stream`, `prompt_text` and `prompt` each run a turn. A prompt is a string, a content block, or
+    a list of both. All three take `meta` for the request's `_meta` member, and a `timeout` in
+    seconds, which cancels the turn and raises `TimeoutError`. A turn that fails raises `RPCError`
+    or `ConnectionClosed`.
+
+    A session has one turn at a time. Starting a second one raises `LocalProtocolError`, but if the
+    first has been cancelled, the second waits for its end.
     """
 
-    def __init__(self, client: Client, line: Line) -> None:
-        self._client, self._line = client, line
-        self._driver, self._rt = client._driver, client._rt
+    def __init__(self, driver: ClientDriver, state: acp.SessionState) -> None:
+        self._driver, self._rt, self._state = driver, driver.rt, state
+        self._response: acp.NewSessionResponse | acp.LoadSessionResponse | None = None
+        self._backlog: Inbox[acp.SessionUpdate] = Inbox(driver.max_buffered)
+        self._reader: TurnQueue | None = None  # Takes the updates in place of the backlog.
+        self._asker: TurnQueue | None = None  # Takes the permission requests.
+        self._cancels = 0  # Counts the calls of `cancel`, which stop a turn that waits to start.
+        self._cancelled_at: float | None = None
 
     @property
     def id(self) -> str:
-        """The id by which the session can be resumed or loaded later."""
-        return self._line.state.id
+        """The id that the agent gave the session. Keep it, to resume or load the session later."""
+        return self._state.id
 
     @property
     def state(self) -> acp.SessionState:
-        """Its modes, config options, commands, title, usage and unfinished tool calls."""
-        return self._line.state
+        """What the agent has said about the session so far, which is kept up to date.
+
+        It has the modes, config options, commands, title, usage and unfinished tool calls.
+        """
+        return self._state
 
     @property
     def response(self) -> acp.NewSessionResponse | acp.LoadSessionResponse | None:
-        """The response that opened it, unchanged. It is None for a subagent's session."""
-        return self._line.response
+        """The response that opened the session, exactly as the agent sent it.
+
+        Later changes show only in `state`. A subagent's session has no response, and gives None.
+        """
+        return self._response
 
     def __repr__(self) -> str:
         return f"<Session {self.id!r}>"
@@ -202,15 +98,20 @@ class Session:
         """Return an iterator over a turn's updates. Use it in a `with` block.
 
         With `permissions`, it also yields the turn's permission requests, each in its place among
-        the updates. Pass those to the stream's `answer`.
+        the updates, and `on_permission` is not called for them. Pass each one to the stream's
+        `answer`.
         """
         return PromptStream(self, prompt, meta, timeout, permissions)
 
     async def prompt(
         self, prompt: acp.Prompt, *, timeout: float | None = None, meta: Meta = None
     ) -> acp.PromptResponse:
-        """Run a turn, and return its response. Its updates go to `on_update` or `take_updates`."""
-        return await PromptStream(self, prompt, meta, timeout, False)._response()
+        """Run a turn, and return its response, which has the stop reason but no text.
+
+        The turn's updates go to the client's `on_update`. Without that handler they are kept for
+        `take_updates`.
+        """
+        return await PromptStream(self, prompt, meta, timeout)._response()
 
     async def prompt_text(
         self,
@@ -223,27 +124,31 @@ class Session:
         """Run a turn, and return the agent's text, with each of its messages on a new line.
 
         Thoughts and other updates are left out. Past `max_bytes` of UTF-8 the result is marked as
-        `truncated`. If the turn fails, `take_updates` has the text so far.
+        `truncated`. A turn that the agent marks as failed raises `RPCError`, since its text is an
+        error message. After any failure, `take_updates` has the text so far.
         """
-        return await PromptStream(self, prompt, meta, timeout, False)._text(max_bytes)
+        return await _TextTurn(self, prompt, meta, timeout).collect(TextCollector(max_bytes))
 
     async def cancel(self) -> None:
-        """Ask the agent to end the turn. Any task or thread may call this.
+        """Ask the agent to end the running turn. Any task or thread may call this.
 
-        Open permission requests are answered as cancelled. Updates go on until the response.
+        The turn's open permission requests are answered as cancelled. Its updates go on until its
+        response, whose stop reason is "cancelled". If the connection has ended, this raises
+        `ConnectionClosed`.
         """
         self._driver.has_room()  # It raises if the connection has ended.
-        self._line.cancels += 1
-        self._line.cancelled_at = self._rt.now() if self.state.prompting else None
-        self._driver.post(acp.CancelNotification(self.id))
+        self._cancels += 1
+        self._send_cancel()
 
     async def take_updates(self, *, timeout: float | None = 0) -> list[acp.SessionUpdate]:
-        """Return the updates that no stream has read, waiting up to `timeout` seconds for one.
+        """Return the updates that no stream has read, such as the history of a loaded session.
 
-        Past the client's `max_buffered_bytes` the oldest are dropped, and the next call raises
-        `acp.Overflow` once. A wait raises `ConnectionClosed` if no more can come.
+        If there are none, wait up to `timeout` seconds for one, or for ever if it is None. That
+        wait raises `ConnectionClosed` once no more can come. Past the client's
+        `max_buffered_bytes` the oldest updates are dropped. The next call then raises
+        `acp.Overflow`, and the one after it returns the rest.
         """
-        driver, backlog = self._driver, self._line.backlog
+        driver, backlog = self._driver, self._backlog
         if timeout != 0:
             await driver.wait_for(lambda: backlog.has_news or driver.drained(), timeout)
             if not backlog.has_news and driver.drained():
@@ -251,45 +156,168 @@ class Session:
         return backlog.take()
 
     async def configure(self, settings: acp.SessionSettings) -> None:
-        """Apply `settings`, or raise `acp.SettingError` for one that the agent lacks."""
-        for request in settings.requests(self._client.agent, self.state):
-            await self._client._ask(request)
+        """Set the mode, model and options that `settings` chooses, and make a known agent ask.
+
+        Call it for each session that you open, before the first prompt. It raises
+        `acp.SettingError` for a setting or a value that the agent lacks.
+        """
+        for request in settings.requests(self._driver.client.agent, self._state):
+            await self._driver.request(request)
 
     async def set_mode(self, mode_id: str) -> None:
-        """Choose one of the modes in `state.modes`."""
-        await self._client._ask(acp.SetSessionModeRequest(self.id, mode_id))
+        """Put the session in one of the modes that `state.modes` lists.
+
+        This raises `acp.CapabilityError` if the session has no modes, and `RPCError` if the agent
+        refuses this one.
+        """
+        await self._driver.request(acp.SetSessionModeRequest(self.id, mode_id))
 
     async def set_config_option(self, config_id: str, value: str | bool) -> None:
-        """Set one of the options in `state.config_options`."""
-        await self._client._ask(acp.SetSessionConfigOptionRequest(self.id, config_id, value))
+        """Set one of the options in `state.config_options`, which then has all the new values.
+
+        This raises `acp.CapabilityError` if the session has no options, and `RPCError` if the
+        agent refuses the value.
+        """
+        await self._driver.request(acp.SetSessionConfigOptionRequest(self.id, config_id, value))
 
     async def aclose(self) -> None:
-        """Have the agent cancel the session's work and free it, if it has that capability."""
-        await self._client._ask(acp.CloseSessionRequest(self.id))
+        """Have the agent cancel the session's work and free it. The client stays open.
+
+        This raises `acp.CapabilityError` if the agent cannot close sessions.
+        """
+        await self._driver.request(acp.CloseSessionRequest(self.id))
+
+    def _keep(self, updates: list[Any], size: int) -> None:
+        """Keep updates of `size` bytes in all for `take_updates`, unless `on_update` had them."""
+        for update in updates if self._driver.keeps_updates else ():
+            if self._backlog.put(update, size // len(updates)):
+                LOGGER.warning("the session %.80r drops its oldest unread updates", self.id)
+
+    def _send_cancel(self) -> None:
+        self._cancelled_at = self._rt.now() if self._state.prompting else None
+        self._driver.post(acp.CancelNotification(self.id))
+
+    def _cancel_turn(self) -> None:
+        """Cancel the turn, if there is one that is not cancelled yet."""
+        if self._state.prompting and not (self._state.cancelled or self._driver.ended):
+            self._send_cancel()
+
+    def _end_turn(self, queue: TurnQueue, trailing: TurnQueue | None, *outcome: Any) -> None:
+        """Take a turn's outcome. If its reader is still there, `trailing` gets what follows."""
+        self._reader = trailing if self._reader is queue else None
+        self._asker = self._cancelled_at = None
+        queue.end(*outcome)
 
 
-class Subscription(Batches[NotificationReceived]):
-    """An iterator over notifications, which ends with the connection.
+class PromptStream(TurnStream[Item, "acp.PromptResponse"]):
+    """An iterator over a turn's updates, which `Session.stream` returns.
 
-    Where some were dropped it raises `acp.Overflow`, and can then be read on.
+    The turn starts when the stream is entered or first read. Once it has been read to its end,
+    `result` is the turn's response. Leaving its `with` block early cancels the turn, and so does
+    dropping the stream.
+
+    A stream that falls 1 MiB behind pauses the connection, and so the agent. While another call on
+    the same client waits for its response, that limit is the client's `max_buffered_bytes`.
     """
 
-    def __init__(self, driver: ClientDriver, methods: Iterable[str], max_items: int) -> None:
-        if max_items < 1:
-            raise ValueError("max_items must be at least 1")
-        self._driver, self._rt = driver, driver.rt
-        self._inbox: Inbox[NotificationReceived] = Inbox(driver.max_buffered, max_items)
-        driver.subscriptions[self._inbox] = frozenset(methods)
+    _driver: ClientDriver
+    _closed = True  # Until it has been made, so that `__del__` has nothing to do.
+    _trailing: TurnQueue | None = None
+    _cancels: int | None = None  # The session's count when the turn was asked for.
 
-    async def _fill(self) -> bool:
-        driver, inbox = self._driver, self._inbox
-        await driver.wait_for(
-            lambda: inbox.has_news or driver.drained() or inbox not in driver.subscriptions
-        )
-        self._items = iter(items := inbox.take())
-        return bool(items)
+    def __init__(
+        self,
+        session: Session,
+        prompt: acp.Prompt,
+        meta: Meta,
+        timeout: float | None,
+        asks: bool = False,
+    ) -> None:
+        self._request = acp.PromptRequest(session._state.id, blocks(prompt), meta=meta)
+        super().__init__(session._driver, timeout)
+        self._session = session
+        self._reader: TurnQueue | None = self._queue
+        self._asker = self._queue if asks else None
 
-    async def aclose(self) -> None:
-        """Take no more. What has arrived can still be read."""
-        self._driver.subscriptions.pop(self._inbox, None)
-        self._driver.changed.notify_all()
+    def answer(
+        self, request: acp.RequestPermissionRequest, response: acp.RequestPermissionResponse | bool
+    ) -> bool:
+        """Answer a permission request that this stream yielded. It never waits.
+
+        `response` is a bool, or a response such as `request.allow()`. Return False if the request
+        needed no answer any more, because the turn was cancelled or the agent withdrew it.
+        """
+        if not isinstance(response, acp.RequestPermissionResponse | bool):
+            raise TypeError("answer with a bool, or a response such as request.allow()")
+        with self._rt.lock:
+            return self._driver.answer(request, response)
+
+    async def _start(self, timeout: float | None) -> None:
+        driver, session = self._driver, self._session
+        cancels = session._cancels if self._cancels is None else self._cancels
+        while True:
+            if session._state.cancelled:  # Its response must not be taken for this turn's.
+                await self._outwait_cancelled_turn()
+            if not await driver.prepare_call(time_left(self._rt, self._deadline)):
+                raise TimeoutError("the agent did not take the prompt in time")
+            if not session._state.cancelled:
+                break
+        if session._cancels != cancels:
+            self._queue.end(acp.PromptResponse("cancelled"), None)
+            return
+        # The callback must not hold the stream, which could then never be dropped.
+        driver.start(self._request, None, partial(session._end_turn, self._queue, self._trailing))
+        session._reader, session._asker = self._reader, self._asker
+
+    async def _outwait_cancelled_turn(self) -> None:
+        limits = time_left(self._rt, self._deadline), self._driver.client._request_timeout
+        limit = min((each for each in limits if each is not None), default=None)
+        if not await self._driver.wait_for(lambda: not self._session.state.cancelled, limit):
+            raise TimeoutError(f"the agent did not end a cancelled turn in {limit:.3g} s")
+
+    def _leave(self, unread: list[Any]) -> None:
+        if unread:
+            updates = [each for each in unread if type(each) is not acp.RequestPermissionRequest]
+            self._session._keep(updates, self._queue.size)
+        if not self._queue.ended:
+            self._session._reader = self._session._asker = None
+            self._session._cancel_turn()
+
+    async def _response(self) -> acp.PromptResponse:
+        """Run the turn with no reader."""
+        self._reader = None
+        try:
+            await self._fill()
+        finally:
+            self._close()
+        return self.result
+
+
+class _TextTurn(PromptStream[Any]):
+    """The turn of `prompt_text`. Real agents send text just behind the response, which it takes."""
+
+    async def collect(self, collector: TextCollector) -> acp.PromptText:
+        session, self._collector = self._session, collector
+        self._trailing = trailing = TurnQueue()
+        failed = True
+        try:
+            while await self._fill():
+                collector.add(self._items)
+            await self._driver.deliver_arrived_updates(_TRAILING_SECONDS)
+            if failed := session.state.failed:
+                reason = f"the agent marked the turn as failed: {collector.text:.500}"
+                raise RPCError(ErrorCode.INTERNAL_ERROR, reason)
+        finally:
+            self._close()
+            if session._reader is trailing:
+                session._reader = None
+            collector.add(trailing.items)
+            if failed and (text := collector.text):
+                session._keep([acp.AgentMessageChunk(acp.TextContent(text))], len(text))
+            others = [each for each in trailing.items if type(each) is not acp.AgentMessageChunk]
+            session._keep(others, trailing.size)
+        return acp.PromptText(collector.text, collector.truncated, self.result)
+
+    def _leave(self, unread: list[Any]) -> None:
+        self._collector.add(unread)
+        super()._leave([])

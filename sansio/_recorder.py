@@ -6,10 +6,9 @@ import json
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from . import _json
+from . import _json, content_length
 from ._errors import RemoteProtocolError
 from ._masking import Masker, StreamMasker
-from .content_length import ContentLengthDecoder
 from .ndjson import NDJSONDecoder
 from .sse import SSEDecoder
 from .traffic import Record
@@ -40,7 +39,7 @@ class _WholeBody:
 _DECODERS: dict[str, Any] = {
     "sse": SSEDecoder,
     "ndjson": NDJSONDecoder,
-    "content-length": ContentLengthDecoder,
+    "content-length": content_length.ContentLengthDecoder,
     "json": _WholeBody,
 }
 
@@ -125,10 +124,20 @@ class Recorder:
             elapsed=now - self._opened,
         )
         self._head(now, self._http_reply, headers)
+        if status == 101:  # From here on it is a connection, with messages each way.
+            self._http_request = ""
+            self._sides = {direction: _Side(self._masker, "content-length") for direction in _OTHER}
 
     def data(self, now: float, direction: Direction, data: bytes) -> None:
         if side := self._sides.get(direction):
             self._masked(now, direction, side, side.masker.feed(data))
+
+    def message(self, now: float, direction: Direction, data: bytes) -> None:
+        """Record a whole message. It is saved with a Content-Length, which keeps it apart."""
+        if side := self._sides.get(direction):
+            masker = StreamMasker(self._masker)
+            masked = masker.feed(data) + masker.flush()
+            self._masked(now, direction, side, content_length.encode(masked))
 
     def close(self, now: float, reason: str) -> None:
         if not self._closed:

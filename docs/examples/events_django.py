@@ -12,6 +12,7 @@ from django.http import HttpRequest, HttpResponseBase, JsonResponse, StreamingHt
 from django.urls import path
 
 from sansio import sse
+from sansio.runtimes.integrations.asgi import EndStreamsAtShutdown
 from sansio.runtimes.integrations.broadcast import Broadcast
 
 STREAM = {
@@ -40,4 +41,4 @@ async def split(request: HttpRequest) -> HttpResponseBase:
 
 urlpatterns = [path("news", feed), path("words", split)]
 settings.configure(ROOT_URLCONF=__name__, ALLOWED_HOSTS=["127.0.0.1", "localhost"])
-app = get_asgi_application()
+app = EndStreamsAtShutdown(get_asgi_application())

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Self
 
 from sansio._masking import Masker
-from sansio._recorder import Recorder
+from sansio._recorder import Direction, Recorder
 from sansio.traffic import FILE_HEADER, Record, dump_record
 
 if TYPE_CHECKING:
@@ -180,6 +180,11 @@ class Tap:
     def received(self, data: bytes) -> None:
         """Record bytes that came in: raw for a stream, the decoded body for HTTP."""
         self._log._record(self._recorder, Recorder.data, "received", bytes(data))
+
+    def _message(self, direction: Direction, message: str | bytes | bytearray) -> None:
+        """Record a whole message of the WebSocket that this exchange has opened."""
+        data = message.encode(errors="replace") if isinstance(message, str) else bytes(message)
+        self._log._record(self._recorder, Recorder.message, direction, data)
 
     def _hide_text(self, conversation: str, hidden: bool) -> None:
         """Hide all prompts and answers while a conversation takes a key, or stop hiding them."""

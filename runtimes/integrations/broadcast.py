@@ -10,8 +10,10 @@ from sansio import LocalProtocolError, sse
 from sansio._framing import checked_limit
 from sansio.http.server._history import History
 
+from ..aio._runtime import EventLoop
+from ..aio.http._lookout import Lookout
+from ..blocking._runtime import Threads
 from ..common._runtime import Runtime
-from ..common.http._lookout import Lookout
 from ._items import as_event
 
 __all__ = ["Broadcast"]
@@ -55,7 +57,6 @@ class Broadcast:
         self._lock = threading.Lock()
         self._waiting: set[Callable[[], None]] = set()
         self._closed = False
-        self._lookout = Lookout(lambda: self._waiting, self._alarm)
 
     def publish(self, data: object, *, event: str | None = None) -> str:
         """Send a string as it is, or any other value as JSON. Return the event's id.
@@ -85,21 +86,14 @@ class Broadcast:
         It starts after `last_event_id`. Without one it starts now, or with `replay` at the oldest
         event that is kept.
         """
-        from ..aio._runtime import EventLoop
-
         return _Subscription(self, EventLoop(), last_event_id, replay)
 
     def subscribe_blocking(
         self, last_event_id: str | None = None, *, replay: bool = False
     ) -> Iterator[bytes]:
         """Like `subscribe`, for a thread, as under Flask or any other WSGI framework."""
-        from ..blocking._runtime import Threads
-
         subscription = _Subscription(self, rt := Threads(), last_event_id, replay)
         return iter(lambda: rt.run(subscription.read()), b"")
-
-    async def _alarm(self) -> None:
-        self._wake()
 
     def _wake(self) -> None:
         with self._lock:
@@ -115,28 +109,30 @@ class _Subscription(AsyncIterator[bytes]):
         self, broadcast: Broadcast, rt: Runtime, last_event_id: str | None, replay: bool
     ) -> None:
         self._broadcast, self._rt, self._signal = broadcast, rt, rt.signal()
-        broadcast._lookout.find_server()
+        self._lookout: Lookout | None = None
         with broadcast._lock:
             start = broadcast._history.start(last_event_id, replay, broadcast._retry)
         # Something goes out at once, as many hosts send the head only with the first bytes.
         self._opening, self._position = start[0] or _KEEP_ALIVE, start[1]
 
     async def __anext__(self) -> bytes:
-        if data := await self.read():
-            return data
+        self._lookout = self._lookout or Lookout.of({})
+        with self._lookout.watching(self._signal.notify_all):
+            if data := await self.read():
+                return data
         raise StopAsyncIteration
 
     async def read(self) -> bytes:
+        """Wait for more of the stream. Return b"" at its end."""
         data, self._opening = self._opening, b""
         broadcast, wake = self._broadcast, self._rt.from_thread(self._signal.notify_all)
-        while not (data or broadcast._lookout.stopping):
+        while not (data or (self._lookout and self._lookout.stopping)):
             with broadcast._lock:
                 data, self._position = broadcast._history.after(self._position)
                 if data or broadcast._closed:
                     break
                 broadcast._waiting.add(wake)
             try:
-                broadcast._lookout.post(self._rt)
                 if not await self._signal.wait(broadcast._keep_alive):
                     data = _KEEP_ALIVE
             finally:

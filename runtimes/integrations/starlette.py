@@ -8,7 +8,6 @@ from collections.abc import AsyncIterable, AsyncIterator, Collection, Iterable, 
 from contextlib import suppress
 
 import anyio
-import anyio.lowlevel
 from starlette.background import BackgroundTask
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -19,18 +18,17 @@ from sansio.http.server import StreamResponse
 from sansio.sse import Event
 
 from ..aio._runtime import EventLoop
-from ..aio.http._asgi import ASGIApp
+from ..aio.http._asgi import reply
+from ..aio.http._lookout import Lookout
 from ..common.http._response_stream import ResponseStream
-from ..common.http._service import Exchange
+from ..common.http._service import Exchange, Service
 from ._items import as_event
+from ._shared_input import share_input
 
 __all__ = ["EventSourceResponse"]
 
 _CLEAN_UP = 0.5  # Seconds for which a response waits for its iterator to end.
 _END = object()
-
-# It knows every open stream of an event loop, and ends them when uvicorn is told to stop.
-_HOST: anyio.lowlevel.RunVar[ASGIApp | None] = anyio.lowlevel.RunVar("sansio.starlette")
 
 
 class EventSourceResponse(Response):
@@ -43,7 +41,6 @@ class EventSourceResponse(Response):
     When the client leaves or uvicorn is told to stop, an async iterator is cancelled and closed.
     A plain one is closed when it next yields. If the iterator raises, the connection is cut, so
     that the client does not take a part for the whole, and the framework gets the exception.
-    Read the request's body in the route: once the response has begun, it is discarded.
 
     Args:
         keep_alive: After this many seconds of silence a comment is sent. None turns that off.
@@ -80,16 +77,16 @@ class EventSourceResponse(Response):
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if (host := _HOST.get(None)) is None:
-            _HOST.set(host := ASGIApp(self))  # type: ignore[arg-type]  # It is never called.
-
-        async def reply(rt: EventLoop) -> None:
-            exchange = Exchange(rt, host._service, None)
-            exchange.head_only = scope["method"] == "HEAD"
-            with suppress(OSError):  # The client has left.
-                await host._reply(exchange, self._response(), scope, receive, send)
-
-        await host._count(reply)
+        """Send the response. The framework calls this once the route has returned."""
+        service = Service(rt := EventLoop(), app=None)
+        exchange = Exchange(rt, service, None)
+        exchange.head_only = scope["method"] == "HEAD"
+        with (
+            Lookout.of(scope).watching(service.cut_streams),
+            share_input(rt, scope, receive) as receive,
+            suppress(OSError),  # The client has left.
+        ):
+            await reply(exchange, self._response(), scope, receive, send)
         if self._failure:
             raise self._failure
         if self.background is not None:

@@ -194,6 +194,12 @@ def test_a_cancel_finds_only_the_call_of_its_own_session(served):
     assert heard == ["hanging", "stopped"]
 
 
+def test_a_notification_that_has_no_stream_is_logged(served, caplog):
+    client, _ = served
+    assert client.fetch("", json=message(method="greet", params=[1])).status == 202
+    assert "notifications cannot reach 127.0.0.1" in caplog.text and "'progress'" in caplog.text
+
+
 def test_plain_posts_bad_ones_and_foreign_pages(served):
     client, _ = served
     echo, greet = (message(id="a", method=name, params=[1]) for name in ("echo", "greet"))

@@ -19,6 +19,7 @@ from fastapi.testclient import TestClient
 from sansio import ConnectionClosed
 from sansio.http import HTTPError
 from sansio.runtimes.blocking.http import Client
+from sansio.runtimes.integrations.broadcast import Broadcast
 from sansio.runtimes.integrations.starlette import EventSourceResponse
 from sansio.sse import Event
 from tests.a2a import peers
@@ -101,7 +102,9 @@ def serving(route):
             yield http
     finally:
         server.should_exit = True
-        thread.join()
+        thread.join(PATIENCE)
+        server.force_exit = True
+        assert not thread.is_alive()
 
 
 class Word(pydantic.BaseModel):
@@ -158,6 +161,50 @@ def test_the_producer_ends_when_the_client_leaves(manner):
         assert ended.wait(PATIENCE)
 
 
+@pytest.mark.parametrize("size", [0, 10, 5_000_000])
+def test_the_generator_may_read_the_requests_body(size):
+    async def route(request: fastapi.Request):
+        async def items():
+            yield "begun"
+            await anyio.sleep(0.05)
+            yield len(await request.body())
+            yield await request.is_disconnected()
+
+        return EventSourceResponse(items())
+
+    with serving(route) as client:
+        events = client.events("/", body=bytes(size))
+        assert [event.data for event in events] == ["begun", str(size), "false"]
+
+
+def test_a_client_that_leaves_is_noticed_behind_a_body_that_nobody_reads(monkeypatch):
+    monkeypatch.setattr("sansio.runtimes.integrations._shared_input._PATIENCE", 0.05)
+    ended = threading.Event()
+
+    async def items():
+        try:
+            await anyio.sleep_forever()
+            yield
+        finally:
+            ended.set()
+
+    with serving(lambda: EventSourceResponse(items())) as client:
+        with client.events("/", body=bytes(5_000_000)):
+            pass
+        assert ended.wait(PATIENCE)
+
+
+def test_a_stream_does_not_hold_up_a_uvicorn_that_runs_in_a_thread():
+    news = Broadcast()
+    with (
+        Client(proxies={}) as outsider,
+        contextlib.ExitStack() as streams,
+        serving(lambda: EventSourceResponse(news.subscribe())) as client,
+    ):
+        url = client.fetch("/", method="HEAD").request.url
+        assert streams.enter_context(outsider.events(url)).status == 200
+
+
 def test_a_failure_cuts_the_stream_and_reaches_the_framework(caplog):
     async def items():
         yield "first"
@@ -188,9 +235,8 @@ def test_open_streams_do_not_hold_up_uvicorns_shutdown(name, monkeypatch):
             with Client(proxies={}, headers=EDITOR) as client, contextlib.ExitStack() as streams:
                 for _ in range(3):
                     streams.enter_context(client.events(f"http://127.0.0.1:{port}/news"))
-                if name == "fastapi":  # More than the sockets hold, and these clients never read.
-                    for _ in range(16):
-                        client.fetch(f"http://127.0.0.1:{port}/news", json=["x" * 1_000_000])
+                for _ in range(16):  # More than the sockets hold, and these clients never read.
+                    client.fetch(f"http://127.0.0.1:{port}/news", json=["x" * 1_000_000])
                 server.send_signal(signal.SIGTERM)
                 _, log = server.communicate(timeout=PATIENCE)
         finally:

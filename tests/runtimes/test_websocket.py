@@ -19,6 +19,7 @@ from sansio.http import HTTPError
 from sansio.http.server import RequestRejected, ServerRequest, ServerResponse
 from sansio.runtimes import aio, testing
 from sansio.runtimes.aio import websocket as aio_websocket
+from sansio.runtimes.blocking import TrafficLog
 from tests.harness import PATIENCE, RUNTIMES, only
 from tests.http.server.hosts import Host, until
 from tests.runtimes.pairs import contexts
@@ -49,7 +50,7 @@ class Site(Host):
         self.prefix = ""
         return self._server.enter_context(under_uvicorn(self._http.ASGIApp(app, **options)))
 
-    def accept(self, handler, tls=None, **options):
+    def accept(self, handler, tls=None, log=None, **options):
         websocket = self.rt.module("websocket")
 
         async def app(request):
@@ -57,7 +58,7 @@ class Site(Host):
                 return ServerResponse.text("plain")
             return websocket.accept(request, self.rt.handler(handler), **options)
 
-        self.start(app, **{"tls": tls} if tls else {})
+        self.start(app, log=log, **{"tls": tls} if tls else {})
         self.ws = "ws" + self.url[4:]
 
     def dial(self, path="/", **options):
@@ -363,3 +364,46 @@ async def test_it_passes_the_check(rt):
     )
     async with rt.enter(rt.module("http").serve(rt.handler(app))) as server:
         await rt(check(rt.handler(make), timeout=60))
+
+
+def test_a_servers_log_has_the_messages_with_their_secrets_masked(site):
+    async def handler(ws):
+        peer = site.rt.api.Peer(ws, handlers={"echo": lambda params, _: params})
+        async with site.rt.enter(peer):
+            await site.rt(peer.wait_closed())
+
+    site.accept(handler, log=(log := TrafficLog()))
+    call = {"jsonrpc": "2.0", "id": 1, "method": "echo", "params": {"password": "hush", "a": "b"}}
+    with site.dial() as client:
+        client.send(json.dumps(call))
+        assert "hush" in client.recv(PATIENCE)
+    until(lambda: log.records[-1].kind == "close")
+    summaries = [(record.direction, record.text) for record in log.records if record.call]
+    assert summaries == [("received", "request echo id=1"), ("sent", "result for echo id=1")]
+    assert "hush" not in repr(log.records) and repr(log.records).count('"b"') == 2
+
+
+def test_a_stop_cancels_a_running_handler_and_does_not_wait_for_a_silent_client(site, caplog):
+    running, ended = threading.Event(), threading.Event()
+
+    async def hang(params, context):
+        running.set()
+        try:
+            await site.rt(context.sleep(3 * PATIENCE))
+        finally:
+            ended.set()
+
+    async def handler(ws):
+        peer = site.rt.api.Peer(ws, handlers={"hang": site.rt.handler(hang)})
+        async with site.rt.enter(peer):
+            await site.rt(peer.wait_closed())
+
+    site.accept(handler)
+    client = site.request(fields=HELLO)
+    assert client.socket.recv(4096).startswith(b"HTTP/1.1 101")
+    call = b'{"jsonrpc":"2.0","id":1,"method":"hang"}'
+    client.send(bytes([0x81, 0x80 + len(call), 0, 0, 0, 0]) + call)
+    assert running.wait(PATIENCE)
+    site.stop()
+    assert ended.is_set()
+    assert "grace_period" not in caplog.text and "close_timeout" not in caplog.text

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Awaitable, Callable, MutableMapping
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,25 +18,22 @@ from sansio.http.server._connection import fields_of
 from sansio.http.server._limits import cut_short, too_slow
 from sansio.http.server._upload import Upload
 
-from ...common._runtime import Runtime
+from ...common.http._background import Background
 from ...common.http._hosted import Hosted
-from ...common.http._lookout import Lookout
 from ...common.http._response_stream import ResponseStream
 from ...common.http._server import Application
 from ...common.http._service import (
-    DISCONNECTED,
     SHUTTING_DOWN,
     SLICE,
     UNREAD,
     UNSENT,
     Exchange,
-    Service,
     Upgrade,
-    Watcher,
     logger,
     peer_name,
 )
 from .._runtime import AnyLoop, EventLoop
+from ._lookout import Lookout
 
 if TYPE_CHECKING:
     from ..._os.traffic import TrafficLog
@@ -66,43 +65,38 @@ class ASGIApp:
         log: TrafficLog | None = None,
         on_shutdown: Callable[[], Awaitable[object]] | None = None,
     ) -> None:
-        self._service, self._on_shutdown = Service(app, limits, log), on_shutdown
-        self._hosted = Hosted(AnyLoop(), self._service)
-        self._lookout = Lookout(lambda: self._hosted.active, self._alarm)
-        self._alarmed = False
+        self._hosted, self._on_shutdown = Hosted(AnyLoop(), app, limits, log), on_shutdown
+        self._stopping: Background | None = None
 
     async def end_streams(self) -> None:
-        """Cut off the streams that are open, and wait for their producers to clean up."""
+        """Cut off the open streams and WebSockets, and wait for their clean-up.
+
+        The wait ends after `Limits.close_timeout`. New requests are still served afterwards.
+        """
         await self._hosted.end_streams()
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        """Serve one ASGI scope, of the type "http", "websocket" or "lifespan"."""
         if scope["type"] == "lifespan":
             while (await receive())["type"] == "lifespan.startup":
-                self._alarmed = False
+                self._stopping = None
                 await send({"type": "lifespan.startup.complete"})
             await self._shut_down()
             await send({"type": "lifespan.shutdown.complete"})
         elif scope["type"] in ("http", "websocket"):
-            await self._count(self._exchange, scope, receive, send)
+            self._hosted.count(1)
+            try:
+                with Lookout.of(scope).watching(self._alarm):
+                    await self._exchange(scope, receive, send)
+            finally:
+                self._hosted.count(-1)
         else:
             raise LocalProtocolError(f"ASGIApp serves HTTP, not {scope['type']!r}")
 
-    async def _count(self, work: Callable[..., Awaitable[None]], *args: Any) -> None:
-        """Do the work of one request, which is in progress for so long."""
-        rt = EventLoop()
-        self._hosted.count(1)
-        try:
-            self._lookout.find_server()
-            self._lookout.post(rt)
-            await work(rt, *args)
-        finally:
-            self._hosted.count(-1)
-
-    async def _alarm(self) -> None:
-        again, self._alarmed = self._alarmed, True
-        # Handlers that were still running may have opened streams since.
-        await (self.end_streams() if again else self._shut_down())
-        self._lookout.drop_stalled()
+    def _alarm(self) -> None:
+        self._stopping = self._stopping or Background(EventLoop(), self._shut_down)
+        if not self._stopping.running:  # Handlers may have opened more streams since.
+            self._hosted.cut_streams()
 
     async def _shut_down(self) -> None:
         try:
@@ -112,79 +106,69 @@ class ASGIApp:
             logger.exception("on_shutdown failed")
         await self.end_streams()
 
-    async def _exchange(self, rt: EventLoop, scope: Message, receive: Receive, send: Send) -> None:
+    async def _exchange(self, scope: Message, receive: Receive, send: Send) -> None:
         is_http = scope["type"] == "http"
-        read = partial(_read, rt, receive, self._service.limits) if is_http else _nothing
-        departure = partial(_departure, receive) if is_http else _nothing
-        exchange, request, response = await self._hosted.answer(
-            rt, partial(_head, scope), read, departure
+        exchange, response = await self._hosted.answer(
+            EventLoop(),
+            partial(_head, scope),
+            partial(_read, receive, self._hosted.limits) if is_http else _nothing,
+            partial(_departure, receive) if is_http else _nothing,
         )
         reason = UNSENT
         try:
-            if is_http:
-                plain = _NO_UPGRADE if isinstance(response, Upgrade) else response
-                reason = await self._reply(exchange, plain, scope, receive, send)
-                return
-            exchange.replying(response)
-            reason = ""
-            if isinstance(response, Upgrade) and request:
-                await response._on_asgi(rt, request, receive, send)
-            else:
-                await send({"type": "websocket.close"})  # The client gets a 403.
-        except OSError:
-            pass  # The client left, or stopped reading.
+            with suppress(OSError):  # The client left, or stopped reading.
+                if is_http:
+                    plain = _NO_UPGRADE if isinstance(response, Upgrade) else response
+                    reason = await reply(exchange, plain, scope, receive, send)
+                    return
+                exchange.replying(response)
+                reason = ""
+                if isinstance(response, Upgrade):
+                    await response._on_asgi(exchange, receive, send)
+                else:
+                    await send({"type": "websocket.close"})  # The client gets a 403.
         finally:
             exchange.close(reason)
 
-    async def _reply(
-        self,
-        exchange: Exchange,
-        response: ServerResponse | StreamResponse,
-        scope: Message,
-        receive: Receive,
-        send: Send,
-    ) -> str:
-        """Return why the reply was cut, or "" if it is whole."""
 
-        async def write(data: bytes, more: bool) -> None:
-            for start in range(0, len(data) or 1, SLICE):
-                end = start + SLICE
-                with anyio.fail_after(self._service.limits.send_timeout):
-                    await send(_body(data[start:end], more or end < len(data)))
+async def reply(
+    exchange: Exchange,
+    response: ServerResponse | StreamResponse,
+    scope: Message,
+    receive: Receive,
+    send: Send,
+) -> str:
+    """Send a response. Return why it was cut, or "" if it is whole."""
 
-        async def watch() -> bool:
-            await _departure(receive)
-            stream._lose(DISCONNECTED)
-            return False
+    async def write(data: bytes, more: bool) -> None:
+        for start in range(0, len(data) or 1, SLICE):
+            end = start + SLICE
+            with anyio.fail_after(exchange.service.limits.send_timeout):
+                await send(_body(data[start:end], more or end < len(data)))
 
-        exchange.replying(response)
-        fields = [(k.lower().encode(), v.encode("latin-1")) for k, v in fields_of(response)]
-        await send({"type": "http.response.start", "status": response.status, "headers": fields})
-        if isinstance(response, StreamResponse) and not exchange.head_only:
-            await write(b"", True)  # A host may hold the head back until the first body message.
-            stream = ResponseStream(exchange, response, lambda data: send(_body(data, True)))
-            stream._wake_writer()  # It sends the keep-alives too.
-            (watcher := Watcher(exchange.rt, watch)).start()
-            try:
-                if reason := await self._hosted.produce(stream):
-                    if reason in (SHUTTING_DOWN, UNREAD):
-                        self._lookout.abandon(scope)
-                    if reason == UNREAD:
-                        self._lookout.drop_stalled()
-                    return reason  # A host closes the connection of an unfinished response.
-            finally:
-                watcher.close()
-        whole = isinstance(response, ServerResponse) and not exchange.head_only
-        await write(response.body if whole else b"", False)  # type: ignore[union-attr]
-        return ""
+    exchange.replying(response)
+    fields = [(k.lower().encode(), v.encode("latin-1")) for k, v in fields_of(response)]
+    await send({"type": "http.response.start", "status": response.status, "headers": fields})
+    body = b""
+    if isinstance(response, ServerResponse):
+        body = b"" if exchange.head_only else response.body
+    elif not exchange.head_only:
+        await write(b"", True)  # A host may hold the head back until the first body message.
+        lookout = Lookout.of(scope)
+        stream = ResponseStream(exchange, response, lambda data: send(_body(data, True)))
+        stream._wake_writer()  # It sends the keep-alives too.
+        if reason := await stream._produce(partial(_departure, receive)):
+            if reason in (SHUTTING_DOWN, UNREAD):
+                lookout.abandon(scope)
+            return reason  # A host closes the connection of an unfinished response.
+    await write(body, False)
+    return ""
 
 
-async def _read(
-    rt: Runtime, receive: Receive, limits: Limits, upload: Upload, _: int | None
-) -> None:
+async def _read(receive: Receive, limits: Limits, upload: Upload) -> None:
     with anyio.move_on_after(limits.request_timeout) as patience:
         while (message := await receive())["type"] == "http.request":
-            upload.add(message.get("body", b""), now := rt.now())
+            upload.add(message.get("body", b""), now := time.monotonic())
             if not message.get("more_body"):
                 return
             patience.deadline = anyio.current_time() + upload.deadline - now

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import selectors
 import socket
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -16,18 +17,16 @@ from sansio.http.server import (
     RequestRejected,
     ServerRequest,
     ServerResponse,
-    StreamResponse,
 )
 from sansio.http.server._connection import fields_of, status_text
 from sansio.http.server._limits import cut_short, too_slow
 from sansio.http.server._upload import Upload
 
-from ...common._runtime import Runtime
-from ...common._waits import sleep, until
+from ...common._waits import sleep
+from ...common.http._background import Background
 from ...common.http._hosted import Hosted
 from ...common.http._response_stream import ResponseStream
-from ...common.http._server import overran
-from ...common.http._service import DISCONNECTED, Exchange, Service, Upgrade, peer_name
+from ...common.http._service import DISCONNECTED, Upgrade, overran, peer_name
 from .._face import show
 from .._runtime import Threads
 from ._server import Application
@@ -53,28 +52,30 @@ class WSGIApp:
     def __init__(
         self, app: Application, *, limits: Limits | None = None, log: TrafficLog | None = None
     ) -> None:
-        self._rt, self._limits = Threads(), limits or Limits()
-        self._hosted = Hosted(self._rt, Service(app, limits, log, show))
+        self._hosted = Hosted(Threads(), app, limits, log, show)
 
     def end_streams(self) -> None:
         """Cut off the streams that are open, and wait for their producers to clean up.
 
-        If one still runs after `Limits.close_timeout`, this raises `TimeoutError`.
+        WSGI has no shutdown event, so call this when your host stops. If a producer still runs
+        after `Limits.close_timeout`, this raises `TimeoutError`.
         """
-        if running := self._rt.run(self._hosted.end_streams()):
-            raise overran(running, self._limits.close_timeout)
+        hosted: Any = self._hosted
+        if running := hosted._rt.run(hosted.end_streams()):
+            raise overran(running, hosted.limits.close_timeout)
 
     def __call__(self, environ: _Environ, start_response: Callable[..., Any]) -> Iterable[bytes]:
+        """Serve one request, as PEP 3333 describes."""
         rt, hosted = Threads(), self._hosted
         with ExitStack() as cleanup:
             hosted.count(1)
             cleanup.callback(hosted.count, -1)
-            read, departure = partial(self._read, rt, environ), partial(_departure, rt, environ)
-            exchange, _, answer = rt.run(
-                hosted.answer(rt, partial(_head, environ), read, departure)
+            head, read = partial(_head, environ), partial(_read, environ, hosted.limits)
+            exchange, answer = rt.run(
+                hosted.answer(rt, head, read, partial(_departure, rt, environ))
             )
-            cleanup.callback(lambda: exchange.close(body.reason if body else ""))
-            body, response = None, _NO_UPGRADE if isinstance(answer, Upgrade) else answer
+            stream, response = None, _NO_UPGRADE if isinstance(answer, Upgrade) else answer
+            cleanup.callback(lambda: exchange.close((stream and stream._reason) or ""))
             exchange.replying(response)
             fields = [field for field in fields_of(response) if not is_hop_by_hop(field[0])]
             start_response(status_text(response.status), fields)
@@ -82,29 +83,27 @@ class WSGIApp:
                 return iter([b""])  # From a list, a host would work out a length of 0.
             if isinstance(response, ServerResponse):
                 return [response.body]
-            body = _Body(rt, hosted, exchange, response, environ, cleanup.pop_all())
-            return body
+            stream = ResponseStream(exchange, response, None)
+            return _Body(rt, stream, environ, cleanup.pop_all())
 
-    async def _read(
-        self, rt: Runtime, environ: _Environ, upload: Upload, length: int | None
-    ) -> None:
-        if length is None and not environ.get("wsgi.input_terminated"):
-            if "HTTP_TRANSFER_ENCODING" in environ:
-                raise RequestRejected(411, "this server needs a Content-Length")
-            return
-        limits = self._limits
-        wanted = limits.max_body_size + 1 if length is None else length
-        try:
-            while upload.size < wanted:
-                if rt.now() > upload.deadline:
-                    raise too_slow(limits)
-                if not (data := environ["wsgi.input"].read(min(_PIECE, wanted - upload.size))):
-                    break
-                upload.add(data, rt.now())
-        except OSError as error:
-            raise too_slow(limits) if isinstance(error, TimeoutError) else cut_short() from error
-        if upload.size < (length or 0):
-            raise cut_short()
+
+async def _read(environ: _Environ, limits: Limits, upload: Upload) -> None:
+    if upload.length is None and not environ.get("wsgi.input_terminated"):
+        if "HTTP_TRANSFER_ENCODING" in environ:
+            raise RequestRejected(411, "this server needs a Content-Length")
+        return
+    wanted = limits.max_body_size + 1 if upload.length is None else upload.length
+    try:
+        while upload.size < wanted:
+            if time.monotonic() > upload.deadline:
+                raise too_slow(limits)
+            if not (data := environ["wsgi.input"].read(min(_PIECE, wanted - upload.size))):
+                break
+            upload.add(data, time.monotonic())
+    except OSError as error:
+        raise too_slow(limits) if isinstance(error, TimeoutError) else cut_short() from error
+    if upload.size < (upload.length or 0):
+        raise cut_short()
 
 
 def _head(environ: _Environ) -> ServerRequest:
@@ -155,49 +154,24 @@ class _Body:
     """The producer gets a thread, and the host's thread, which iterates, is the writer."""
 
     def __init__(
-        self,
-        rt: Threads,
-        hosted: Hosted,
-        exchange: Exchange,
-        response: StreamResponse,
-        environ: _Environ,
-        cleanup: ExitStack,
+        self, rt: Threads, stream: ResponseStream, environ: _Environ, cleanup: ExitStack
     ) -> None:
-        self._rt, self._hosted, self._environ, self._cleanup = rt, hosted, environ, cleanup
-        self._stream = ResponseStream(exchange, response, None)
-
-    @property
-    def reason(self) -> str:
-        return self._stream._reason or ""
+        self._rt, self._stream, self._environ, self._cleanup = rt, stream, environ, cleanup
 
     def __iter__(self) -> Iterator[bytes]:
         rt, stream = self._rt, self._stream
-        self._running, self._ended = True, rt.signal()
-        rt.start(self._produce)
-        self._cleanup.callback(self._join)
+        producer = Background(rt, stream._produce)
+        self._cleanup.callback(lambda: rt.run(producer.join(stream._service.limits.close_timeout)))
         yield b""  # Most hosts send the head now.
         while (data := rt.run(stream._next(_POLL))) is not None:
             if data:
                 yield data
             elif _client_left(self._environ):
-                break
-        else:
-            if not self.reason:
-                return
-        raise ConnectionClosed(self.reason or DISCONNECTED)  # Only this makes a host cut it off.
+                raise ConnectionClosed(DISCONNECTED)
+        if stream._reason:
+            raise ConnectionClosed(stream._reason)  # Only an error makes a host cut the reply off.
 
     def close(self) -> None:
         with self._rt.lock:
             self._stream._lose(DISCONNECTED)
         self._cleanup.close()
-
-    async def _produce(self) -> None:
-        try:
-            await self._hosted.produce(self._stream)
-        finally:
-            self._running = False
-            self._ended.notify_all()
-
-    def _join(self) -> None:
-        budget = self._hosted.service.limits.close_timeout
-        self._rt.run(until(self._rt, self._ended, lambda: not self._running, budget))

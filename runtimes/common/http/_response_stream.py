@@ -8,6 +8,7 @@ is when the writer gets to run. The writer also takes whatever the client is too
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -15,16 +16,17 @@ from sansio import ConnectionClosed, LocalProtocolError
 from sansio.http.server import StreamResponse
 from sansio.http.server._stream import StreamBody
 
-from .._runtime import Work
-from .._waits import check_callback, outlast, until
-from ._service import DISCONNECTED, GRACE, SHUTTING_DOWN, SLICE, UNREAD, Exchange, logger, tell
+from .._waits import check_callback, until
+from ._background import Background
+from ._service import DISCONNECTED, SHUTTING_DOWN, SLICE, UNREAD, Exchange, logger, tell
 
 _GAP = 0.0001  # Seconds after a send within which the next belongs to the same burst.
 _TURN = 0.001  # Seconds for which a burst may gather, and keep an event loop to itself.
 _LONE_TURN = 0.01  # The same for a producer whose events are apart, but which may never wait.
-_THREAD_TURN = 0.005  # Each turn wakes the writer, which is dear on threads. This is the GIL's.
+_THREAD_TURN = 0.005  # The GIL's switch interval. Each turn wakes a thread, which is slow.
 _BATCH = 64 * 1024  # A send waits while this much is unsent.
 _LAST_CALL = 0.1  # Seconds for what is unsent to go out when the server shuts down.
+_NO_THREADS = "the server has no more threads"
 
 
 def finite(seconds: float) -> float | None:
@@ -47,8 +49,8 @@ class ResponseStream:
         write: Callable[[bytes], Awaitable[None]] | None,
         try_write: Callable[[bytes], bool] | None = None,
     ) -> None:
-        # Without `write`, the host comes for the bytes by `_next`. What `try_write` cannot send
-        # at once, it keeps for the next `write`.
+        # Without `write`, a WSGI host fetches the bytes by calling `_next`. `try_write` returns
+        # False if it could not send everything at once, and keeps the rest for the next `write`.
         self._rt = rt = exchange.rt
         self._service, self._tap, self._producer = exchange.service, exchange.tap, response.producer
         self._write, self._try_write, self._now = write, try_write, rt.now
@@ -56,14 +58,14 @@ class ResponseStream:
         self._unsent = bytearray()
         self._gathering = False  # The writer has been woken for `_unsent`, so more may join it.
         self._writing = False  # Bytes have left `_unsent`, and have not all gone out.
-        self._behind = False  # They are those that `try_write` has kept.
-        self._has_writer = write is None
+        self._behind = False  # `try_write` has kept bytes, which the writer has yet to send.
+        self._has_writer = False
         self._last_send = self._turn_ends = self._gives_way = -inf
         self._reason: str | None = None  # Why it ended, which is "" for a clean end.
-        self._given_up = False  # Whether what is unsent will stay so.
+        self._given_up = False  # Nothing more can reach the client, so `_unsent` is dropped.
         self._filled, self._moved, self._ended = rt.signal(), rt.signal(), rt.signal()
-        self._scope, self._writer_scope = rt.scope(error=self._closed_error), rt.scope()
-        self._helpers = 0
+        self._scope = rt.scope(error=self._closed_error)  # The producer's.
+        self._helpers: list[Background] = []
         self._callbacks: list[Callable[[], object]] = []
 
     @property
@@ -209,16 +211,15 @@ class ResponseStream:
 
     def _wake_writer(self) -> None:
         self._filled.notify_all()
-        if not self._has_writer:
+        if self._write and not self._has_writer:
             self._has_writer = True
-            if not self._start(self._write_all, self._write):
-                self._lose("the server has no more threads")
+            if not self._start(partial(self._write_all, self._write)):
+                self._lose(_NO_THREADS)
 
     async def _write_all(self, write: Callable[[bytes], Awaitable[None]]) -> None:
         try:
-            with self._writer_scope:
-                while (data := await self._next(None)) is not None:
-                    await write(data)
+            while (data := await self._next(None)) is not None:
+                await write(data)
         except Exception as error:
             self._lose(UNREAD if isinstance(error, TimeoutError) else DISCONNECTED)
 
@@ -246,33 +247,52 @@ class ResponseStream:
 
     # Ending
 
-    async def _produce(self) -> str:
-        """Run the producer, and see the body out. Return why it was cut, or "" if it is whole."""
-        try:
+    async def _produce(self, departure: Callable[[], Awaitable[object]] | None = None) -> str:
+        """Run the producer and send all that it wrote. Return why that was cut, or "" if not.
+
+        `departure` waits for the client to leave.
+        """
+        with self._service.streaming(self._shut_down):
             try:
-                with self._scope:
-                    if not self.closed:
-                        await self._rt.call(self._producer, self._service.show(self))
-            except Exception as error:
-                self._failed(error)
-            self._end("")
-            self._flush()
-            if self._reason == SHUTTING_DOWN:
-                await until(self._rt, self._moved, self._is_flushed, _LAST_CALL)
-            else:
-                await self._until(self._is_flushed)
-        except BaseException:
-            self._flush()
-            self._lose("the server cancelled the stream")
-            raise
-        finally:
-            self._writer_scope.cancel()
-            if self._helpers:  # A host may shield its write, as hypercorn does on trio.
-                await outlast(self._rt, self._moved, lambda: not self._helpers, GRACE)
+                if departure and not self._start(partial(self._watch, departure)):
+                    self._lose(_NO_THREADS)
+                await self._run_producer()
+                self._flush()
+                if self._reason == SHUTTING_DOWN:
+                    await until(self._rt, self._moved, self._is_flushed, _LAST_CALL)
+                else:
+                    await self._until(self._is_flushed)
+            except BaseException:
+                self._flush()
+                self._lose("the server cancelled the stream")
+                raise
+            finally:
+                for helper in self._helpers:
+                    helper.scope.cancel()
+                while self._helpers:
+                    await self._helpers.pop().join()
         return self._reason or ""
 
-    async def _shut_down(self) -> None:
-        self._end(SHUTTING_DOWN)
+    async def _run_producer(self) -> None:
+        try:
+            with self._scope:
+                if not self.closed:
+                    await self._rt.call(self._producer, self._service.show(self))
+        except Exception as error:
+            # A producer may let the news that its stream has ended through.
+            _, others = ExceptionGroup("", [error]).split(ConnectionClosed)
+            if others or not self.closed:
+                logger.error("a stream's producer failed", exc_info=error)
+            self._end("the producer failed")
+        self._end("")
+
+    async def _watch(self, departure: Callable[[], Awaitable[object]]) -> None:
+        await departure()
+        self._lose(DISCONNECTED)
+
+    def _shut_down(self) -> None:
+        with self._rt.lock:
+            self._end(SHUTTING_DOWN)
 
     def _is_flushed(self) -> bool:
         return self._given_up or not (self._unsent or self._writing)
@@ -284,7 +304,7 @@ class ResponseStream:
             self._scope.cancel()
             for signal in self._filled, self._moved, self._ended:
                 signal.notify_all()
-            if self._callbacks and not self._start(tell, self._rt, self._callbacks):
+            if self._callbacks and not self._start(partial(tell, self._rt, self._callbacks)):
                 while self._callbacks:
                     self._callbacks.pop(0)()
 
@@ -296,29 +316,12 @@ class ResponseStream:
         self._end(reason)
         self._moved.notify_all()
 
-    def _failed(self, error: Exception) -> None:
-        """The producer raised `error`, which is no fault if it only says that the stream ended."""
-        rest: Exception | None = error
-        if self.closed:
-            _, rest = ExceptionGroup("", [error]).split(ConnectionClosed)
-        if rest is not None:
-            logger.error("a stream's producer failed", exc_info=error)
-        self._end("the producer failed")
-
     def _closed_error(self) -> ConnectionClosed:
         return ConnectionClosed(self._reason or "the stream has ended")
 
-    def _start(self, work: Work, *args: Any) -> bool:
-        async def run() -> None:
-            try:
-                await work(*args)
-            finally:
-                self._helpers -= 1
-                self._moved.notify_all()
-
+    def _start(self, work: Callable[[], Awaitable[None]]) -> bool:
         try:
-            self._rt.start(run)
+            self._helpers.append(Background(self._rt, work))
         except RuntimeError:  # No more threads.
             return False
-        self._helpers += 1
         return True

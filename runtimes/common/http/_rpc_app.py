@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, Unpack
 
 from sansio import ConnectionClosed, _json
 from sansio.http import Headers
+from sansio.http._rpc import members
 from sansio.http.server import RequestRejected, ServerRequest, ServerResponse, StreamResponse
 from sansio.http.server._origins import Origins, preflight
 from sansio.http.server._rpc import Posted
@@ -31,6 +32,10 @@ if TYPE_CHECKING:
 _QUICK = 0.25  # Seconds for which a call is not watched, as its client may only have half-closed.
 _SILENCE = 15  # Seconds after which a reply becomes a stream, for the sake of its keep-alives.
 _NEVER_PRODUCED = 60
+_NO_STREAM = (
+    "a handler's notifications cannot reach %s, starting with %r: "
+    "only a call whose Accept header allows text/event-stream has a stream for them"
+)
 _JSON = Headers({"Content-Type": "application/json"})
 
 
@@ -159,7 +164,7 @@ class _Reply(Mailbox):
         self._keys: set[tuple[str, str, Any]] = set()
         self._outbox: list[bytes] = []
         self._unsent = 0
-        self._complete = self._producing = False
+        self._complete = self._producing = self._warned = False
         self._changed = rt.signal()
         self._put(posted.body)
         if not posted.call_ids:
@@ -213,6 +218,9 @@ class _Reply(Mailbox):
             return 0
         if not self._complete:
             message, self._complete, refusals = self._posted.outgoing(data, self._new_id)
+            if not (message or refusals or self._warned):
+                self._warned = True
+                LOGGER.warning(_NO_STREAM, self._peer_name, members(_json.loads(data))[0]["method"])
             for refusal in refusals:
                 self._put(refusal)
             if message:

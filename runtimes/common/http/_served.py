@@ -7,6 +7,7 @@ import time
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from sansio import ConnectionClosed
@@ -16,7 +17,6 @@ from sansio.http.server._limits import too_busy
 from ..transports import Stream
 from ._response_stream import ResponseStream, finite
 from ._service import (
-    DISCONNECTED,
     SHUTTING_DOWN,
     SLICE,
     UNSENT,
@@ -24,7 +24,6 @@ from ._service import (
     Exchange,
     Service,
     Upgrade,
-    Watcher,
     logger,
 )
 
@@ -71,18 +70,15 @@ class Served:
         )
         self.machine._budget = service.budget
         self._scope = rt.scope(error=lambda: ConnectionClosed(SHUTTING_DOWN))
-        self._stream: ResponseStream | None = None
         self.exit: BaseException | None = None  # A handler's, which ends the whole server.
         self._kept = b""  # The rest of a chunk that could not all be sent at once.
-        self._stopping = self._upgraded = False
+        self._stopping = False
 
     async def stop(self) -> None:
         """Take no more requests. Only a handler that is running, and its reply, go on."""
         self._stopping = True
         self.machine.close_after_reply()
-        if self._stream:
-            self._stream._end(SHUTTING_DOWN)
-        if not self.busy or self._upgraded:
+        if not self.busy:
             self._scope.cancel()
 
     async def cut(self) -> None:
@@ -161,16 +157,15 @@ class Served:
                 response = await exchange.answer(request, self._handler_loses_client)
             exchange.replying(response)
             if isinstance(response, Upgrade):
-                assert request is not None
-                reason, rest, self._upgraded = "", machine._close(), True
-                if not self._stopping:
-                    await response._on_stream(request, self._transport, rest)
+                reason = ""
+                await response._on_stream(exchange, self._transport, machine._close())
                 return
             del request  # A stream may last for days, and need not keep the body for that long.
             machine.respond(response, date=time.time())
             await self._flush()
             if isinstance(response, StreamResponse) and machine.streaming:
-                if reason := await self._produce(exchange, response):
+                stream = ResponseStream(exchange, response, self._write, self._try_write)
+                if reason := await stream._produce(partial(self._keep_alive, stream)):
                     return
                 machine.end_stream()
                 await self._flush()
@@ -191,25 +186,11 @@ class Served:
                 return False  # The next request is here already, and the rest can wait.
         return True
 
-    async def _produce(self, exchange: Exchange, response: StreamResponse) -> str:
-        async def watch() -> bool:
-            with suppress(OSError):
-                while await self._receive(stream._keep_alive()) != b"":
-                    pass
-            stream._lose(DISCONNECTED)
-            return False
-
-        self._stream = stream = ResponseStream(exchange, response, self._write, self._try_write)
-        if self._stopping:
-            stream._end(SHUTTING_DOWN)
-        watcher = Watcher(self._rt, watch)
-        watcher.start()
-        try:
-            return await stream._produce()
-        finally:
-            self._stream = None
-            watcher.close()
-            await watcher.join()
+    async def _keep_alive(self, stream: ResponseStream) -> None:
+        """Send a stream's keep-alives, until the client leaves."""
+        with suppress(OSError):
+            while await self._receive(stream._keep_alive()) != b"":
+                pass
 
     def _try_write(self, data: bytes) -> bool:
         self.machine.send_chunk(data)

@@ -12,9 +12,10 @@ from sansio.http.server import Limits, ServerRequest, ServerResponse, StreamResp
 from .._runtime import Runtime
 from .._waits import outlast, until
 from ..transports import Listener, Stream, listen_tcp
+from ._background import GRACE
 from ._response_stream import ResponseStream
 from ._served import CURRENT, Served
-from ._service import GRACE, Service, Upgrade, logger, peer_name
+from ._service import Service, Upgrade, logger, overran, peer_name
 
 if TYPE_CHECKING:
     import ssl
@@ -27,13 +28,6 @@ Application: TypeAlias = Callable[
 
 _MAX_REFUSED = 128  # Connections over the limit that are told so at one time; more are just closed.
 _IDLE = 1.0  # Seconds without a request after which a connection may have to make room.
-
-
-def overran(count: int, budget: float) -> TimeoutError:
-    return TimeoutError(
-        f"{count} handlers or producers still run after {budget:g} s (close_timeout); "
-        "a producer must wait with stream.sleep, or be woken by stream.on_close"
-    )
 
 
 class Server:
@@ -61,12 +55,12 @@ class Server:
         host = peer_name(*self.address[:2]) if isinstance(self.address, tuple) else "localhost"
         self.url = f"{scheme}://{host}"
         self._rt, self._listener, self._scheme = rt, listener, scheme
-        self._service = Service(app, limits, log)
+        self._service = Service(rt, app, limits, log)
         self._served: dict[Served, None] = {}  # Oldest first.
         self._leaving: set[Served] = set()  # Those that were refused, or have made room.
         self._closers: set[Served] = set()  # Those whose handlers have closed the server.
         self._changed = rt.signal()
-        self._accepting, self._stopping = True, False
+        self._accepting = True
         self._failure: BaseException | None = None
         self._block = rt.scope()  # That of `serve`.
         self._ending = rt.ending(bool, self._shut_down)
@@ -105,7 +99,9 @@ class Server:
             raise failure
 
     def _only_closers_are_left(self) -> bool:
-        return self._stopping and not self._accepting and self._served.keys() <= self._closers
+        return (
+            self._service.stopping and not self._accepting and self._served.keys() <= self._closers
+        )
 
     async def _accept(self) -> None:
         try:
@@ -120,7 +116,7 @@ class Server:
 
     async def _admit(self, transport: Stream) -> None:
         admitted = len(self._served) < self._service.limits.max_connections or await self._evict()
-        if not self._stopping and (admitted or len(self._leaving) < _MAX_REFUSED):
+        if not self._service.stopping and (admitted or len(self._leaving) < _MAX_REFUSED):
             connection = Served(self._service, transport, self._scheme, admitted)
             try:
                 transport._rt.start(connection.run, self._forget)
@@ -154,7 +150,7 @@ class Server:
             self._failure = connection.exit
             self._block.cancel()
             self._ending.begin()
-        if self._stopping:
+        if self._service.stopping:
             self._changed.notify_all()
 
     async def _shut_down(self) -> None:
@@ -162,10 +158,11 @@ class Server:
             return not (self._served or self._leaving or self._accepting)
 
         rt, budget = self._rt, self._service.limits.close_timeout
-        self._stopping = True
+        self._service.stopping = True
         await self._listener.aclose()
         for connection in [*self._served, *self._leaving]:
             await rt.call(connection.stop)
+        await rt.handle(self._service.cut_streams)
         if await outlast(rt, self._changed, all_gone, budget):
             return
         late = [*self._served, *self._leaving]

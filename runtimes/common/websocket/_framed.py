@@ -43,8 +43,8 @@ class FramedWebSocket(WebSocket):
         settings: Settings,
     ) -> None:
         rt = wire._rt
-        super().__init__(rt, wire._peer_name, headers, subprotocol)
-        self._wire, self._frames, self._settings = wire, frames, settings
+        super().__init__(rt, wire._peer_name, headers, subprotocol, settings)
+        self._wire, self._frames = wire, frames
         self._changed = rt.signal()
         self._senders = Turns(rt)
         self._part = bytearray()  # The start of a message.
@@ -129,6 +129,8 @@ class FramedWebSocket(WebSocket):
             self._part += data
         else:
             data, self._part = b"".join((self._part, data)), bytearray()
+            if self._tap:
+                self._tap._message("received", data)
             self._inbox.append((data, isinstance(part, str)))
             self._waiting += len(data) + _OVERHEAD
 
@@ -184,6 +186,8 @@ class FramedWebSocket(WebSocket):
                 self._said_close = True
             elif self.close_code is not None:
                 raise self._closed_error()
+            elif self._tap and isinstance(event, Message):
+                self._tap._message("sent", event.data)
             await self._wire.send(self._frames.send(event), timeout=time_left(self._rt, deadline))
         finally:
             self._senders.leave(place)
@@ -195,6 +199,8 @@ class FramedWebSocket(WebSocket):
         frame = self._frames.send(Message(as_message(data)))  # type: ignore[type-var]
         if 0 < (sent := self._wire._try_send(frame)) < len(frame):
             self._rt.start(self._send_behind, self._senders.join(), frame[sent:])
+        if sent and self._tap:
+            self._tap._message("sent", data)
         return sent and len(data)
 
     def _post(self, event: Ping | Pong) -> None:

@@ -31,8 +31,8 @@ class HostedWebSocket(WebSocket):
         send: Callable[[Any], Awaitable[None]],
         opening: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
-        super().__init__(rt, peer_name, headers, subprotocol)
-        self._settings, self._opening = settings, opening
+        super().__init__(rt, peer_name, headers, subprotocol, settings)
+        self._opening = opening
         self._host_receive, self._host_send = receive, send
         self._timeouts = Timeouts(self)
         self._senders = Turns(rt)
@@ -60,6 +60,8 @@ class HostedWebSocket(WebSocket):
         message = event.get("bytes", b"") if text is None else text
         size = len(text.encode()) if text and not text.isascii() else len(message)
         if size <= self._settings.max_size:
+            if self._tap:
+                self._tap._message("received", message)
             return message
         self._note_end(TOO_BIG, self._settings.too_big)
         self._ended = True
@@ -69,6 +71,8 @@ class HostedWebSocket(WebSocket):
     async def _send_message(self, message: str | bytes, timeout: float | None) -> None:
         if self.close_code is not None:
             raise self._closed_error()
+        if self._tap:
+            self._tap._message("sent", message)
         event = {"type": "websocket.send", "text" if isinstance(message, str) else "bytes": message}
         await self._timeouts.send(timeout, self._send, event)
 

@@ -8,15 +8,16 @@ import re
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any
 
+import attrs
+
 from sansio import ConnectionClosed
 from sansio._framing import MAX_SIZE
 from sansio.http import Headers
 from sansio.http._headers import HeadersLike
 from sansio.http.server import RequestRejected, ServerRequest
 
-from .._runtime import Runtime
 from .._waits import check_callback
-from ..http._service import Upgrade, logger
+from ..http._service import SHUTTING_DOWN, Exchange, Upgrade, logger
 from ..transports._stream import Stream
 from ._hosted import HostedWebSocket
 from ._socket import GOING_AWAY, INTERNAL_ERROR, NORMAL, Settings, WebSocket, require_wsproto
@@ -78,7 +79,7 @@ def accept(
     _check_origin(fields, origins)
     offered = [each.strip() for each in fields.get("sec-websocket-protocol", "").split(",")]
     chosen = next((each for each in subprotocols if each in offered), None)
-    return Acceptance(handler, chosen, Headers(headers), settings)
+    return _Acceptance(request, handler, chosen, Headers(headers), settings)
 
 
 def _check_origin(fields: Headers, allowed: Collection[str]) -> None:
@@ -94,24 +95,21 @@ def _check_origin(fields: Headers, allowed: Collection[str]) -> None:
         raise RequestRejected(403, "pages of that origin may not connect; the server sets origins=")
 
 
-class Acceptance(Upgrade):
-    def __init__(
-        self,
-        handler: Callable[[WebSocket], object],
-        subprotocol: str | None,
-        headers: Headers,
-        settings: Settings,
-    ) -> None:
-        self._handler, self._subprotocol = handler, subprotocol
-        self._headers, self._settings = headers, settings
+@attrs.frozen(repr=False)
+class _Acceptance(Upgrade):
+    _request: ServerRequest
+    _handler: Callable[[WebSocket], object]
+    _subprotocol: str | None
+    _headers: Headers
+    _settings: Settings
 
-    async def _on_stream(self, request: ServerRequest, transport: Stream, rest: bytes) -> None:
+    async def _on_stream(self, exchange: Exchange, transport: Stream, rest: bytes) -> None:
         require_wsproto()
         from wsproto.connection import SERVER, Connection
 
         from ._framed import FramedWebSocket
 
-        key = request.headers.get("sec-websocket-key", "").encode()
+        key = self._request.headers.get("sec-websocket-key", "").encode()
         proof = base64.b64encode(hashlib.sha1(key + _GUID, usedforsecurity=False).digest())
         fields = self._headers | _UPGRADE | {"Sec-WebSocket-Accept": proof.decode()}
         if self._subprotocol:
@@ -119,31 +117,36 @@ class Acceptance(Upgrade):
         lines = "".join(f"{name}: {value}\r\n" for name, value in fields)
         head = f"HTTP/1.1 101 Switching Protocols\r\n{lines}\r\n".encode("latin-1")
         await transport.send(head, timeout=_HEAD_TIMEOUT)
-        frames = Connection(SERVER, trailing_data=rest)
-        await self._serve(
-            FramedWebSocket(transport, frames, request.headers, self._subprotocol, self._settings)
-        )
+        frames, theirs = Connection(SERVER, trailing_data=rest), self._request.headers
+        socket = FramedWebSocket(transport, frames, theirs, self._subprotocol, self._settings)
+        await self._serve(exchange, socket)
 
-    async def _on_asgi(self, rt: Runtime, request: ServerRequest, receive: Any, send: Any) -> None:
+    async def _on_asgi(self, exchange: Exchange, receive: Any, send: Any) -> None:
         if (await receive())["type"] != "websocket.connect":
             return
         fields = [(name.lower(), value) for name, value in self._headers.to_bytes()]
-        chosen = self._subprotocol
+        request, chosen = self._request, self._subprotocol
         await send({"type": "websocket.accept", "subprotocol": chosen, "headers": fields})
-        await self._serve(
-            HostedWebSocket(
-                rt, request.peer, request.headers, chosen, self._settings, receive, send
-            )
+        socket = HostedWebSocket(
+            exchange.rt, request.peer, request.headers, chosen, self._settings, receive, send
         )
+        await self._serve(exchange, socket)
 
-    async def _serve(self, socket: WebSocket) -> None:
-        rt, code = socket._rt, GOING_AWAY
+    async def _serve(self, exchange: Exchange, socket: WebSocket) -> None:
+        def shut_down() -> None:
+            with rt.lock:
+                socket._go_away()
+                scope.cancel()
+
+        rt, code, socket._tap = socket._rt, GOING_AWAY, exchange.tap
+        scope = rt.scope(error=lambda: ConnectionClosed(SHUTTING_DOWN))
         try:
-            check_callback(rt, "the handler", self._handler)
-            await rt.handle(self._handler, socket)
-            code = NORMAL
+            with exchange.service.streaming(shut_down), scope:
+                check_callback(rt, "the handler", self._handler)
+                await rt.handle(self._handler, socket)
+                code = NORMAL
         except Exception as error:
-            if not await rt.check_cancelled():
+            if not (scope.cancel_called or await rt.check_cancelled()):
                 code = INTERNAL_ERROR
                 if not (isinstance(error, ConnectionClosed) and socket.close_code):
                     logger.exception("a WebSocket's handler failed")

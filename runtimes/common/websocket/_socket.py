@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 from abc import abstractmethod
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import attrs
 
@@ -16,8 +16,13 @@ from .._runtime import Runtime
 from .._waits import deadline_after, time_left
 from ..transports._stream import Stream
 
+if TYPE_CHECKING:
+    from ..._os.traffic import Tap
+
 # RFC 6455 §7.4.1. The last two only ever describe an end, and are never sent.
 NORMAL, GOING_AWAY, TOO_BIG, INTERNAL_ERROR, NO_CODE, LOST = 1000, 1001, 1009, 1011, 1005, 1006
+
+_LAST_CALL = 0.5  # Seconds that a closing handshake may take when the server shuts down.
 
 
 @attrs.frozen
@@ -57,6 +62,8 @@ class WebSocket(Stream):
     """
 
     _messages = True
+    _tap: Tap | None = None  # Of a server that has a traffic log.
+    _going_away = False
 
     headers: Headers
     """The headers of the other side's handshake."""
@@ -68,9 +75,14 @@ class WebSocket(Stream):
     """The words that came with `close_code`."""
 
     def __init__(
-        self, rt: Runtime, peer_name: str, headers: Headers, subprotocol: str | None
+        self,
+        rt: Runtime,
+        peer_name: str,
+        headers: Headers,
+        subprotocol: str | None,
+        settings: Settings,
     ) -> None:
-        self._rt, self._peer_name = rt, peer_name
+        self._rt, self._peer_name, self._settings = rt, peer_name, settings
         self.headers, self.subprotocol = headers, subprotocol
 
     async def receive_message(self, *, timeout: float | None = None) -> str | bytes | None:
@@ -118,8 +130,15 @@ class WebSocket(Stream):
             raise ValueError(
                 f"{code} cannot be sent as a close code; applications use 4000 to 4999"
             )
+        if self._going_away and code == NORMAL:
+            code = GOING_AWAY
         self._note_end(code, reason.encode(errors="replace")[:123].decode(errors="ignore"))
         await self._close()
+
+    def _go_away(self) -> None:
+        """The server is shutting down, so the close that follows says that, and does not linger."""
+        timeout = min(self._settings.close_timeout, _LAST_CALL)
+        self._going_away, self._settings = True, attrs.evolve(self._settings, close_timeout=timeout)
 
     def _note_end(self, code: int, reason: str) -> None:
         if self.close_code is None:

@@ -17,7 +17,8 @@ class Secrets:
 
     def __init__(self, on_settled: Callable[[], object]) -> None:
         self.settle = on_settled  # To be called when the authenticator has finished.
-        self.expected = self.query = False
+        self.expected = True  # Until it is known that the application gets the request.
+        self.query = False
         self.headers: set[str] = set()
 
     def find(self, headers: Headers, query: str, settled: bool) -> tuple[set[str], list[str]]:

@@ -33,15 +33,16 @@ class Upload:
     Only bytes that have arrived are counted, so a client cannot reserve what it never sends.
     """
 
-    __slots__ = ("_body", "_budget", "_held", "_limits", "deadline", "size")
+    __slots__ = ("_body", "_budget", "_held", "_limits", "deadline", "length", "size")
 
     def __init__(self, limits: Limits, budget: Budget, deadline: float) -> None:
         self.deadline = deadline
+        self.length: int | None = None  # As the request declared it.
         self.size = self._held = 0
         self._limits, self._budget = limits, budget
         self._body = BytesIO()
 
-    def expect(self, content_length: str) -> int:
+    def expect(self, content_length: str) -> None:
         """Read a Content-Length, and refuse at once a body that could not be taken."""
         if not (content_length.isascii() and content_length.isdigit()):
             raise RequestRejected(400, "the Content-Length is not a number")
@@ -49,7 +50,7 @@ class Upload:
             raise body_too_large(self._limits)
         if size - _FREE > self._budget.left:
             raise too_full(self._limits)
-        return size
+        self.length = size
 
     def add(self, data: bytes | bytearray, now: float) -> None:
         limits = self._limits

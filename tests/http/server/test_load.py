@@ -195,7 +195,7 @@ def test_the_traffic_log_masks_a_query_however_it_is_read(builtin, read):
 
 
 def test_the_traffic_log_masks_what_a_slow_authenticator_has_yet_to_read(builtin, monkeypatch):
-    monkeypatch.setattr("sansio.runtimes.common.http._service._AUTHENTICATION", 0.05)
+    monkeypatch.setattr("sansio.runtimes.common.http._journal._AUTHENTICATION", 0.05)
 
     async def app(request):
         headers = request.confidential().headers

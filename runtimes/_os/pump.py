@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import importlib
+import operator
 import select
 import socket
 import sys
 import threading
 import time
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from .link import CHUNK, PIPE_CAPACITY, POSIX, socket_pair
@@ -65,20 +69,23 @@ class Pump(socket.socket):
     def _run(self, mode: str) -> None:
         try:
             # Unlike os.read and os.write, this speaks UTF-8 to a Windows console.
-            with open(self._fd, mode + "b", buffering=0) as file:
-                self._copy_in(file) if mode == "r" else self._copy_out(file)
+            with open(self._fd, mode + "b", buffering=0) as file, _real_thread() as call:
+                if mode == "r":
+                    self._copy_in(partial(call, file.read))
+                else:
+                    self._copy_out(partial(call, file.write))
         except OSError as error:
             self._failure = error
         finally:
             self._far.close()
             atexit.unregister(self._flush)
 
-    def _copy_in(self, file: Any) -> None:
+    def _copy_in(self, read: Callable[[int], bytes | None]) -> None:
         far = self._far
         # `far` turns readable at close, so the pump does not stay to eat a terminal's next line.
         while not (POSIX and far.fileno() in _readable(self._fd, far.fileno())):
             self._busy_since = time.monotonic()
-            data = file.read(CHUNK)
+            data = read(CHUNK)
             self._busy_since = None
             if data == b"":
                 break
@@ -86,12 +93,23 @@ class Pump(socket.socket):
                 far.sendall(data)
                 self._moved += len(data)
 
-    def _copy_out(self, file: Any) -> None:
+    def _copy_out(self, write: Callable[[bytes], int | None]) -> None:
         while data := self._far.recv(CHUNK):
             self._busy_since = time.monotonic()
             while data:
-                data = data[file.write(data) :]
+                data = data[write(data) :]
             self._busy_since = None
+
+
+@contextlib.contextmanager
+def _real_thread() -> Iterator[Callable[..., Any]]:
+    """Give a way to make a blocking call. Under gevent, our "thread" would stop all the others."""
+    monkey = sys.modules.get("gevent.monkey")
+    if not (monkey and monkey.is_module_patched("threading")):
+        yield operator.call
+        return
+    with importlib.import_module("gevent.threadpool").ThreadPoolExecutor(1) as executor:
+        yield lambda *call: executor.submit(*call).result()
 
 
 def _readable(*fds: int) -> list[int]:

@@ -86,7 +86,7 @@ def prompt(its_id):
 if how == "silent":
     print(os.getpid(), file=sys.stderr, flush=True)
     time.sleep(60)
-for line in sys.stdin:
+for line in sys.stdin.buffer:
     message = json.loads(line)
     method, its_id = message.get("method"), message.get("id")
     if method == "initialize":

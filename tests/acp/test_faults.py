@@ -129,7 +129,7 @@ async def test_leaving_lets_the_agent_stop_its_commands(rt, error):
             await anext(rt.iterate(turn))
             if error:
                 raise error
-    assert connected.transport.stderr == "stopped\n"
+    assert connected.transport.stderr.strip() == "stopped"
 
 
 async def test_a_timeout_holds_behind_a_turn_that_will_not_end(rt):

@@ -106,7 +106,7 @@ def test_attachments(prompt, tmp_path):
 def test_mcp_servers(prompt, tmp_path):
     config = tmp_path / "mcp.json"
     config.write_text('{"mcpServers": {"a": {"command": "/a", "env": {"K": "v"}}}}', "utf-8-sig")
-    out = prompt(TELL, "--mcp-config", config, "--mcp", "b=/b 'c d'", "--", *AGENT)[1]
+    out = prompt(TELL, "--mcp-config", config, "--mcp", 'b=/b "c d"', "--", *AGENT)[1]
     assert heard(out)["session/new"]["mcpServers"] == [
         {"name": "a", "command": "/a", "args": [], "env": [{"name": "K", "value": "v"}]},
         {"name": "b", "command": "/b", "args": ["c d"], "env": []},

@@ -1,6 +1,7 @@
 """Reading and searching the registry."""
 
 import json
+import os
 
 import pytest
 
@@ -34,7 +35,8 @@ def test_commands():
     assert REGISTRY["echo-pro"].command() == command
     assert REGISTRY["echo"].command().argv == ("uvx", "example-echo")
     native = REGISTRY["native"].command
-    assert native(platform="linux-x86_64", unpacked="/opt").argv == ("/opt/bin/agent", "acp")
+    program = os.path.normpath("/opt/bin/agent")
+    assert native(platform="linux-x86_64", unpacked="/opt").argv == (program, "acp")
     with pytest.raises(LookupError, match=r"unpack https://example.com/a.tgz"):
         native(platform="linux-x86_64")
     with pytest.raises(LookupError, match="it has: linux-x86_64"):

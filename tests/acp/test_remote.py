@@ -250,4 +250,4 @@ async def test_a_served_command_gets_to_stop_the_turn_of_a_client_that_dies(rt, 
                 await rt.close(connected.transport)
                 with pytest.raises(ConnectionClosed):
                     await rt.collect(turn)
-    assert capfd.readouterr().err == "stopped\n"
+    assert capfd.readouterr().err.strip() == "stopped"

@@ -18,6 +18,8 @@ theme:
   highlightjs: false # It would be loaded from another site.
   navigation_depth: 2
 
+extra_css: [site.css]
+
 markdown_extensions:
   - pymdownx.highlight: { noclasses: true }
   - pymdownx.superfences

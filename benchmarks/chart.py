@@ -31,7 +31,7 @@ def draw(bars: list[tuple[str, float]], python: str) -> str:
         _text(
             _LEFT,
             42,
-            f"{python}; with the fast extra; on asyncio where there is I/O. More is better.",
+            f"{python}, with the fast extra, on asyncio. More is better.",
             12,
             "start",
         ),

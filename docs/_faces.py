@@ -6,10 +6,15 @@ no constructor.
 
 import importlib
 import inspect
+import re
+import runpy
+from pathlib import Path
 from types import FunctionType
 
 import attrs
 import griffe
+
+handed_out = runpy.run_path(str(Path(__file__).parents[1] / "tests/public_api.py"))["handed_out"]
 
 
 class Faces(griffe.Extension):
@@ -25,6 +30,8 @@ class Faces(griffe.Extension):
                 describe(member, live)
             elif inspect.isfunction(live) and hasattr(live, "__signature__"):
                 describe(member, live)
+            elif inspect.isfunction(live) and member.is_function:
+                show_numbers(member, live)
             elif member.is_class and attrs.has(live):
                 fields += add_constructor(member, live)
             elif member.is_attribute:
@@ -33,7 +40,12 @@ class Faces(griffe.Extension):
             if documented and not member.docstring and member.name != "__init__":
                 options = {"parser": "google", "parser_options": {"warnings": False}}
                 member.docstring = griffe.Docstring(live.__doc__, parent=member, **options)
-        for field in fields:  # The constructor says all that there is to say of these.
+        for member, live in found:
+            if member.is_class and live and handed_out(live):  # Users never call its constructor.
+                member.set_member("__init__", griffe.Function("__init__"))
+            elif member.is_attribute and member.parent.is_class and is_explained_by_class(member):
+                fields.append(member)
+        for field in fields:  # The constructor or the class says all that there is to say of these.
             field.parent.members.pop(field.name, None)
 
 
@@ -75,6 +87,13 @@ def describe(function, live):
         function.labels.add("async")
 
 
+def show_numbers(function, live):
+    """Show a default such as `MAX_SIZE`, which a reader cannot look up, as its number."""
+    for name, each in inspect.signature(live).parameters.items():
+        if type(each.default) in (int, float) and name in function.parameters:
+            function.parameters[name].default = repr(each.default)
+
+
 def add_constructor(cls, live):
     """Return the fields that have no docstring of their own."""
     if "__init__" in cls.members:
@@ -88,9 +107,16 @@ def add_constructor(cls, live):
     return [field for field in fields if not field.docstring]
 
 
+def is_explained_by_class(attribute):
+    about = attribute.parent.docstring.value if attribute.parent.docstring else ""
+    named = re.search(rf"`{attribute.name}`|^ +{attribute.name}:", about, re.MULTILINE)
+    return named and not attribute.docstring
+
+
 def tidy(attribute):
     if str(attribute.value).startswith("Shown["):
         attribute.annotation = attribute.value.function.slice
-    if "instance-attribute" in attribute.labels and not attribute.name.isupper():
+    computed = "(" in str(attribute.value) and attribute.annotation
+    if computed or ("instance-attribute" in attribute.labels and not attribute.name.isupper()):
         attribute.value = None
     attribute.labels.clear()

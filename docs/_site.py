@@ -5,6 +5,8 @@ A new page, public name, command or example appears on the site without being li
 
 import argparse
 import ast
+import functools
+import posixpath
 import re
 import shutil
 from pathlib import Path
@@ -40,6 +42,7 @@ SOURCE = ROOT / "build/source"
 @event_priority(100)  # Before mkdocstrings looks for the folder.
 def on_config(config):
     """Lay the source out as it is installed, since griffe finds a subpackage by its folder."""
+    public_names.cache_clear()
     shutil.rmtree(SOURCE, ignore_errors=True)
     binaries = shutil.ignore_patterns("__pycache__", "*.so", "*.pyd")
     shutil.copytree(ROOT / "sansio", SOURCE / "sansio", ignore=binaries)
@@ -48,7 +51,7 @@ def on_config(config):
 
 def on_files(files, config):
     pages = {"reference/commands.md": "# Commands\n\n" + "".join(commands())}
-    for module in public_modules():
+    for module in public_names():
         pages[f"reference/{module}.md"] = f"# {module}\n\n::: {module}\n"
     for path in sorted(DOCS.glob("examples/*.py")):
         source = path.read_text("utf-8")
@@ -70,6 +73,23 @@ def on_page_markdown(markdown, **_):
     return re.sub(r"(\]\([./]*examples/\w+)\.py\)", r"\1.md)", markdown)
 
 
+def on_page_content(html, page, **_):
+    """Link each public name that is written out in full, such as `sansio.loads`, to its entry.
+
+    Also drop a class's signature if it has no parameters, since users may not call it at all.
+    """
+    html = re.sub(r'<div class="doc-signature.*<code>[A-Z]\w*\(\)\s*</code></pre></div>', "", html)
+
+    def link(match):
+        module, name = match["module"], match["name"]
+        if name not in public_names().get(module, ()):
+            return match[0]
+        target = posixpath.relpath(f"reference/{module}.html", posixpath.dirname(page.url) or ".")
+        return f'<a href="{target}#{module}.{name}">{match[0]}</a>'
+
+    return re.sub(r"<code>(?P<module>sansio[\w.]*)\.(?P<name>\w+)</code>(?!</a>)", link, html)
+
+
 def navigation(pages):
     """Order the pages by section, and then as the front page mentions them."""
     front = (DOCS / "index.md").read_text("utf-8")
@@ -83,15 +103,20 @@ def navigation(pages):
     for page in sorted(pages, key=place):
         part = page.partition("/")[0]
         sections.setdefault(SECTIONS.get(part, "More"), []).append(page)
-    return [{title: found} for title, found in sections.items() if found]
+    return [{title: found} if found[1:] else found[0] for title, found in sections.items() if found]
 
 
-def public_modules():
+@functools.cache
+def public_names():
+    """Return each public module's `__all__`. It is read, since some modules need an extra."""
+    found = {}
     for path in SOURCE.rglob("*.py"):
         parts = [p for p in path.relative_to(SOURCE).with_suffix("").parts if p != "__init__"]
         private = any(part.startswith("_") for part in parts) or "cli" in parts[:-1]
-        if not private and not re.search(r"__all__.* = \[\]", path.read_text("utf-8")):
-            yield ".".join(parts)
+        listed = re.search(r"^__all__.* = (\[[^]]+\])", path.read_text("utf-8"), re.MULTILINE)
+        if listed and not private:
+            found[".".join(parts)] = ast.literal_eval(listed[1])
+    return found
 
 
 def commands():

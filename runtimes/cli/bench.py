@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import importlib.util
 import platform
 import re
 from typing import Any
 
-from sansio import JSONError, RemoteProtocolError, iter_frames, loads
+from sansio import JSONError, RemoteProtocolError, loads
 from sansio._framing import BOM, describe
 from sansio.sse import SSEDecoder
 
@@ -20,6 +21,7 @@ from ._output import CommandError, UsageError, json_line, stdin, write_text
 from .decode import message_line
 
 _MAX_FILE = 256 * 1024 * 1024
+_AFTER_BLANK_LINE = re.compile(rb"(?<=\n\n)|(?<=[\r\n]\r\n)|(?<=[\r\n]\r)(?!\n)")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -111,18 +113,12 @@ def _workloads(framing: str, stream: bytes, size: int) -> tuple[dict[str, Worklo
 
 def _json_events(stream: bytes) -> bytes:
     """Return an event stream without the events that are not JSON, such as `data: [DONE]`."""
-    kept: list[bytes] = []
-    block = b""
-    for line in stream.splitlines(keepends=True):
-        block += line
-        if not line.strip(b"\r\n"):
-            try:
-                for event in iter_frames([block], SSEDecoder()):
-                    event.json()
-                kept.append(block)
-            except JSONError:
-                pass
-            block = b""
+    kept = []
+    for block in _AFTER_BLANK_LINE.split(stream):
+        with contextlib.suppress(JSONError):
+            for event in SSEDecoder().receive_data(block):
+                event.json()
+            kept.append(block)
     return b"".join(kept)
 
 

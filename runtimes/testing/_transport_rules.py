@@ -1,10 +1,10 @@
-"""What a transport must do. Each rule tries one thing, and leans on none that may be skipped."""
+"""What a transport must do. Each rule tries one thing, and works if any other is skipped."""
 
 from __future__ import annotations
 
 import contextlib
 import random
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 import anyio
 from anyio.lowlevel import checkpoint
@@ -46,14 +46,12 @@ async def _receive_end(receiver: Transport) -> None:
 class _Flood:
     """Sends to a peer that does not read."""
 
-    def __init__(self, sender: Transport) -> None:
-        self._sender = sender
-        self.sent = 0
+    sent = 0
 
-    async def run(self) -> None:
+    async def run(self, sender: Transport) -> None:
         with contextlib.suppress(OSError):
             while self.sent <= _MAX_BUFFERED:
-                await self._sender.send(_DATA)
+                await sender.send(_DATA)
                 self.sent += len(_DATA)
 
     async def stuck(self) -> None:
@@ -61,6 +59,18 @@ class _Flood:
         while before != self.sent:
             before = self.sent
             await anyio.sleep(_PAUSE)
+
+
+@contextlib.asynccontextmanager
+async def _flooded(sender: Transport, *, cancel: bool = True) -> AsyncIterator[_Flood]:
+    """Run the block while a send is stuck. Then cancel that send, or else wait for it to end."""
+    flood = _Flood()
+    async with anyio.create_task_group() as group:
+        group.start_soon(flood.run, sender)
+        await flood.stuck()
+        yield flood
+        if cancel:
+            group.cancel_scope.cancel()
 
 
 async def _prompt(sender: Transport, receiver: Transport, max_bytes: int = CHUNK) -> None:
@@ -143,32 +153,21 @@ async def _send_after_close(sender: Transport, receiver: Transport) -> None:
 
 
 async def _back_pressure(sender: Transport, receiver: Transport) -> None:
-    flood = _Flood(sender)
-    async with anyio.create_task_group() as group:
-        group.start_soon(flood.run)
-        await flood.stuck()
+    async with _flooded(sender) as flood:
         await anyio.sleep(_PAUSE)
         await flood.stuck()
-        group.cancel_scope.cancel()
     expect(flood.sent <= _MAX_BUFFERED, f"{flood.sent} bytes were taken, and none was read")
 
 
 async def _duplex(sender: Transport, receiver: Transport) -> None:
-    flood = _Flood(sender)
-    async with anyio.create_task_group() as group:
-        group.start_soon(flood.run)
-        await flood.stuck()
+    async with _flooded(sender):
         await _prompt(receiver, sender)
-        group.cancel_scope.cancel()
 
 
 async def _close_wakes_send(sender: Transport, receiver: Transport) -> None:
-    flood = _Flood(sender)
-    async with anyio.create_task_group() as outer:
-        async with anyio.create_task_group() as group:
-            group.start_soon(flood.run)
-            await flood.stuck()
-            outer.start_soon(sender.aclose)
+    async with anyio.create_task_group() as group:
+        async with _flooded(sender, cancel=False):
+            group.start_soon(sender.aclose)
         await _receive_prefix(receiver)
 
 
@@ -214,11 +213,8 @@ async def _send_then(sender: Transport, data: bytes, then: Callable[[], None]) -
 
 
 async def _cancelled_send(sender: Transport, receiver: Transport) -> None:
-    flood = _Flood(sender)
-    async with anyio.create_task_group() as group:
-        group.start_soon(flood.run)
-        await flood.stuck()
-        group.cancel_scope.cancel()
+    async with _flooded(sender):
+        pass
     async with anyio.create_task_group() as group:
         group.start_soon(_receive_prefix, receiver)
         await anyio.sleep(_PAUSE / 5)

@@ -25,9 +25,14 @@ async def serve(
     max_sessions: int = 64,
     log: TrafficLog | None = None,
 ) -> None:
-    """Serve one client, on standard input and output by default, until it leaves.
+    """Be an ACP agent for one client until it leaves, and run an ECA server for each session.
 
-    Each session runs `command` in this process's directory and environment, which has its keys.
+    Args:
+        command: The server's command line, such as `["eca", "server"]`. It runs in this process's
+            directory, and with its whole environment, which has the providers' keys.
+        transport: The connection to the client. The default is standard input and output.
+        max_sessions: The most sessions, and so servers, that the client may have open.
+        log: A traffic log, which records the ACP side.
     """
     adapter = partial(
         ECAAdapter,

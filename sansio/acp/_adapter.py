@@ -25,9 +25,11 @@ OpeningRequest: TypeAlias = NewSessionRequest | LoadSessionRequest | ResumeSessi
 
 @attrs.frozen
 class Spawn:
-    """Start the child, in `cwd` or else the session's. A session has one child at a time.
+    """The action that starts the session's child, with the command line `argv`.
 
-    If it cannot start, `receive_exit` is told why.
+    It runs in `cwd`, or else in the session's directory, and its stderr goes to the bridge's. A
+    session has one child at a time, so wait for `receive_exit` before you spawn another. If the
+    child cannot start, `receive_exit` is told why.
     """
 
     argv: Sequence[str] = attrs.field(repr=False)
@@ -36,27 +38,34 @@ class Spawn:
 
 @attrs.frozen
 class Write:
-    """Write to the child's stdin."""
+    """The action that writes bytes to the child's stdin.
+
+    If there is no child, open requests fail.
+    """
 
     data: bytes
 
 
 @attrs.frozen
 class EndInput:
-    """Close the child's stdin, behind what has been written."""
+    """The action that closes the child's stdin, once all earlier writes have gone out."""
 
 
 @attrs.frozen
 class Terminate:
-    """End the child and its process group. `receive_exit` follows."""
+    """The action that ends the child and its process group.
+
+    The bridge then calls `receive_exit`.
+    """
 
 
 @attrs.frozen
 class Answer:
-    """Settle the very object that the adapter was given. A late or second answer is ignored.
+    """The action that answers one of the client's requests.
 
-    `outcome` is a response, an `RPCError`, a stop reason for a prompt, or None for the plainest
-    response. A cancelled turn ends with "cancelled", whatever its outcome.
+    `request` must be the very object that the adapter was given. `outcome` is a response, an
+    `RPCError`, a stop reason for a prompt, or None for the plainest response. A cancelled turn ends
+    with "cancelled" whatever its outcome, and a late or second answer is ignored.
     """
 
     request: Request[Any]
@@ -65,14 +74,20 @@ class Answer:
 
 @attrs.frozen
 class Withdraw:
-    """Take back a request that the client has yet to answer. No response to it will come."""
+    """The action that takes back a request of the adapter's which the client has yet to answer.
+
+    The client is told to cancel it, and `receive_response` is not called for it.
+    """
 
     request: Request[Any]
 
 
 @attrs.frozen(eq=False)
 class Timer:
-    """Have `receive_timer` called with this very object in `seconds`. `token` is for your use."""
+    """The action that has the bridge call `receive_timer` with this very object, after `seconds`.
+
+    `token` is for your own use, such as to tell what the timer was for.
+    """
 
     seconds: float
     token: Any = None
@@ -80,10 +95,11 @@ class Timer:
 
 @attrs.frozen(eq=False)
 class ReadFiles:
-    """Read the first `max_bytes` of the files that match a glob, and pass them to `receive_files`.
+    """The action that reads the files that match a glob, and gives them to `receive_files`.
 
-    They come newest first: at most `count`, after leaving out `skip`. What is not a regular file,
-    or cannot be read, does not count.
+    They come newest first, and only the first `max_bytes` of each are read. The newest `skip` are
+    left out, and at most `count` follow. What is not a regular file, or cannot be read, is passed
+    over.
     """
 
     pattern: str
@@ -94,7 +110,11 @@ class ReadFiles:
 
 @attrs.frozen
 class File:
-    """A file that was read. `modified` is in Unix seconds, and `size` is that of the whole."""
+    """A file that the bridge has read for `ReadFiles`.
+
+    `modified` is in Unix seconds. `size` is that of the whole file, so it is more than the length
+    of `data` if the file was cut at `max_bytes`.
+    """
 
     path: str
     modified: float
@@ -118,15 +138,19 @@ Action: TypeAlias = (
 
 
 class Adapter:
-    """Translates for one session. Each method returns, or yields, what the bridge is to do.
+    """The base class of a translator between one ACP session and another program. It does no I/O.
 
-    An update or a notification goes to the client. So does a request, such as
-    `RequestPermissionRequest`, whose outcome comes to `receive_response`. The methods never run
-    at the same time, and never wait. If one raises, the child is ended and the open requests fail.
+    Override at least `prompt` and `receive_data`, and give the class to a `Bridge`. Each method
+    returns or yields the actions that the bridge is to carry out, such as `Spawn`, `Write` and
+    `Answer`. An update or a notification is an action too, and goes to the client. So does a
+    request such as `RequestPermissionRequest`, whose outcome comes to `receive_response`.
+
+    The methods never run at the same time, and must not wait. If one raises, the child is ended and
+    the open requests fail.
 
     A message that is about no open session, such as `session/list` or `authenticate`, gets an
-    adapter of its own. That one's `session.id` is empty, its `open` is not called, and it is
-    closed once it has answered.
+    adapter of its own. That one's `session.id` is empty, its `open` is not called, and it is closed
+    once it has answered.
     """
 
     pass_env: ClassVar[Sequence[str]] = ()
@@ -144,59 +168,91 @@ class Adapter:
         self.session = session
 
     def open(self, request: OpeningRequest) -> Iterable[Action]:
-        """Begin the session. Start a long-lived child here, and answer once it is ready.
+        """Begin the session. By default this answers at once.
 
-        A request to load or resume comes only if the bridge's `methods` lists it. Before
-        answering a load, yield the session's history as updates.
+        Start a long-lived child here, and answer once it is ready. A request to load or resume a
+        session comes only if the bridge's `methods` lists it. Before you answer a load, yield the
+        session's history as updates.
         """
         return [Answer(request)]
 
     def prompt(self, request: PromptRequest) -> Iterable[Action]:
-        """Begin a turn, which lasts until `request` is answered. Turns never overlap."""
+        """Begin a turn, as by writing the prompt to the child. You must override this.
+
+        The turn lasts until an `Answer` to `request`, which any method may give. Turns never
+        overlap.
+        """
         raise NotImplementedError
 
     def cancel(self) -> Iterable[Action]:
-        """Stop the running turn. If it is not answered in time, the bridge ends the child."""
+        """Stop the running turn. By default this ends the child.
+
+        If you ask the child to stop instead, answer the prompt once it has. The bridge ends a child
+        whose turn is still open after its `cancel_timeout`.
+        """
         return [Terminate()]
 
     def receive_request(self, request: Request[Any]) -> Iterable[Action]:
-        """Take any other request that the bridge's `methods` lists, and answer it now or later."""
+        """Take any other request that the bridge's `methods` lists, and answer it now or later.
+
+        By default it is refused with "method not found".
+        """
         return [Answer(request, no_such_method(request.METHOD))]
 
     def receive_notification(self, notification: Notification) -> Iterable[Action]:
-        """Take an extension's notification that the bridge's `methods` lists."""
+        """Take a notification of an extension that the bridge's `methods` lists.
+
+        The default ignores it.
+        """
         return ()
 
     def receive_response(self, request: Request[Any], outcome: Any) -> Iterable[Action]:
-        """Take the client's response to `request`, or the exception that the call ended in."""
+        """Take the client's answer to a request that the adapter has made.
+
+        `outcome` is the response, or the exception that the call ended in. The default ignores it.
+        """
         return ()
 
     def receive_data(self, data: bytes) -> Iterable[Action]:
-        """Take bytes from the child's stdout."""
+        """Translate bytes from the child's stdout into updates and answers. You must override this.
+
+        The bytes may be cut anywhere, so feed them to a decoder.
+        """
         raise NotImplementedError
 
     def receive_exit(self, cause: ConnectionClosed) -> Iterable[Action]:
-        """The child is gone. Unless this starts another, open requests then fail with `cause`."""
+        """Take the news that the child has exited, or could not start.
+
+        The requests that are still open afterwards fail with `cause`, which has the exit status. If
+        you spawn another child here, they stay open.
+        """
         return ()
 
     def receive_timer(self, timer: Timer) -> Iterable[Action]:
-        """A timer's time has come. Timers end with the session, and cannot be stopped before."""
+        """Take a `Timer` whose time has passed.
+
+        A timer cannot be stopped before the session ends, so ignore one that you no longer need.
+        """
         return ()
 
     def receive_files(self, action: ReadFiles, files: Sequence[File]) -> Iterable[Action]:
-        """Take the files that `action` asked for."""
+        """Take the files that a `ReadFiles` action asked for. There are none if nothing matched."""
         return ()
 
     def close(self) -> Iterable[Action]:
-        """The session is over: ask the child to leave. It is ended if it does not."""
+        """Ask the child to exit, because the session is over. By default this closes its stdin.
+
+        The bridge ends a child that does not exit in time.
+        """
         return [EndInput()]
 
 
 class CommandAdapter(Adapter):
-    """Runs `argv` for each turn: the prompt is its stdin, and its stdout is the agent's message.
+    """An adapter that runs the command `argv` for each turn, with the further variables `env`.
 
-    A link adds its URI to the prompt, and an embedded text its text, each on its own line.
-    An exit status other than 0 fails the turn.
+    The prompt is the command's stdin, and what it prints is the agent's message. A link in the
+    prompt adds its URI, and an embedded text its text, each on a line of its own. An exit status
+    other than 0 fails the turn.
     """
 
     default_env: ClassVar[Environment] = {"PYTHONUNBUFFERED": "1", "NO_COLOR": "1"}
@@ -211,6 +267,10 @@ class CommandAdapter(Adapter):
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     def prompt(self, request: PromptRequest) -> Iterable[Action]:
+        """Start the command, and write the prompt to it.
+
+        A prompt with an image or audio is refused.
+        """
         text, apart = "", False
         for block in request.prompt:
             match block:
@@ -230,14 +290,23 @@ class CommandAdapter(Adapter):
         return [Spawn(self._argv), Write(text.encode("utf-8", "replace")), EndInput()]
 
     def receive_data(self, data: bytes) -> Iterable[Action]:
+        """Pass on what the command has printed, as a chunk of the agent's message.
+
+        It is read as UTF-8.
+        """
         if text := self._decoder.decode(data, final=not data):
             yield AgentMessageChunk(TextContent(text))
 
     def receive_exit(self, cause: ConnectionClosed) -> Iterable[Action]:
+        """End the turn if the command's exit status is 0.
+
+        Otherwise the bridge fails it with `cause`.
+        """
         yield from self.receive_data(b"")
         if self._turn and cause.returncode == 0:
             yield Answer(self._turn)
         self._turn = None
 
     def close(self) -> Iterable[Action]:
+        """End the command if it is still running, together with its process group."""
         return [Terminate()]

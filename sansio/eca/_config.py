@@ -1,4 +1,4 @@
-"""How settings reach a server unharmed."""
+"""Passing settings to a server without its renaming their keys."""
 
 from __future__ import annotations
 
@@ -16,10 +16,12 @@ def split_options(
 ) -> tuple[dict[str, Any], dict[str, str]]:
     """Divide settings into `initialization_options` and variables for the server's environment.
 
-    The server turns every key of the former into camelCase, which ruins a name such as `API_KEY`
-    or `X-Token`. A section that holds such a name goes into `ECA_CONFIG` instead, which the server
-    takes as it is. `eca_config` is the value that this variable has already. It is kept, and wins
-    where the two differ. If it is not a JSON object, this raises `ValueError`.
+    Use it if you start the server yourself. The server turns every key of its initialization
+    options into camelCase, which ruins a name such as `API_KEY` or `X-Token`. So a section that
+    holds such a name goes into the variable `ECA_CONFIG`, which the server takes as it is.
+
+    `eca_config` is the value that this variable has already. It is kept, and wins where the two
+    differ. If it is not a JSON object, this raises `ValueError`.
     """
     moved = {
         key: value

@@ -21,7 +21,11 @@ LaxItems: TypeAlias = Annotated[T, Wire(default_on_error=True, skip_invalid_item
 
 @attrs.frozen
 class TextContent(Model):
-    """A chunk of Markdown. `content_id` marks a user's message, for rollback and fork."""
+    """A chunk of Markdown from the user, the assistant or the server itself.
+
+    The role of its `ContentReceived` says which, and chunks of one role add up to a message. A
+    user's message has a `content_id`, by which `chat/rollback` and `chat/fork` name it.
+    """
 
     TAG = ("type", "text")
     text: str
@@ -30,7 +34,7 @@ class TextContent(Model):
 
 @attrs.frozen
 class URLContent(Model):
-    """A link in the chat."""
+    """A link that the server wants shown in the chat, with the `title` to show for it."""
 
     TAG = ("type", "url")
     title: Lax[str] = ""
@@ -39,7 +43,10 @@ class URLContent(Model):
 
 @attrs.frozen
 class ImageContent(Model):
-    """An image in the chat, in base64."""
+    """An image that the server wants shown in the chat.
+
+    `media_type` is a type such as "image/png", and `base64` holds the image's bytes.
+    """
 
     TAG = ("type", "image")
     media_type: str
@@ -48,7 +55,11 @@ class ImageContent(Model):
 
 @attrs.frozen
 class ProgressContent(Model):
-    """`state` is "running", any number of times, and then "finished"."""
+    """Tells what a chat is doing, for a spinner.
+
+    The server sends the state "running" any number of times, each with a `text` such as "Waiting
+    model". It sends "finished" once the turn is over, however it went.
+    """
 
     TAG = ("type", "progress")
     state: str
@@ -57,7 +68,7 @@ class ProgressContent(Model):
 
 @attrs.frozen(kw_only=True)
 class TokenLimit(Model):
-    """The most tokens that the model takes as context, and gives as output."""
+    """The most tokens that a chat's model can take as its context, and can give as its output."""
 
     context: int | None = None
     output: int | None = None
@@ -65,7 +76,12 @@ class TokenLimit(Model):
 
 @attrs.frozen(kw_only=True)
 class UsageContent(Model):
-    """Each replaces the last, and `session_tokens` can fall. Costs are decimals in a string."""
+    """What a chat has used so far. The server sends it after each call of the model.
+
+    Each one replaces the last. `session_tokens` counts the tokens of the model's latest call, so it
+    can fall. The costs are decimal numbers in strings, with no currency, and are None for a model
+    that has no price.
+    """
 
     TAG = ("type", "usage")
     session_tokens: int = 0
@@ -78,7 +94,10 @@ class UsageContent(Model):
 
 @attrs.frozen
 class ReasonStarted(Model):
-    """Begins a piece of the model's reasoning, whose text follows as `ReasonText`."""
+    """Begins a piece of the model's reasoning.
+
+    Its text follows as `ReasonText` with the same `id`, and `ReasonFinished` ends it.
+    """
 
     TAG = ("type", "reasonStarted")
     id: str
@@ -86,7 +105,7 @@ class ReasonStarted(Model):
 
 @attrs.frozen
 class ReasonText(Model):
-    """More text of the piece of reasoning with this `id`."""
+    """The next chunk of the piece of reasoning that `ReasonStarted` began with this `id`."""
 
     TAG = ("type", "reasonText")
     id: str
@@ -95,7 +114,7 @@ class ReasonText(Model):
 
 @attrs.frozen
 class ReasonFinished(Model):
-    """Ends the piece of reasoning with this `id`."""
+    """Ends the piece of reasoning that has this `id`, and says how many milliseconds it took."""
 
     TAG = ("type", "reasonFinished")
     id: str
@@ -104,7 +123,10 @@ class ReasonFinished(Model):
 
 @attrs.frozen(kw_only=True)
 class HookActionStarted(Model):
-    """Says that one of the user's hooks has begun an action."""
+    """Says that a hook, which is a command in the user's configuration, has begun to run.
+
+    A `HookActionFinished` with the same `id` follows.
+    """
 
     TAG = ("type", "hookActionStarted")
     id: str
@@ -114,7 +136,11 @@ class HookActionStarted(Model):
 
 @attrs.frozen(kw_only=True)
 class HookActionFinished(Model):
-    """Says that a hook's action has ended, with its status and output."""
+    """Says that a hook has ended.
+
+    `status` is its exit status, and `output` and `error` are what it printed. If a tool call set it
+    off, `tool_call_id` names that call.
+    """
 
     TAG = ("type", "hookActionFinished")
     id: str
@@ -128,7 +154,11 @@ class HookActionFinished(Model):
 
 @attrs.frozen(kw_only=True)
 class FileChangeDetails(Model):
-    """The diff that a tool call makes to one file."""
+    """The details of a tool call that changes a file.
+
+    `diff` is a unified diff. It comes before the call is approved, so you can show it to the user
+    who decides.
+    """
 
     TAG = ("type", "fileChange")
     path: str
@@ -139,7 +169,7 @@ class FileChangeDetails(Model):
 
 @attrs.frozen(kw_only=True)
 class JSONOutputsDetails(Model):
-    """A tool call's outputs, as JSON texts to show."""
+    """The details of a tool call whose outputs are JSON. Each of `jsons` is one text to show."""
 
     TAG = ("type", "jsonOutputs")
     jsons: tuple[str, ...] = ()
@@ -147,7 +177,10 @@ class JSONOutputsDetails(Model):
 
 @attrs.frozen(kw_only=True)
 class SubagentDetails(Model):
-    """The subagent that a tool call has started, and how far it is."""
+    """The details of a tool call that has started a subagent.
+
+    The subagent's content comes under `subagent_chat_id`. It is at `step`, of at most `max_steps`.
+    """
 
     TAG = ("type", "subagent")
     subagent_chat_id: str | None = None
@@ -160,7 +193,11 @@ class SubagentDetails(Model):
 
 @attrs.frozen(kw_only=True)
 class ShellCommand(Model):
-    """Approving with `always` remembers `approval_key`. A command without one always asks."""
+    """One of the commands in a call of the shell tool.
+
+    If you approve the call with `always`, the server remembers `approval_key`, such as "git
+    checkout". `remembered` says that it has done so already. A command without a key always asks.
+    """
 
     command: str
     args: tuple[str, ...] = ()
@@ -170,7 +207,7 @@ class ShellCommand(Model):
 
 @attrs.frozen(kw_only=True)
 class ShellCommandDetails(Model):
-    """The commands that a call of the shell tool runs."""
+    """The details of a call of the shell tool: the commands that its command line is made of."""
 
     TAG = ("type", "shellCommand")
     commands: tuple[ShellCommand, ...] = ()
@@ -179,7 +216,11 @@ class ShellCommandDetails(Model):
 
 @attrs.frozen(kw_only=True)
 class Task(Model):
-    """`status` is "pending", "in-progress" or "done"; `priority` is "high", "medium" or "low"."""
+    """One item of the agent's to-do list.
+
+    `status` is "pending", "in-progress" or "done", and `priority` is "high", "medium" or "low".
+    `blocked_by` has the ids of the tasks that must be done first.
+    """
 
     id: int | str
     subject: str = ""
@@ -192,7 +233,11 @@ class Task(Model):
 
 @attrs.frozen(kw_only=True)
 class TaskDetails(Model):
-    """The agent's list of tasks, as a tool call has left it."""
+    """The details of a tool call that has changed the agent's to-do list.
+
+    `tasks` is the whole list as it now stands, and `summary` counts them by status. The client
+    keeps the latest list in `Chat.tasks`.
+    """
 
     TAG = ("type", "task")
     tasks: tuple[Task, ...] = ()
@@ -213,7 +258,13 @@ Details: TypeAlias = (
 
 @attrs.frozen(kw_only=True)
 class ToolCallContent(Model):
-    """What the five steps of a tool call share. The one that clears the task list has no `id`."""
+    """The base of the five kinds of content that tell of a tool call.
+
+    A call is prepared and then announced by `ToolCallRun`. After that it is either rejected, or it
+    runs and ends in `ToolCalled`. All of its steps have the same `id`, which is empty only for the
+    call that clears the to-do list. `summary` is a title to show, and `origin` is "native" for
+    ECA's own tools and "mcp" for those of an MCP `server`.
+    """
 
     id: str = ""
     name: Lax[str] = ""
@@ -225,7 +276,10 @@ class ToolCallContent(Model):
 
 @attrs.frozen(kw_only=True)
 class ToolCallPrepare(ToolCallContent):
-    """The model is writing the arguments, of which `arguments_text` is the next fragment."""
+    """Says that the model is writing the arguments of a tool call.
+
+    It comes many times, and each `arguments_text` is the next fragment of their JSON.
+    """
 
     TAG = ("type", "toolCallPrepare")
     arguments_text: Lax[str] = ""
@@ -233,7 +287,11 @@ class ToolCallPrepare(ToolCallContent):
 
 @attrs.frozen(kw_only=True)
 class ToolCallRun(ToolCallContent):
-    """With `manual_approval`, the call waits until it is approved or rejected."""
+    """Announces a tool call whose `arguments` are complete.
+
+    With `manual_approval`, the call and its turn wait until you pass this update to the client's
+    `approve` or `reject`. Without it, the call goes on to run.
+    """
 
     TAG = ("type", "toolCallRun")
     arguments: Any = None
@@ -242,7 +300,10 @@ class ToolCallRun(ToolCallContent):
 
 @attrs.frozen(kw_only=True)
 class ToolCallRunning(ToolCallContent):
-    """Says that a tool call has begun to run."""
+    """Says that a tool call has been approved and has begun to run.
+
+    `ToolCalled` follows at its end.
+    """
 
     TAG = ("type", "toolCallRunning")
     arguments: Any = None
@@ -250,7 +311,10 @@ class ToolCallRunning(ToolCallContent):
 
 @attrs.frozen(kw_only=True)
 class ToolCalled(ToolCallContent):
-    """Says that a tool call has ended, with its outputs and whether it failed."""
+    """Says that a tool call has ended.
+
+    `outputs` has what the tool returned. If `error` is true the call failed, and they say why.
+    """
 
     TAG = ("type", "toolCalled")
     arguments: Any = None
@@ -261,7 +325,11 @@ class ToolCalled(ToolCallContent):
 
 @attrs.frozen(kw_only=True)
 class ToolCallRejected(ToolCallContent):
-    """`reason` comes in two spellings, such as "userChoiceDeny" and "user-choice-deny"."""
+    """Says that a tool call will not run, which usually ends the turn.
+
+    `reason` tells whether the user, a rule or a hook rejected it. Servers spell it in two ways,
+    such as "userChoiceDeny" and "user-choice-deny".
+    """
 
     TAG = ("type", "toolCallRejected")
     arguments: Any = None
@@ -270,7 +338,10 @@ class ToolCallRejected(ToolCallContent):
 
 @attrs.frozen
 class MetadataContent(Model):
-    """The chat's title."""
+    """Gives a chat the title that the server has made for it.
+
+    The client keeps it in `Chat.title`.
+    """
 
     TAG = ("type", "metadata")
     title: str | None = None
@@ -278,7 +349,7 @@ class MetadataContent(Model):
 
 @attrs.frozen
 class FlagContent(Model):
-    """A named marker at a place in the chat."""
+    """A named marker that the user has put at a place in the chat, by the method `chat/addFlag`."""
 
     TAG = ("type", "flag")
     text: str

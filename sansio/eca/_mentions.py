@@ -14,7 +14,9 @@ _QUOTED = 200  # Characters, from which the server makes the chat's title.
 def verbatim(text: str) -> tuple[str, list[TextContext]]:
     """Return a message and contexts that give the model `text` unchanged, and attach no file.
 
-    The server looks for `@/path` only in the message, so a text that has one goes as a context.
+    The server reads `@/path`, `@./path` and `@~/path` in a message as files to attach. Use this for
+    text in which that is not meant, such as a log or a paste. If the text has such a word, it goes
+    into a `TextContext`, where the server does not look.
     """
     if not (mention := _MENTION.search(text)):
         return text, []

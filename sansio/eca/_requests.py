@@ -13,7 +13,10 @@ from ._content import Lax, LaxItems
 
 @attrs.frozen
 class LinesRange(Model):
-    """Lines count from 1, and `end` is included."""
+    """The lines of a file that a `FileContext` attaches.
+
+    They count from 1, and `end` is included.
+    """
 
     start: int
     end: int
@@ -21,7 +24,11 @@ class LinesRange(Model):
 
 @attrs.frozen
 class FileContext(Model):
-    """The server reads the file, so `path` should be absolute."""
+    """Attaches a file to a prompt, or with `lines_range` a part of one.
+
+    The server reads the file itself, so give an absolute path, and save the file first. For text
+    that is not saved, use `TextContext`.
+    """
 
     TAG = ("type", "file")
     path: str
@@ -30,7 +37,7 @@ class FileContext(Model):
 
 @attrs.frozen
 class DirectoryContext(Model):
-    """Attaches a folder to a prompt."""
+    """Attaches a folder to a prompt. The server reads it itself, so give an absolute path."""
 
     TAG = ("type", "directory")
     path: str
@@ -38,7 +45,7 @@ class DirectoryContext(Model):
 
 @attrs.frozen
 class WebContext(Model):
-    """Attaches a web page to a prompt."""
+    """Attaches a web page to a prompt, by its address. The client does not fetch it."""
 
     TAG = ("type", "web")
     url: str
@@ -46,7 +53,10 @@ class WebContext(Model):
 
 @attrs.frozen
 class TextContext(Model):
-    """Text that is in no file, such as an unsaved buffer."""
+    """Attaches text that is in no file to a prompt, such as that of an unsaved buffer.
+
+    The model gets `content` unchanged, under the name `label`.
+    """
 
     TAG = ("type", "text")
     label: str
@@ -55,7 +65,10 @@ class TextContext(Model):
 
 @attrs.frozen
 class ImageContext(Model):
-    """Attaches an image, in base64, to a prompt."""
+    """Attaches an image to a prompt.
+
+    `media_type` is a type such as "image/png", and `base64` holds the image's bytes.
+    """
 
     TAG = ("type", "image")
     media_type: str
@@ -64,7 +77,7 @@ class ImageContext(Model):
 
 @attrs.frozen
 class Position(Model):
-    """A place in a file."""
+    """A place in a file, by its line and its character in that line. Two of them make a `Range`."""
 
     line: int
     character: int
@@ -72,7 +85,7 @@ class Position(Model):
 
 @attrs.frozen
 class Range(Model):
-    """The part of a file between two positions."""
+    """The part of a file between two positions, such as the selection in a `CursorContext`."""
 
     start: Position
     end: Position
@@ -80,7 +93,10 @@ class Range(Model):
 
 @attrs.frozen
 class CursorContext(Model):
-    """A query offers it empty, for the editor to fill in."""
+    """Tells the model where the user's cursor or selection is.
+
+    `query_context` offers it with no fields. Fill in `path` and `position` before you attach it.
+    """
 
     TAG = ("type", "cursor")
     path: str | None = None
@@ -89,7 +105,10 @@ class CursorContext(Model):
 
 @attrs.frozen(kw_only=True)
 class McpResourceContext(Model):
-    """Attaches a resource of an MCP server to a prompt."""
+    """Attaches a resource of an MCP server to a prompt.
+
+    `query_context` lists the resources that there are, and you can attach them as they come.
+    """
 
     TAG = ("type", "mcpResource")
     uri: str
@@ -101,7 +120,7 @@ class McpResourceContext(Model):
 
 @attrs.frozen
 class RepoMapContext(Model):
-    """Attaches an outline of the workspace's files to a prompt."""
+    """Attaches an outline of the workspace's files to a prompt. ECA has deprecated it."""
 
     TAG = ("type", "repoMap")
 
@@ -121,7 +140,7 @@ ChatContext: TypeAlias = (
 
 @attrs.frozen
 class WorkspaceFolder(Model):
-    """A folder in which the server may work, as a `file:` URI."""
+    """A folder in which the server may work. `uri` is a `file:` URI, and `name` is for showing."""
 
     uri: str
     name: str
@@ -129,7 +148,7 @@ class WorkspaceFolder(Model):
 
 @attrs.frozen
 class ClientInfo(Model):
-    """The editor's name and version."""
+    """The name and version of the editor, which the client sends in `Initialize`."""
 
     name: str
     version: str | None = None
@@ -137,14 +156,22 @@ class ClientInfo(Model):
 
 @attrs.frozen(kw_only=True)
 class InitializeResult(Model):
-    """The server's answer to `initialize`."""
+    """The server's answer to `Initialize`.
+
+    The client keeps its greeting in `State.welcome_message`.
+    """
 
     chat_welcome_message: Lax[str | None] = None
 
 
 @attrs.frozen(kw_only=True)
 class Initialize(Request[InitializeResult]):
-    """The server exits when the process `process_id` does."""
+    """The client's first request, which tells the server where to work.
+
+    If you give a `process_id`, the server exits when that process does. `initialization_options`
+    are merged into the server's configuration. See `split_options` before you put names such as
+    those of environment variables in them.
+    """
 
     METHOD = "initialize"
     workspace_folders: Sequence[WorkspaceFolder]
@@ -157,7 +184,11 @@ class Initialize(Request[InitializeResult]):
 
 @attrs.frozen(kw_only=True)
 class PromptResult(Model):
-    """It does not end the turn. `status` is "prompting", "login", "idle" or "error"."""
+    """The server's answer to a `Prompt`, which does not end the turn.
+
+    Content comes both before and after it. `status` is "prompting" for an ordinary turn, "login" or
+    "idle" for a step of a login, and "error" if the prompt was refused.
+    """
 
     chat_id: str | None = None
     model: Lax[str | None] = None
@@ -166,7 +197,12 @@ class PromptResult(Model):
 
 @attrs.frozen
 class Prompt(Request[PromptResult]):
-    """The user's message, which begins a turn. The answer comes as `ContentReceived`."""
+    """The request that sends the user's message, and so begins a turn.
+
+    The answer comes as `ContentReceived` notifications for `chat_id`, which the client makes up for
+    a new chat. `model`, `agent` and `variant` override the chat's selection. With `trust`, the
+    server runs tools without asking, from now on in this chat.
+    """
 
     METHOD = "chat/prompt"
     message: str
@@ -180,7 +216,7 @@ class Prompt(Request[PromptResult]):
 
 @attrs.frozen(kw_only=True)
 class QueryContextResult(Model):
-    """The contexts that match."""
+    """The server's answer to `QueryContext`: the contexts that match, ready to attach."""
 
     chat_id: Lax[str | None] = None
     contexts: LaxItems[tuple[ChatContext, ...]] = ()
@@ -188,7 +224,11 @@ class QueryContextResult(Model):
 
 @attrs.frozen
 class QueryContext(Request[QueryContextResult]):
-    """`contexts` are those already chosen, which the result leaves out."""
+    """Asks the server for the contexts that complete `@query`, such as files and MCP resources.
+
+    `contexts` are those that the user has chosen already, which the result leaves out. An empty
+    query lists everything.
+    """
 
     METHOD = "chat/queryContext"
     query: str = ""
@@ -198,7 +238,7 @@ class QueryContext(Request[QueryContextResult]):
 
 @attrs.frozen(kw_only=True)
 class CommandArgument(Model):
-    """One argument of a slash command."""
+    """One argument of a slash command, as the server describes it for an editor's completion."""
 
     name: str
     description: Lax[str | None] = None
@@ -207,7 +247,10 @@ class CommandArgument(Model):
 
 @attrs.frozen(kw_only=True)
 class Command(Model):
-    """It runs as the prompt "/name arguments"."""
+    """A slash command that the server offers. To run it, send the prompt "/name arguments".
+
+    `type` tells where it comes from, such as "native", "mcpPrompt" or "skill".
+    """
 
     name: str
     description: Lax[str] = ""
@@ -217,7 +260,7 @@ class Command(Model):
 
 @attrs.frozen(kw_only=True)
 class QueryCommandsResult(Model):
-    """The slash commands that match."""
+    """The server's answer to `QueryCommands`: the slash commands that match the query."""
 
     chat_id: Lax[str | None] = None
     commands: LaxItems[tuple[Command, ...]] = ()
@@ -225,7 +268,10 @@ class QueryCommandsResult(Model):
 
 @attrs.frozen
 class QueryCommands(Request[QueryCommandsResult]):
-    """Asks for the slash commands that match what the user has typed."""
+    """Asks the server for the slash commands that complete `/query`.
+
+    An empty query lists them all.
+    """
 
     METHOD = "chat/queryCommands"
     query: str = ""
@@ -234,7 +280,10 @@ class QueryCommands(Request[QueryCommandsResult]):
 
 @attrs.frozen
 class ToolCallApprove(Notification):
-    """Lets a tool call run. With `save`, the server remembers that for the tool."""
+    """The notification by which a client lets a waiting tool call run. `approve` sends it for you.
+
+    With `save="session"`, the server allows calls like it until it exits.
+    """
 
     METHOD = "chat/toolCallApprove"
     chat_id: str
@@ -244,7 +293,7 @@ class ToolCallApprove(Notification):
 
 @attrs.frozen
 class ToolCallReject(Notification):
-    """Refuses a tool call that waits for approval."""
+    """The notification by which a client refuses a waiting tool call. `reject` sends it for you."""
 
     METHOD = "chat/toolCallReject"
     chat_id: str
@@ -253,7 +302,10 @@ class ToolCallReject(Notification):
 
 @attrs.frozen
 class PromptStop(Notification):
-    """Asks the server to stop what a chat is doing."""
+    """The notification by which a client stops a chat's turn. `cancel` sends it for you.
+
+    The server rejects the calls that wait, and ends the turn. It ignores this if the chat is idle.
+    """
 
     METHOD = "chat/promptStop"
     chat_id: str
@@ -261,7 +313,10 @@ class PromptStop(Notification):
 
 @attrs.frozen(kw_only=True)
 class SelectedModelChanged(Notification):
-    """Tells the server which model the user has chosen."""
+    """The notification that tells the server which model and variant the user has chosen.
+
+    `select` sends it for you. Without a `chat_id`, the choice is for all chats.
+    """
 
     METHOD = "chat/selectedModelChanged"
     model: str
@@ -271,7 +326,10 @@ class SelectedModelChanged(Notification):
 
 @attrs.frozen(kw_only=True)
 class SelectedAgentChanged(Notification):
-    """Tells the server which agent the user has chosen."""
+    """The notification that tells the server which agent, such as "plan", the user has chosen.
+
+    `select` sends it for you. Without a `chat_id`, the choice is for all chats.
+    """
 
     METHOD = "chat/selectedAgentChanged"
     agent: str

@@ -7,7 +7,8 @@ A chat that goes idle, or ignores a stop, has a few seconds to say "finished", a
 Content names a chat, not a prompt. So a prompt to a running chat stops that turn and is sent
 when it has ended: the old turn's "finished" could not be told from the new one's.
 
-Prompts are held while the server starts: until it has its models, they fail or run without tools.
+Prompts are held while the server starts. Until it has its models, they would fail, or run
+without tools.
 """
 
 from __future__ import annotations
@@ -20,19 +21,10 @@ from typing import Any, Protocol, TypeAlias
 
 import attrs
 
+from .. import eca
 from .._errors import LocalProtocolError
 from ..jsonrpc import ErrorCode, Model, Notification, RPCError
 from ._config import merged
-from ._content import ProgressContent, TextContent, ToolCallRun
-from ._requests import (
-    Initialize,
-    Prompt,
-    PromptStop,
-    SelectedAgentChanged,
-    SelectedModelChanged,
-    ToolCallApprove,
-    ToolCallReject,
-)
 from ._state import State
 from ._transcript import Entry, ToolCall
 from ._turn import Timer, Turn, TurnResult
@@ -54,15 +46,19 @@ _SILENT_START_SECONDS = 3  # For a server to say that it is fetching its models.
 _START_SECONDS = 60  # For it to have them.
 _IDLE_SECONDS = 2
 _STOP_SECONDS = 3
-# Files go into the system prompt, which the server would otherwise fix at a chat's first turn.
+# Files go into the system prompt, which the server would otherwise freeze at a chat's first turn.
 _DEFAULT_OPTIONS = {"chat": {"autoSyncSystemPrompt": True}}
 
 
 @attrs.frozen
 class UpdateReceived:
-    """`update` is in the state already, where it added or changed `entry`.
+    """The event for a notification from the server, which is in the client's state already.
 
-    `turn` is the number of the turn that it belongs to, as a subagent's content does too.
+    Attributes:
+        update: The notification.
+        turn: The number of the turn that it belongs to, or None. A subagent's content belongs to
+            the turn that started the subagent.
+        entry: The entry of the transcript that it added or changed, which you should draw again.
     """
 
     update: Update
@@ -72,7 +68,10 @@ class UpdateReceived:
 
 @attrs.frozen
 class TurnEnded:
-    """The turn with this number is over, and `result` says how it went."""
+    """The last event of a turn that the server ran or that you cancelled.
+
+    `turn` is the number that `prompt` returned, and `result` says how the turn went.
+    """
 
     turn: int
     result: TurnResult
@@ -80,9 +79,10 @@ class TurnEnded:
 
 @attrs.frozen
 class TurnFailed:
-    """The prompt was refused, or the connection ended.
+    """The last event of a turn whose prompt the server refused, or whose connection ended.
 
-    `error` is an `RPCError`, `ConnectionClosed` or `RemoteProtocolError`.
+    `turn` is the number that `prompt` returned. `error` is an `RPCError`, a `ConnectionClosed` or a
+    `RemoteProtocolError`.
     """
 
     turn: int
@@ -116,7 +116,7 @@ class Session:
     """
 
     def __init__(self, wire: Wire, state: State, *, timed: bool = True) -> None:
-        self.timers: set[Timer] = set()  # Those that still matter.
+        self.timers: set[Timer] = set()  # Those that have been neither replaced nor stopped.
         self._wire = wire
         self._state = state
         self._timed = timed
@@ -128,12 +128,12 @@ class Session:
         # Content that no turn claims, in case an answer names another chat than was asked for.
         self._strays: deque[UpdateReceived] = deque(maxlen=_MAX_STRAYS)
         self._has_models = False
-        state.servers = {}  # Those of an earlier process.
+        state.servers = {}  # Any that it has belong to an earlier process.
 
     def call(self, request: Any, params: Any, callback: Callback) -> int:
         return self._wire.start_call(request, params, lambda *outcome: callback(*checked(*outcome)))
 
-    def initialize(self, request: Initialize, callback: Callback) -> int:
+    def initialize(self, request: eca.Initialize, callback: Callback) -> int:
         def answered(result: Any, error: Exception | None) -> None:
             if error:
                 self._started("models")
@@ -159,7 +159,7 @@ class Session:
             self._stop_chat(turn)
         return self.call("shutdown", None, answered)
 
-    def prompt(self, prompt: Prompt) -> int:
+    def prompt(self, prompt: eca.Prompt) -> int:
         """Start a turn, and return its number."""
         if not isinstance(prompt.message, str) or not prompt.chat_id:
             raise LocalProtocolError(
@@ -192,11 +192,11 @@ class Session:
         if turn := self._turns.get(chat_id):
             self._stop_chat(turn)
         else:
-            self._wire.post(PromptStop(chat_id))
+            self._wire.post(eca.PromptStop(chat_id))
 
     def decide(self, call: ToolCall | ContentReceived, *, allow: bool, always: bool) -> bool:
         """Approve or reject a call. False, with nothing sent, if it is not waiting."""
-        if isinstance(call, ContentReceived) and isinstance(call.content, ToolCallRun):
+        if isinstance(call, ContentReceived) and isinstance(call.content, eca.ToolCallRun):
             call_id = call.content.id
         elif isinstance(call, ToolCall):
             call_id = call.id
@@ -211,9 +211,9 @@ class Session:
         if call is not entry and getattr(call, "content", None) is not entry._question:
             return False  # A later call has its id, and the user has not seen that one.
         if allow:
-            entry._decision = ToolCallApprove(chat.id, call_id, "session" if always else None)
+            entry._decision = eca.ToolCallApprove(chat.id, call_id, "session" if always else None)
         else:
-            entry._decision = ToolCallReject(chat.id, call_id)
+            entry._decision = eca.ToolCallReject(chat.id, call_id)
         self._wire.post(entry._decision)
         chat._set_status(entry, "approved" if allow else "rejected")
         return True
@@ -226,17 +226,17 @@ class Session:
         if not self._starting and (reason := self._unknown(agent)):
             raise LocalProtocolError(reason)
         if model is not None:
-            self._wire.post(SelectedModelChanged(model=model, variant=variant, chat_id=chat_id))
+            self._wire.post(eca.SelectedModelChanged(model=model, variant=variant, chat_id=chat_id))
             self._state._choose(chat_id, model=model, variant=variant)
         if agent is not None:
-            self._wire.post(SelectedAgentChanged(agent=agent, chat_id=chat_id))
+            self._wire.post(eca.SelectedAgentChanged(agent=agent, chat_id=chat_id))
             self._state._choose(chat_id, agent=agent)
 
     def receive(self, update: Update | ChatStatusChanged | TaskProgress) -> None:
         if type(update) is ContentReceived and update.chat_id:
             self._content(update)
         elif isinstance(update, ContentReceived):  # The notice of a broken configuration.
-            if isinstance(update.content, TextContent):
+            if isinstance(update.content, eca.TextContent):
                 self.receive(ShowMessage(update.content.text.strip(), "error"))
         elif isinstance(update, ChatStatusChanged):
             self._status(update)
@@ -315,7 +315,7 @@ class Session:
 
     def _content(self, update: ContentReceived) -> None:
         entry = self._state.apply(update)
-        if type(update.content) is ProgressContent:
+        if type(update.content) is eca.ProgressContent:
             # The server drops a decision that comes before it has said that it waits for one.
             chat = self._state._chat(update.chat_id)
             if chat._asked and update.content.text == "Waiting for tool call approval":
@@ -353,7 +353,7 @@ class Session:
 
     def _deliver(self, turn: Turn, update: ContentReceived, entry: Entry | None) -> None:
         if turn.stopping and update.needs_approval and isinstance(entry, ToolCall):
-            self.decide(entry, allow=False, always=False)  # It crossed the stop on the wire.
+            self.decide(entry, allow=False, always=False)  # It asked before our stop came.
         if update.chat_id == turn.chat_id:
             turn.hear(update.role, update.content)
             if turn.timer and not turn.stopping and update.role == "assistant":
@@ -406,7 +406,7 @@ class Session:
         self._settle(turn)
         if turn.stopping and self._turns.get(turn.chat_id) is turn:
             # The server ignores a stop for a chat that it has not yet marked as running.
-            self._wire.post(PromptStop(turn.chat_id))
+            self._wire.post(eca.PromptStop(turn.chat_id))
 
     def _move(self, turn: Turn, chat_id: str) -> None:
         self._state._chat(turn.chat_id)._finish()
@@ -454,7 +454,7 @@ class Session:
             return
         turn.timer = self._reset(turn.timer, _STOP_SECONDS, partial(self._give_up, turn))
         if turn.stopping:
-            self._wire.post(PromptStop(turn.chat_id))
+            self._wire.post(eca.PromptStop(turn.chat_id))
             for chat in self._state._family(turn.chat_id):
                 for call in chat._waiting:
                     if chat.id == turn.chat_id:  # The stop itself rejects these.

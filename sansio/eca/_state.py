@@ -7,75 +7,86 @@ from typing import Any
 
 import attrs
 
+from .. import eca
 from .._framing import MAX_SIZE
 from ..jsonrpc import ABSENT
 from ._transcript import Chat, Entry, Selection, ToolCall
-from ._updates import (
-    ChatCleared,
-    ChatConfig,
-    ChatDeleted,
-    ChatOpened,
-    ConfigUpdated,
-    ContentReceived,
-    ShowMessage,
-    ToolServerRemoved,
-    ToolServerUpdated,
-    Update,
-)
 
 _MAX_MESSAGES = 100
 
 
 class State:
-    """The chats, the choice of models, the tool servers, and the last 100 `$/showMessage`s.
+    """All that an editor draws, which a client keeps up to date from the server's notifications.
 
-    A transcript keeps about `max_transcript_size` characters, and loses its oldest entries after
-    that. Past `max_chats`, the oldest chat that is not running goes, a subagent's first.
+    One thread may read it while another applies updates, because its mappings are replaced and its
+    lists only grow.
 
-    One thread may read while another applies: mappings are replaced, and lists only grow.
+    Args:
+        max_transcript_size: About how many characters each chat keeps. Past that it loses its
+            oldest entries.
+        max_chats: How many chats are kept. Past that the oldest one that is not running is dropped,
+            and a subagent's chat goes before any other.
+
+    Attributes:
+        chats: Each `Chat` by its id, those of subagents included.
+        servers: Each MCP server by its name, with its status and tools. ECA's own tools are among
+            them.
+        models: The names of the models that can be chosen. It is empty until the server has listed
+            them.
+        agents: The names of the agents, such as "code" and "plan".
+        variants: The variants of the chosen model, such as its levels of reasoning.
+        selection: The model, agent and variant that a new chat starts with.
+        welcome_message: The server's greeting.
+        messages: The last 100 notices that the server wanted shown.
     """
 
     def __init__(self, *, max_transcript_size: int = MAX_SIZE, max_chats: int = 1024) -> None:
         if max_transcript_size < 1 or max_chats < 1:
             raise ValueError("max_transcript_size and max_chats must be at least 1")
         self.chats: Mapping[str, Chat] = {}
-        self.servers: Mapping[str, ToolServerUpdated] = {}
+        self.servers: Mapping[str, eca.ToolServerUpdated] = {}
         self.models: tuple[str, ...] = ()
         self.agents: tuple[str, ...] = ()
         self.variants: tuple[str, ...] = ()
         self.selection = Selection()
         self.welcome_message: str | None = None
-        self.messages: tuple[ShowMessage, ...] = ()
+        self.messages: tuple[eca.ShowMessage, ...] = ()
         self._max_transcript_size = max_transcript_size
         self._max_chats = max_chats
         self._chosen: dict[str, Any] = {}  # By the user, for all chats.
 
     @property
     def waiting(self) -> list[ToolCall]:
-        """The tool calls, of all chats and subagents, that wait for approval."""
+        """The tool calls that wait for approval, in any chat.
+
+        Pass each to `approve` or `reject`.
+        """
         return [call for chat in self.chats.values() for call in chat._waiting]
 
-    def apply(self, update: Update) -> Entry | None:
-        """Fold in one notification. Return the transcript entry that it added or changed."""
+    def apply(self, update: eca.Update) -> Entry | None:
+        """Update the state from one notification. A client calls this for you.
+
+        It returns the entry of a transcript that the notification added or changed, or None.
+        """
         match update:
-            case ContentReceived():
+            case eca.ContentReceived():
                 chat = self._chat(update.chat_id)
                 chat.parent_id = update.parent_chat_id or chat.parent_id
                 return chat._apply(update.role, update.content)
-            case ConfigUpdated(chat=ChatConfig() as config):
+            case eca.ConfigUpdated(chat=eca.ChatConfig() as config):
                 self._configure(config, update.chat_id)
-            case ToolServerUpdated():
+            case eca.ToolServerUpdated():
                 self.servers = {**self.servers, update.name: update}
-            case ToolServerRemoved():
+            case eca.ToolServerRemoved():
                 self.servers = _without(self.servers, update.name)
-            case ChatOpened():
+            case eca.ChatOpened():
                 chat = self._chat(update.chat_id)
                 chat.title = update.title or chat.title
-            case ChatCleared(messages=True):
+            case eca.ChatCleared(messages=True):
                 self._chat(update.chat_id)._clear()
-            case ChatDeleted():
+            case eca.ChatDeleted():
                 self.chats = _without(self.chats, update.chat_id)
-            case ShowMessage():
+            case eca.ShowMessage():
                 self.messages = (*self.messages, update)[-_MAX_MESSAGES:]
         return None
 
@@ -90,7 +101,7 @@ class State:
         self.chats = {**chats, chat_id: chat}
         return chat
 
-    def _configure(self, config: ChatConfig, chat_id: str | None) -> None:
+    def _configure(self, config: eca.ChatConfig, chat_id: str | None) -> None:
         for name in ("models", "agents", "variants", "welcome_message"):
             if (value := getattr(config, name)) is not None:
                 setattr(self, name, value)

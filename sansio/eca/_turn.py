@@ -8,16 +8,7 @@ from typing import Literal, TypeAlias
 
 import attrs
 
-from ._content import (
-    Content,
-    ImageContent,
-    ProgressContent,
-    ReasonText,
-    TextContent,
-    ToolCallRejected,
-    ToolCallRun,
-)
-from ._requests import Prompt, PromptResult
+from .. import eca
 
 TurnStatus: TypeAlias = Literal["finished", "cancelled", "login", "rejected", "failed"]
 
@@ -28,12 +19,16 @@ _MAX_REASON = 2000
 
 @attrs.frozen(kw_only=True)
 class TurnResult:
-    """How a turn ended.
+    """How a turn ended. ECA does not say, so the client works it out from the turn's content.
 
-    `status` is "finished" for a whole answer, and "cancelled" for a turn that you stopped.
-    "rejected" means that a rejected tool call ended the turn, "login" that the next prompt
-    answers a step of a login, and "failed" that the provider failed, perhaps after a part of the
-    answer. For a failure, `reason` has the server's words.
+    Attributes:
+        chat_id: The chat in which the turn ran.
+        status: "finished" means that the answer is whole, and "cancelled" that you stopped the
+            turn. "rejected" means that a rejected tool call ended it. "login" means that the next
+            prompt answers a step of a login. "failed" means that the provider failed, perhaps after
+            a part of the answer.
+        model: The model that answered, if the server named one.
+        reason: Why the turn failed, in the server's words if it gave any. Otherwise it is empty.
     """
 
     chat_id: str
@@ -44,7 +39,10 @@ class TurnResult:
 
 @attrs.frozen(eq=False)
 class Timer:
-    """A wait that the client needs. Hand it to `handle_timer` once `seconds` have passed."""
+    """A wait that a `ClientConnection` needs, as `take_timers` returns it.
+
+    Pass it to `handle_timer` once `seconds` have passed. You never have to cancel one.
+    """
 
     seconds: float
     _expire: Callable[[], object] = attrs.field(repr=False)
@@ -54,14 +52,15 @@ class Timer:
 class Turn:
     number: int
     chat_id: str
-    prompt: Prompt
+    prompt: eca.Prompt
     sent: bool = False
-    answer: PromptResult | None = None
+    answer: eca.PromptResult | None = None
     finished: bool = False
     stopping: bool = False
     successor: Turn | None = None
     timer: Timer | None = None
-    # The turn before was given up, so a "finished" is that one's until this one has begun.
+    # We gave up on the turn before, so its "finished" may still come. Until this turn has begun,
+    # a "finished" is taken to be that one.
     wary: bool = False
     went_idle: bool = False
     cut_short: bool = False
@@ -69,24 +68,24 @@ class Turn:
     system_text: str = ""
     rejected: bool = False
 
-    def hear(self, role: str, content: Content) -> None:
+    def hear(self, role: str, content: eca.Content) -> None:
         """Take content of the turn's own chat."""
-        if type(content) is TextContent and role == "system":
+        if type(content) is eca.TextContent and role == "system":
             if not _NOTICE.match(content.text):
                 self.system_text = (self.system_text + content.text)[-_MAX_REASON:]
-        elif type(content) is ProgressContent:
+        elif type(content) is eca.ProgressContent:
             self.finished |= content.state == "finished" and not self.wary
-        elif type(content) is ToolCallRejected:
+        elif type(content) is eca.ToolCallRejected:
             self.rejected = True
         elif role == "user":
             self.wary = False
-        elif isinstance(content, TextContent | ReasonText | ImageContent):
+        elif isinstance(content, eca.TextContent | eca.ReasonText | eca.ImageContent):
             self.system_text, self.rejected = "", False
-        elif type(content) is ToolCallRun:
+        elif type(content) is eca.ToolCallRun:
             self.system_text = ""
 
     def result(self, *, logging_in: bool) -> TurnResult:
-        answer, reason = self.answer or PromptResult(), self.system_text.strip()
+        answer, reason = self.answer or eca.PromptResult(), self.system_text.strip()
         # A command and a step of a login are answered by system text. A prompt is not.
         is_prompt = not self.prompt.message.lstrip().startswith("/")
         is_prompt &= answer.status not in ("login", "idle")

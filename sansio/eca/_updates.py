@@ -13,7 +13,12 @@ from ._content import Content, Lax, LaxItems, TextContent, ToolCallRun
 
 @attrs.frozen
 class ContentReceived(Notification):
-    """`role` is "user", "system" or "assistant". A subagent's content has a `parent_chat_id`."""
+    """The notification that carries each piece of a chat: text, reasoning, tool calls and usage.
+
+    A turn is a series of these. `role` is "user", "assistant", or "system" for the server itself. A
+    subagent's content has a `chat_id` of its own, and names the chat that started it in
+    `parent_chat_id`.
+    """
 
     METHOD = "chat/contentReceived"
     chat_id: str = ""
@@ -23,19 +28,26 @@ class ContentReceived(Notification):
 
     @property
     def text(self) -> str:
-        """The part of the answer that this holds: the assistant's text, but not a subagent's."""
+        """The next chunk of the answer, or "" if this is any other content.
+
+        Only the assistant's text is the answer. That of the user, the server or a subagent is not.
+        """
         is_answer = self.role == "assistant" and self.parent_chat_id is None
         return self.content.text if is_answer and type(self.content) is TextContent else ""
 
     @property
     def needs_approval(self) -> bool:
-        """Whether this is a tool call that asks to be approved or rejected."""
+        """Whether this is a tool call that holds the turn until you `approve` or `reject` it."""
         return type(self.content) is ToolCallRun and self.content.manual_approval
 
 
 @attrs.frozen(kw_only=True)
 class ChatConfig(Model):
-    """A patch. None keeps a value, except that it clears the variant."""
+    """The changes that a `ConfigUpdated` brings.
+
+    A field that is None keeps its value, except that None in `select_variant` clears the variant.
+    The `select_` fields are the server's choices, which replace the client's.
+    """
 
     models: LaxItems[tuple[str, ...] | None] = None
     agents: LaxItems[tuple[str, ...] | None] = None
@@ -49,7 +61,11 @@ class ChatConfig(Model):
 
 @attrs.frozen(kw_only=True)
 class ConfigUpdated(Notification):
-    """A change to the models, the agents or the choices that an editor shows."""
+    """The notification that lists the models and agents, or changes which are chosen.
+
+    The server sends it soon after it starts, and after a command such as `/model`. With a
+    `chat_id`, the choices are for that chat alone. The client keeps the result in its `State`.
+    """
 
     METHOD = "config/updated"
     chat_id: str | None = None
@@ -58,7 +74,10 @@ class ConfigUpdated(Notification):
 
 @attrs.frozen(kw_only=True)
 class Tool(Model):
-    """`parameters` is a JSON Schema."""
+    """A tool that the model can call, as `ToolServerUpdated` lists it.
+
+    `parameters` is the JSON Schema of its arguments.
+    """
 
     name: str
     description: Lax[str] = ""
@@ -68,10 +87,11 @@ class Tool(Model):
 
 @attrs.frozen(kw_only=True)
 class ToolServerUpdated(Notification):
-    """`type` is "mcp", or "native" for ECA's own tools.
+    """The notification that describes a server of tools, sent whenever its status changes.
 
-    `status` is "starting", "running", "stopping", "stopped", "failed", "disabled" or
-    "requires-auth".
+    `type` is "mcp", or "native" for ECA's own tools. `status` is "starting", "running", "stopping",
+    "stopped", "failed", "disabled" or "requires-auth". The client keeps the latest one for each
+    name in `State.servers`.
     """
 
     METHOD = "tool/serverUpdated"
@@ -91,7 +111,7 @@ class ToolServerUpdated(Notification):
 
 @attrs.frozen
 class ToolServerRemoved(Notification):
-    """Says that an MCP server, with its tools, is gone."""
+    """The notification that an MCP server is gone. The client drops it from `State.servers`."""
 
     METHOD = "tool/serverRemoved"
     name: str
@@ -99,7 +119,10 @@ class ToolServerRemoved(Notification):
 
 @attrs.frozen
 class ChatOpened(Notification):
-    """Says that the server has opened a chat, which the editor is to show."""
+    """The notification that the server has opened a chat, which the editor should show.
+
+    It follows the first prompt with a new chat id, and a fork. It may come more than once.
+    """
 
     METHOD = "chat/opened"
     chat_id: str
@@ -108,7 +131,7 @@ class ChatOpened(Notification):
 
 @attrs.frozen
 class ChatCleared(Notification):
-    """Says that the server has cleared a chat."""
+    """The notification that a chat has been cleared. With `messages`, its transcript is emptied."""
 
     METHOD = "chat/cleared"
     chat_id: str
@@ -117,7 +140,10 @@ class ChatCleared(Notification):
 
 @attrs.frozen
 class ChatDeleted(Notification):
-    """Says that a chat has been deleted."""
+    """The notification that a chat has been deleted.
+
+    The client drops it, and ends any turn in it.
+    """
 
     METHOD = "chat/deleted"
     chat_id: str
@@ -125,7 +151,10 @@ class ChatDeleted(Notification):
 
 @attrs.frozen
 class ShowMessage(Notification):
-    """`type` is "error", "warning" or "info"."""
+    """A notice from the server that the user should see, and that belongs to no chat.
+
+    `type` is "error", "warning" or "info". The client keeps the last 100 in `State.messages`.
+    """
 
     METHOD = "$/showMessage"
     message: str

@@ -199,7 +199,7 @@ async def test_death_and_restart(rt):
 
 async def test_a_slow_reader_holds_the_server_back_but_not_its_own_calls(rt):
     async with start(rt) as client, rt.enter(client.stream("flood 3000")) as turn:
-        await rt.until(lambda: driver_of(client)._held)
+        await rt.until(lambda: driver_of(client).held)
         assert "flooded" not in client.stderr
         assert len(await rt(client.query_commands())) == 3
         assert await text_of(rt, client.stream("meanwhile", chat_id="other")) == "meanwhile"

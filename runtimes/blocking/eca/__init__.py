@@ -2,9 +2,9 @@
 
 from sansio._public import publish
 
-from ...common.eca import ClientOptions, TurnOptions
+from ...common.eca import TurnOptions
 from ._client import Client, PromptStream
 
-__all__ = ["Client", "ClientOptions", "PromptStream", "TurnOptions"]
+__all__ = ["Client", "PromptStream", "TurnOptions"]
 
 publish(globals())

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 from sansio import eca
 from sansio.jsonrpc import Request
 
-from ..._os.command import Text
 from ...common import eca as common
-from ...common._binding import options_of
+from ...common._binding import parameters_of
 from ...common._waits import check_callback
 from .._face import Closes, Items, Shown, blocks, plain, runtime_for
 from .._jsonrpc import Context
 
 if TYPE_CHECKING:
-    from concurrent.futures import Executor, Future
-
-    from .._transport import Transport
+    from concurrent.futures import Future
 
 R = TypeVar("R")
 
@@ -27,24 +24,15 @@ class PromptStream(Items[eca.ContentReceived], of=common.PromptStream):
     result = Shown[eca.TurnResult]()
 
 
+class _ThreadClient(common.Client[Context]):
+    _context = Context
+
+
 class Client(Closes, of=common.Client):
-    """Talks to an ECA server for the length of a `with` block, or from `open` to `close`.
-
-    Any thread may use it. Callbacks and handlers run on threads of the client's, or on `executor`
-    if you give one. The other options are those of `sansio.runtimes.aio.eca.Client`.
-    """
-
-    @options_of(common.Client)
-    def __init__(
-        self,
-        command: Sequence[Text] | Transport | None = None,
-        *,
-        executor: Executor | None = None,
-        **options: Unpack[common.ClientOptions[Context]],
-    ) -> None:
-        inner = common.Client(runtime_for(command, executor), command, **options)  # type: ignore[arg-type]
-        inner._context = Context
-        self._wrap(inner)
+    @parameters_of(common.Client[Context])
+    def __init__(self, command: Any = None, **options: Any) -> None:
+        rt = runtime_for(command, options.get("executor"))
+        self._wrap(_ThreadClient(rt, command, **options))
 
     state = Shown[eca.State]()
     chat = Shown[eca.Chat]()

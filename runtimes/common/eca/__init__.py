@@ -2,9 +2,9 @@
 
 from sansio._public import publish
 
-from ._client import Client, ClientOptions, TurnOptions
+from ._client import Client, TurnOptions
 from ._driver import PromptStream
 
-__all__ = ["Client", "ClientOptions", "PromptStream", "TurnOptions"]
+__all__ = ["Client", "PromptStream", "TurnOptions"]
 
 publish(globals())

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar, Unpack
 
 from sansio import LocalProtocolError, ProtocolError, eca
 from sansio._framing import MAX_SIZE
-from sansio.eca._session import Session, checked
+from sansio.eca._session import checked
 from sansio.jsonrpc import Job, Notification, Problem, Request, RPCError
 
 from ..._os.child import Stderr
@@ -26,6 +26,8 @@ from ..transports import ChildProcess, Stream, Transport, adapt, spawn
 from ._driver import ECADriver, PromptStream
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
     from ..._os.traffic import TrafficLog
 
 C = TypeVar("C")
@@ -37,31 +39,8 @@ _HOW_TO_GET_IT = (
 )
 
 
-class ClientOptions(TypedDict, Generic[C], total=False):
-    """The options of `Client`, for handlers whose context is a `C`."""
-
-    args: Sequence[Text]
-    workspace: Text | Sequence[Text]
-    cwd: Text | None
-    env: Mapping[str, str | None] | None
-    inherit_env: bool
-    stderr: Stderr
-    initialization_options: Mapping[str, Any] | None
-    capabilities: Mapping[str, Any] | None
-    send_process_id: bool | None
-    handlers: Mapping[Any, Handler[C]] | None
-    on_update: Callable[[eca.Update], object] | None
-    on_problem: Callable[[Problem], object] | None
-    state: eca.State | None
-    log: TrafficLog | None
-    max_size: int
-    max_buffered_bytes: int
-    startup_timeout: float
-    close_timeout: float
-
-
 class TurnOptions(TypedDict, total=False):
-    """The options of `Client.stream`."""
+    """The keyword arguments of `Client.stream` and `Client.prompt`. The first explains each."""
 
     contexts: Sequence[eca.ChatContext]
     chat_id: str | None
@@ -72,7 +51,7 @@ class TurnOptions(TypedDict, total=False):
     timeout: float | None
 
 
-class Client:
+class Client(Generic[C]):
     """Talks to an ECA server for the length of a `with` block, or from `open` until it is closed.
 
     It keeps `state` up to date with all that an editor draws. Opening raises `FileNotFoundError`
@@ -94,6 +73,8 @@ class Client:
             does. Turn it off for one in a container or behind ssh.
         handlers: Handlers for the server's other methods, such as `chat/askQuestion`, as for a
             `Peer`. Their `context.peer` is this client.
+        executor: Runs the handlers and callbacks, as on an editor's own thread. It is only for the
+            blocking client, which otherwise uses threads of its own.
         on_update: Gets what belongs to no turn, such as `ConfigUpdated`, `ShowMessage`, and
             content that a hook sends after a turn.
         on_problem: Gets malformed messages and handlers' exceptions, which are otherwise logged.
@@ -121,7 +102,8 @@ class Client:
         initialization_options: Mapping[str, Any] | None = None,
         capabilities: Mapping[str, Any] | None = None,
         send_process_id: bool | None = None,
-        handlers: Mapping[Any, Handler[Context]] | None = None,
+        handlers: Mapping[Any, Handler[C]] | None = None,
+        executor: Executor | None = None,
         on_update: Callable[[eca.Update], object] | None = None,
         on_problem: Callable[[Problem], object] | None = None,
         state: eca.State | None = None,
@@ -134,6 +116,8 @@ class Client:
         for handler in (on_update, *(handlers or {}).values()):
             check_callback(rt, "on_update or a handler", handler)
         check_callback(rt, "on_problem", on_problem, awaited=False)
+        if executor and rt.suspends:
+            raise TypeError("executor is for the blocking runtime")
         if isinstance(args, str):
             raise TypeError("args is a list of arguments, such as ['--log-level', 'debug']")
         variables = {**(os.environ if inherit_env else {}), **(env or {})}
@@ -171,47 +155,61 @@ class Client:
             process_id=os.getpid() if with_parent else None,
             initialization_options=initialization_options,
         )
-        self._options: dict[str, Any] = {
-            "handlers": handlers or {},
-            "on_update": on_update,
-            "on_problem": on_problem,
-            "log": log,
-            "max_size": max_size,
-            "max_buffered_bytes": max_buffered_bytes,
-            "close_timeout": half,
-        }
-        self._startup_timeout = startup_timeout
+        self._connect = partial(
+            ECADriver,
+            state=self.state,
+            context=partial(self._context, self),
+            handlers=handlers or {},
+            on_update=on_update,
+            on_problem=on_problem,
+            log=log,
+            max_size=max_size,
+            max_buffered_bytes=max_buffered_bytes,
+            close_timeout=half,
+        )
+        self._startup_timeout, self._close_timeout = startup_timeout, close_timeout
         self._driver: ECADriver | None = None
 
     @property
     def closed(self) -> bool:
-        """Whether no server runs: before `open`, after closing, or after the server's death."""
+        """Whether no server is running, as before `open`, after closing, or after its death."""
         return self._driver is None or self._driver.ended
 
     @property
     def pid(self) -> int | None:
-        """The process id of the latest server, if that is a child."""
+        """The process id of the latest server.
+
+        It is None before `open`, and if you gave a transport.
+        """
         return self._transport.pid if isinstance(self._transport, ChildProcess) else None
 
     @property
     def stderr(self) -> str:
-        """The log of the latest server, if that is a child: the last 64 KiB of its stderr."""
+        """The last 64 KiB of the server's log, which stay after its death. A transport has none."""
         return self._transport.stderr if isinstance(self._transport, ChildProcess) else ""
 
     @property
     def chat(self) -> eca.Chat:
-        """The state of the chat `chat_id`."""
+        """The chat that `chat_id` names, with its transcript, its usage and its selection."""
         return self.state._chat(self.chat_id)
 
     def new_chat(self) -> str:
-        """Set `chat_id` to a new id, and return it."""
+        """Begin a new conversation: set `chat_id` to a new id, and return it.
+
+        The server hears of the chat with its first prompt. The old chat stays in `state.chats`.
+        """
         self.chat_id = str(uuid.uuid4())
         return self.chat_id
 
     # Its life
 
     async def open(self) -> Self:
-        """Start the server, and initialize it. Entering the client calls this."""
+        """Start the server, initialize it, and return the client. Entering the client calls this.
+
+        This raises `FileNotFoundError` if the server is not installed, `TimeoutError` if it does
+        not answer within `startup_timeout`, and `ConnectionClosed` if it exits. Close the client
+        when you are done with it.
+        """
         if not self.closed:
             raise LocalProtocolError("the server is running already; restart() replaces it")
         if self._driver:
@@ -222,9 +220,7 @@ class Client:
         except FileNotFoundError as error:
             raise FileNotFoundError(error.errno, f"{error.strerror}. {_HOW_TO_GET_IT}") from None
         assert transport
-        context = partial(self._context, self)
-        stream = adapt(self._rt, transport)
-        driver = self._driver = ECADriver(stream, self.state, context, **self._options)
+        driver = self._driver = self._connect(adapt(self._rt, transport))
         try:
             hello = partial(driver.session.initialize, self._initialize)
             if not await driver.wait_for_call(hello, self._startup_timeout):
@@ -239,7 +235,11 @@ class Client:
         return self
 
     async def restart(self) -> None:
-        """Replace the server, dead or alive. `state`, `chat_id` and your choices stay."""
+        """End the server if it is alive, and start another.
+
+        `state`, `chat_id` and your choices stay. This raises what `open` raises, or
+        `LocalProtocolError` if the client was given a transport.
+        """
         self._check_restartable()
         await self.aclose()
         await self.open()
@@ -249,7 +249,11 @@ class Client:
             raise LocalProtocolError("a client that was given a transport cannot start it again")
 
     async def aclose(self) -> None:
-        """Cancel the turns, send `shutdown` and `exit`, and end the process, even if cancelled."""
+        """Cancel the turns, ask the server to shut down, and end its process.
+
+        Leaving the `with` block calls this. It takes at most about `close_timeout`, and finishes
+        even if the caller is cancelled.
+        """
         await self.__aexit__(None, None, None)
 
     async def __aenter__(self) -> Self:
@@ -263,8 +267,7 @@ class Client:
                     self._rt.scope(shield=True),
                     contextlib.suppress(OSError, RPCError, ProtocolError),
                 ):
-                    timeout = self._options["close_timeout"]
-                    await driver.wait_for_call(driver.session.shutdown, timeout)
+                    await driver.wait_for_call(driver.session.shutdown, self._close_timeout / 2)
             finally:
                 await driver.closing.close(error)
         elif self._transport:
@@ -276,41 +279,29 @@ class Client:
             raise LocalProtocolError("the client has not started; enter it, or call open()")
         return self._driver
 
-    @property
-    def _session(self) -> Session:
-        return self._started.session
-
     # Turns
 
-    def stream(
-        self,
-        message: str,
-        *,
-        contexts: Sequence[eca.ChatContext] = (),
-        chat_id: str | None = None,
-        model: str | None = None,
-        agent: str | None = None,
-        variant: str | None = None,
-        trust: bool | None = None,
-        timeout: float | None = None,
-    ) -> PromptStream:
-        """Return an iterator over a turn. A turn that runs in the chat is cancelled first.
+    def stream(self, message: str, **options: Unpack[TurnOptions]) -> PromptStream:
+        """Return an iterator over a new turn's content. It starts when it is entered or read.
 
-        Files and directories among `contexts` stay attached for the chat's later turns. With
-        `trust`, the server runs tools without asking, from now on in this chat. `timeout` covers
-        the whole turn and any wait before it; past it, the turn is cancelled and `TimeoutError`
-        raised. An `agent` that the server does not have raises `RPCError`.
+        A turn that is running in the same chat is cancelled first. The server reads `@/path` in
+        `message` as a file to attach. For text in which that is not meant, see `eca.verbatim`.
+
+        Other Parameters:
+            contexts: What to attach. Files and folders stay attached for the chat's later turns.
+            chat_id: The chat, if it is not the current one.
+            model: The model for this turn, as in "provider/name".
+            agent: The agent for this turn. One that the server does not have raises `RPCError`.
+            variant: The variant of the model.
+            trust: Whether the server runs tools without asking, from now on in this chat.
+            timeout: The seconds for the whole turn and any wait before it. Past them, the turn is
+                cancelled and `TimeoutError` is raised.
         """
-        prompt = eca.Prompt(
-            message,
-            chat_id=self.chat_id if chat_id is None else chat_id,
-            contexts=contexts,
-            model=model,
-            agent=agent,
-            variant=variant,
-            trust=trust,
-        )
-        return PromptStream(self._started, prompt, timeout)
+        fields: dict[str, Any] = dict(options)
+        timeout = fields.pop("timeout", None)
+        if fields.get("chat_id") is None:
+            fields["chat_id"] = self.chat_id
+        return PromptStream(self._started, eca.Prompt(message, **fields), timeout)
 
     async def prompt(
         self,
@@ -319,10 +310,11 @@ class Client:
         on_update: Callable[[eca.ContentReceived], object] | None = None,
         **options: Unpack[TurnOptions],
     ) -> eca.TurnResult:
-        """Run a turn to its end, with the options of `stream`, and return how it went.
+        """Run a turn to its end, and return how it went. It takes and raises what `stream` does.
 
-        `on_update` gets each piece of its content, and sees to it that a call which needs
-        approval is approved or rejected, then or later. Without it, such calls are rejected.
+        `on_update` gets each piece of the turn's content. If a piece `needs_approval`, the function
+        has to approve or reject it, then or later. Without `on_update`, such calls are rejected.
+        The answer is also in `chat.transcript`.
         """
         check_callback(self._rt, "on_update", on_update)
         return await self._follow(self.stream(message, **options), on_update)
@@ -339,38 +331,55 @@ class Client:
     async def approve(
         self, call: eca.ToolCall | eca.ContentReceived, *, always: bool = False
     ) -> bool:
-        """Let a call run, and with `always` its like too, until the server exits.
+        """Let a tool call run. With `always`, the server allows calls like it until it exits.
 
-        `call` is an update that `needs_approval`, or one of `state.waiting`. This returns False
-        if it was no longer waiting.
+        `call` is an update that `needs_approval`, or one of `state.waiting`. This returns False,
+        and sends nothing, if the call was no longer waiting.
         """
-        return self._session.decide(call, allow=True, always=always)
+        return self._started.session.decide(call, allow=True, always=always)
 
     async def reject(self, call: eca.ToolCall | eca.ContentReceived) -> bool:
-        """Refuse a call, which usually ends the turn. Return False if it was no longer waiting."""
-        return self._session.decide(call, allow=False, always=False)
+        """Refuse a tool call, which usually ends the turn with the status "rejected".
+
+        It takes what `approve` takes, and returns False if the call was no longer waiting.
+        """
+        return self._started.session.decide(call, allow=False, always=False)
 
     async def cancel(self, *, chat_id: str | None = None) -> None:
-        """Ask the server to stop what the chat is doing. Its stream goes on for up to 3 s."""
-        self._session.cancel_chat(chat_id or self.chat_id)
+        """Ask the server to stop what the current chat, or the chat `chat_id`, is doing.
+
+        Go on reading the turn, which ends with the status "cancelled". If the server ignores the
+        request, the client ends the turn itself after 3 seconds.
+        """
+        self._started.session.cancel_chat(chat_id or self.chat_id)
 
     async def select(
         self, *, model: str | None = None, agent: str | None = None, variant: str | None = None
     ) -> None:
-        """Choose what later prompts use. An unknown agent raises `LocalProtocolError`."""
-        self._session.select(None, model, agent, variant)
+        """Choose the model, agent or variant of later prompts, in all chats.
+
+        `state.models` and `state.agents` have the names. This raises `LocalProtocolError` for an
+        agent that the server does not have, and for a variant without its model.
+        """
+        self._started.session.select(None, model, agent, variant)
 
     # Other methods
 
     async def query_context(
         self, query: str = "", *, chosen: Sequence[eca.ChatContext] = ()
     ) -> tuple[eca.ChatContext, ...]:
-        """Return the contexts that complete `@query`, but for those already `chosen`."""
+        """Return the contexts that complete `@query`, such as files and MCP resources.
+
+        Those in `chosen` are left out. Pass the ones that the user picks to `stream` as `contexts`.
+        """
         request = eca.QueryContext(query, chat_id=self.chat_id, contexts=chosen)
         return (await self.call(request)).contexts
 
     async def query_commands(self, query: str = "") -> tuple[eca.Command, ...]:
-        """Return the commands that complete `/query`. One runs as the prompt `/name arguments`."""
+        """Return the slash commands that complete `/query`, or all of them for an empty query.
+
+        To run one, send the prompt `/name arguments`.
+        """
         return (await self.call(eca.QueryCommands(query, chat_id=self.chat_id))).commands
 
     @overload
@@ -382,11 +391,19 @@ class Client:
     async def call(
         self, request: Any, /, params: Any = None, *, timeout: float | None = None
     ) -> Any:
-        """Call any method, such as `chat/list`. An `error` in the result raises `RPCError` too."""
-        return await self._started.ask(request, params, timeout, checked)
+        """Call any method of the server's, such as `chat/list`, and return its result.
+
+        This raises `RPCError` if the server answers with an error, or with a result that holds one.
+        It raises `TimeoutError` after `timeout` seconds, and `ConnectionClosed` if the server dies.
+        """
+        return await self._started.call(request, params, timeout, checked)
 
     async def notify(self, notification: Notification | str, /, params: Any = None) -> None:
-        """Send any notification."""
+        """Send any notification, given as a model or as a method's name and `params`.
+
+        It waits while the server is behind with its reading, and raises `ConnectionClosed` if the
+        server has died.
+        """
         driver = self._started
         await driver.wait_for(driver.has_room)
         await driver.notify(notification, params)

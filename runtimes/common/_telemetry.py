@@ -1,4 +1,4 @@
-"""OpenTelemetry's spans and metrics, by its conventions for RPC.
+"""OpenTelemetry's spans, by its conventions for RPC.
 
 Nothing here imports OpenTelemetry unless the program has. No span gets params, results, message
 text, headers or an error's message, since any of those may be private.
@@ -10,19 +10,14 @@ import functools
 import sys
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, Tracer
 
-    from sansio.a2a.server._run import Run
-
 T = TypeVar("T")
 
 _NOTHING = nullcontext()
-_A2A_CALL: ContextVar[Span | None] = ContextVar("sansio.a2a.span", default=None)
-_SECONDS = [0.01, 0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600]
 
 
 def tracer() -> Tracer | None:
@@ -52,11 +47,12 @@ def begin(kind: str, system: str, method: str | None, carrier: object = None) ->
 
 def end(span: Span, error: BaseException | None = None) -> None:
     if error is not None:
-        _mark(span, error)
+        mark(span, error)
     span.end()
 
 
-def _mark(span: Span, error: BaseException) -> None:
+def mark(span: Span, error: BaseException) -> None:
+    """Record on a span that its call has failed."""
     from opentelemetry.trace import StatusCode
 
     if isinstance(error, Exception):  # Anything else is a cancel, or the end of the program.
@@ -108,9 +104,6 @@ def _continuing(headers: object) -> Iterator[None]:
         context.detach(token)
 
 
-# Calls over HTTP
-
-
 def traced(flow: Generator[Any, Any, T], system: str, method: Any) -> Generator[Any, Any, T]:
     """Make one span of a client's flow, with its retries, and put it in each request's headers."""
     return _traced(flow, system, name_of(method)) if method and tracer() else flow
@@ -146,107 +139,3 @@ def _traced(flow: Generator[Any, Any, T], system: str, method: str) -> Generator
     finally:
         flow.close()
         end(span, failure)
-
-
-# The A2A server
-
-
-def a2a_call(path: str, headers: object) -> Span | None:
-    """Start the span of a request, which `serving` is given next. A card or a probe has none."""
-    if not tracer() or path.endswith("/healthz") or "/.well-known/" in path:
-        return None
-    return begin("SERVER", "a2a", None, headers)
-
-
-def serving(span: Span | None) -> AbstractContextManager[object]:
-    """Have what the core notes in a block go to `span`, which ends if the block fails."""
-    return _serving(span) if span else _NOTHING
-
-
-@contextmanager
-def _serving(span: Span) -> Iterator[None]:
-    token = _A2A_CALL.set(span)
-    try:
-        with current(span):
-            yield
-    except BaseException as error:
-        end(span, error)
-        raise
-    finally:
-        _A2A_CALL.reset(token)
-
-
-def note_call(method: str) -> None:
-    if span := _A2A_CALL.get():
-        span.update_name(method)
-        span.set_attribute("rpc.method", method)
-
-
-def note_refusal(error: Exception) -> None:
-    if span := _A2A_CALL.get():
-        _mark(span, error)
-
-
-def note_failed_push(error: Exception) -> None:
-    if meters := _meters():
-        reason = getattr(error, "status", None) or type(error).__qualname__.lstrip("_")
-        meters.failed_pushes.add(1, {"error.type": str(reason)})
-
-
-def holding(run: Run) -> AbstractContextManager[object]:
-    """Measure a handler's time with a task, or that of whoever has taken it."""
-    return _holding(run) if tracer() or _meters() else _NOTHING
-
-
-@contextmanager
-def _holding(run: Run) -> Iterator[None]:
-    active, meters, clock = tracer(), _meters(), run.engine.host.monotonic
-    span, began = active and active.start_span("a2a.task"), clock()
-    if meters:
-        meters.running.add(1)
-    try:
-        with current(span) if span else _NOTHING:
-            yield
-    finally:
-        outcome = {"a2a.task.outcome": run.outcome}
-        if meters:
-            meters.running.add(-1)
-            meters.outcomes.add(1, outcome)
-            meters.durations.record(clock() - began, outcome)
-        if span:
-            from opentelemetry.trace import StatusCode
-
-            span.set_attributes({**outcome, "a2a.task.id": run.feed.id})
-            if run.outcome == "failed":
-                span.set_status(StatusCode.ERROR)
-            span.end()
-
-
-class _Meters(NamedTuple):
-    running: Any
-    outcomes: Any
-    durations: Any
-    failed_pushes: Any
-
-
-def _meters() -> _Meters | None:
-    get = getattr(sys.modules.get("opentelemetry.metrics"), "get_meter_provider", None)
-    return get and _meters_of(get())
-
-
-@functools.cache
-def _meters_of(provider: Any) -> _Meters | None:
-    if type(provider).__name__ in ("NoOpMeterProvider", "_ProxyMeterProvider"):
-        return None
-    meter = provider.get_meter("sansio")
-    return _Meters(
-        meter.create_up_down_counter("sansio.a2a.task.running", "{task}", "Tasks being worked on"),
-        meter.create_counter("sansio.a2a.task.outcomes", "{task}", "How work on a task ended"),
-        meter.create_histogram(
-            "sansio.a2a.task.duration",
-            "s",
-            "How long work on a task took",
-            explicit_bucket_boundaries_advisory=_SECONDS,
-        ),
-        meter.create_counter("sansio.a2a.push.failures", "{try}", "Failed calls of webhooks"),
-    )

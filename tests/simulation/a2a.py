@@ -6,6 +6,7 @@ from math import inf
 
 from sansio import a2a
 from sansio.a2a.server import Agent, TaskLimits
+from sansio.a2a.server._events import decode
 from sansio.a2a.server._feed import Fold
 from sansio.a2a.server.storage import StoreError
 from sansio.http import Backoff
@@ -138,9 +139,7 @@ class Run:
         return stream.result
 
     def stored(self, task_id):
-        fold = Fold()
-        fold.add(self.store.read(task_id, 0, 1000))
-        return fold.reducer.task
+        return Fold(decode(self.store.read(task_id, 0, 1000))).reducer.task
 
     async def converse(self):
         client, view, task_id = self.client(), View(), ""

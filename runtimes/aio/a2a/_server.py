@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, MutableMapping
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self
 
-from sansio.a2a.server import Agent, TaskLimits
 from sansio.http.server import Limits
 
 from ...common import a2a as common
-from ...common._binding import bind, options_of
-from ...stores import Store
+from ...common._binding import bind, parameters_of
 from .. import http
 from .._runtime import EventLoop
 
@@ -23,18 +21,17 @@ _ASGI = Callable[[MutableMapping[str, Any], Any, Any], Awaitable[None]]
 class StoredTasks(common.StoredTasks):
     __doc__ = common.StoredTasks.__doc__
 
-    def __init__(self, store: Store | str, *, limits: TaskLimits | None = None) -> None:
-        super().__init__(EventLoop(), store, limits=limits)
+    @parameters_of(common.StoredTasks)
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(EventLoop(), *args, **options)
 
 
-class AgentApp(common.AgentApp):
+class AgentApp(common.AgentApp[common.TaskContext]):
     __doc__ = common.AgentApp.__doc__
 
-    @options_of(common.AgentApp)
-    def __init__(
-        self, agent: Agent[common.TaskContext], **options: Unpack[common.AppOptions]
-    ) -> None:
-        super().__init__(EventLoop(), agent, **options)
+    @parameters_of(common.AgentApp[common.TaskContext])
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(EventLoop(), *args, **options)
 
     async def __aenter__(self) -> Self:
         if not self._entered:
@@ -42,26 +39,24 @@ class AgentApp(common.AgentApp):
         return await super().__aenter__()
 
     def asgi(self, *, limits: Limits | None = None, log: TrafficLog | None = None) -> _ASGI:
-        """Return an ASGI application, which enters the block itself if it gets lifespan events.
+        """Return an ASGI application that serves this agent, for uvicorn or for a mount.
 
-        A mounted one gets none, so its host's own lifespan has to enter the block.
+        If it gets lifespan events, it enters the `async with` block itself. A mounted application
+        gets none, so enter the block in its host's own lifespan. `limits` and `log` are as for
+        `ASGIApp`.
         """
         inner = http.ASGIApp(self, limits=limits, log=log, on_shutdown=self.aclose)
 
-        async def application(scope: MutableMapping[str, Any], receive: Any, send: Any) -> None:
+        async def application(scope: MutableMapping[str, Any], receive: Any, send: Any) -> Any:
             if scope["type"] != "lifespan" or self._entered:
                 return await inner(scope, receive, send)
-            startup = [await receive()]
             try:
                 await self.__aenter__()
             except Exception as error:
-                return await send({"type": "lifespan.startup.failed", "message": str(error)})  # type: ignore[no-any-return]
-
-            async def replay() -> Any:
-                return startup.pop() if startup else await receive()
-
+                await receive()
+                return await send({"type": "lifespan.startup.failed", "message": str(error)})
             try:
-                return await inner(scope, replay, send)
+                await inner(scope, receive, send)
             finally:
                 await self.aclose(graceful=False)
 

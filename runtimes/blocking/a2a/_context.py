@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from typing import Self
 
-from sansio.a2a._models import Metadata
-from sansio.a2a.server import Content
-
 from ...common import a2a as common
 from ...common.a2a._context import ContextState
 from .._face import blocks
@@ -26,26 +23,7 @@ class TaskContext(ContextState):
     def _run(self) -> object:
         return self._rt.run
 
-    def write(
-        self,
-        content: Content,
-        *,
-        artifact_id: str | None = None,
-        name: str = "",
-        description: str = "",
-        last: bool = False,
-        replace: bool = False,
-        metadata: Metadata = None,
-        key: str | None = None,
-    ) -> str:
-        run = self._call
-        with self._rt.lock:
-            id = run.chunk(content, artifact_id, name, description, metadata, last, replace, key)
-        if run.congested:
-            self._rt.run(self._pace())
-        return id
-
-    write.__doc__ = common.TaskContext.write.__doc__
+    write = blocks(common.TaskContext.write)
     working = blocks(common.TaskContext.working)
     artifact = blocks(common.TaskContext.artifact)
     reply = blocks(common.TaskContext.reply)

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self
 
 import attrs
 
-from sansio.a2a.server import Agent, TaskLimits
+from sansio.a2a.server import Agent
 from sansio.http.server import Limits, ServerRequest, ServerResponse, StreamResponse
 
 from ...common import a2a as common
-from ...common._binding import options_of
-from ...stores import Store
+from ...common._binding import parameters_of
 from .._face import Closes, Shown, blocks, show
 from .._runtime import Threads
 from ..http import ResponseStream, Server, WSGIApp
@@ -39,15 +38,19 @@ class _Block(AbstractContextManager[Any]):
 
 
 class StoredTasks(Closes, of=common.StoredTasks):
-    def __init__(self, store: Store | str, *, limits: TaskLimits | None = None) -> None:
-        self._become(common.StoredTasks(Threads(), store, limits=limits))
+    @parameters_of(common.StoredTasks)
+    def __init__(self, *args: Any, **options: Any) -> None:
+        self._become(common.StoredTasks(Threads(), *args, **options))
 
     def _become(self, inner: common.StoredTasks) -> None:
         inner._context = TaskContext
         self._wrap(inner, owned=False)
 
     def open(self) -> Self:
-        """Enter the block by hand. Call `close` to leave it."""
+        """Do what entering the `with` block does, and return this object. Call `close` later.
+
+        Use it where there is no block to enter, as in the hook that starts a WSGI worker.
+        """
         return self.__enter__()
 
     def take(
@@ -63,9 +66,9 @@ class StoredTasks(Closes, of=common.StoredTasks):
 class AgentApp(StoredTasks, of=common.AgentApp):
     agent = Shown[Agent[TaskContext]]()
 
-    @options_of(common.AgentApp)
-    def __init__(self, agent: Agent[TaskContext], **options: Unpack[common.AppOptions]) -> None:
-        self._become(common.AgentApp(Threads(), agent, **options))  # type: ignore[arg-type]
+    @parameters_of(common.AgentApp[TaskContext])
+    def __init__(self, *args: Any, **options: Any) -> None:
+        self._become(common.AgentApp(Threads(), *args, **options))
 
     def __call__(self, request: ServerRequest) -> ServerResponse | StreamResponse[ResponseStream]:
         """Answer a request. Outside the `with` block, raise `RequestRejected` with a 503."""
@@ -76,7 +79,11 @@ class AgentApp(StoredTasks, of=common.AgentApp):
         return attrs.evolve(reply, producer=lambda stream: self._run(produce(stream)))
 
     def wsgi(self, *, limits: Limits | None = None, log: TrafficLog | None = None) -> WSGIApp:
-        """Return a WSGI application. Each process that serves it has to enter the block."""
+        """Return a WSGI application that serves this agent, for a host with threads.
+
+        Each process that serves it must call `open` after it has forked, and `close` when it
+        stops. `limits` and `log` are as for `WSGIApp`.
+        """
         return WSGIApp(self, limits=limits, log=log)
 
 

@@ -6,7 +6,7 @@ from ..._lazy import lazy_exports
 
 if TYPE_CHECKING:
     from ..._os.new_file import SaveProgress
-    from ._app import AgentApp, AppOptions, serve
+    from ._app import AgentApp, serve
     from ._client import Client
     from ._client_options import AgentOptions
     from ._context import TaskContext
@@ -17,7 +17,7 @@ else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
-            "._app": ["AgentApp", "AppOptions", "serve"],
+            "._app": ["AgentApp", "serve"],
             "._context": ["TaskContext"],
             "._tasks": ["StoredTasks"],
             "._client": ["Client"],
@@ -31,7 +31,6 @@ else:
 __all__ = [
     "AgentApp",
     "AgentOptions",
-    "AppOptions",
     "Client",
     "PushReceiver",
     "SaveProgress",

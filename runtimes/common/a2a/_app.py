@@ -7,19 +7,19 @@ import os
 import sys
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, nullcontext
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias
 
 import attrs
 
 from sansio.a2a.server import Agent, PushPolicy, TaskLimits
+from sansio.a2a.server._agent import ContextT, Settings
 from sansio.a2a.server._card import requires_credentials
 from sansio.a2a.server._effects import Work, query
-from sansio.a2a.server._endpoint import Endpoint
+from sansio.a2a.server._endpoint import PUBLIC_PATHS, Endpoint
 from sansio.a2a.server._engine import Engine
 from sansio.a2a.server._run import Run
-from sansio.a2a.server._settings import Settings
 from sansio.http.server import (
     Limits,
     RequestRejected,
@@ -36,6 +36,7 @@ from ..http import ResponseStream, Server
 from ..http._server import start
 from ._context import TaskContext
 from ._host import Host, logger
+from ._observing import holding
 from ._tasks import StoredTasks
 
 if TYPE_CHECKING:
@@ -44,58 +45,52 @@ if TYPE_CHECKING:
     from ..._os.traffic import TrafficLog
 
 _PUBLIC_ONLY = PushPolicy()
+_Reply: TypeAlias = ServerResponse | StreamResponse[ResponseStream]
 
 
 def is_async(function: Callable[..., Any]) -> bool:
     return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
 
-class AppOptions(TypedDict, total=False):
-    """The options of an `AgentApp`, which describes them."""
+class AgentApp(StoredTasks, Generic[ContextT]):
+    """An agent as an HTTP application, with the settings of its server.
 
-    store: Store | str
-    public_url: str | None
-    versions: Iterable[str]
-    push: PushPolicy | None
-    push_tls: ssl.SSLContext | None
-    deduplicate: bool
-    limits: TaskLimits | None
-    open_list: bool
-    auth_in_front: bool
-    renamed_from: str | None
-    double_base64: bool | None
-    sign_card: Callable[[dict[str, Any]], dict[str, Any]] | None
-
-
-class AgentApp(StoredTasks):
-    """An agent as an HTTP application. It answers only inside its `with` block.
-
-    The block owns the handlers, the lease and the pushes. Leaving it normally lets running tasks
-    finish, for up to the limits' `grace_period`.
+    Pass it to `serve`, or mount it under an ASGI or a WSGI host. It answers requests only inside
+    its `with` block, which `serve` enters for you. The block owns the running handlers, the lease
+    in the store, and the pushes. Leaving it normally lets running tasks finish, for up to the
+    `grace_period` of `limits`.
 
     Args:
         agent: The card and the handler.
-        store: A URL, or an open store that stays yours to close. It records the name on the card,
-            and refuses any other agent with a `StoreError`.
-        public_url: What the card advertises, in place of the request's own address.
-        versions: Those of the protocol that are served.
+        store: Where tasks are kept: a URL for `open_store`, or an open store that stays yours to
+            close.
+        public_url: The address that the card gives. By default it is the one that each request
+            was sent to.
+        versions: The versions of the protocol that are served.
         push: Which webhooks may be called. None turns push notifications off.
-        push_tls: Verifies webhooks, in place of the system's authorities.
-        deduplicate: A caller's repeated message id gives its task, and the handler is not called.
+        push_tls: The TLS context that verifies webhooks, in place of the system's authorities.
+        deduplicate: Answer a caller's repeated message id with the task of the first message,
+            and do not call the handler again. Without authentication callers cannot be told
+            apart, so there an id that is not a random UUID counts only with the same message.
         limits: What tasks are allowed.
         open_list: Without authentication, let anyone list everyone's tasks.
         auth_in_front: Declares that a gateway checks the credentials that the card requires.
-            Without that or an authenticator, such a card is refused.
         renamed_from: The agent's earlier name, whose store this agent takes over.
         double_base64: Whether 0.3 over HTTP+JSON has a file's bytes in base64 twice. By default it
             has for Python's SDKs, whose User-Agent is `python-httpx`, and for nobody else.
-        sign_card: Given a card's JSON as it is served, returns it signed. It needs `public_url`.
+        sign_card: Is given the card's JSON as it is served, and returns it signed, as the result
+            of `card_signer` does. It needs `public_url`.
+
+    Raises:
+        ValueError: An option is not valid, or the card requires credentials and nothing would
+            check them.
+        StoreError: On entering the block, the store cannot be used or belongs to another agent.
     """
 
     def __init__(
         self,
         rt: Runtime,
-        agent: Agent[TaskContext],
+        agent: Agent[ContextT],
         *,
         store: Store | str = "memory:",
         public_url: str | None = None,
@@ -121,12 +116,7 @@ class AgentApp(StoredTasks):
         self.agent = agent
         self._push, self._push_tls, self._renamed_from = push, push_tls, renamed_from
         self._settings = Settings(
-            public_url=public_url,
-            versions=versions,
-            deduplicate=deduplicate,
-            open_list=open_list,
-            double_base64=double_base64,
-            sign_card=sign_card,
+            agent, public_url, versions, deduplicate, open_list, double_base64, sign_card
         )
         self._endpoint: Endpoint | None = None
 
@@ -151,7 +141,7 @@ class AgentApp(StoredTasks):
                 f"or say renamed_from={known!r} (--renamed-from) if this is the same one"
             )
         engine = Engine(host, store, self._limits, self._push)
-        self._endpoint = Endpoint(engine, self.agent, self._settings, partial(self._begin, host))
+        self._endpoint = Endpoint(engine, self._settings, partial(self._begin, host))
         return host, engine
 
     def _begin(self, host: Host, run: Run) -> None:
@@ -161,44 +151,42 @@ class AgentApp(StoredTasks):
             run.raised(error)
 
     async def _handle(self, host: Host, run: Run) -> None:
-        with telemetry.holding(run):
-            await self._call_handler(host, run)
+        with holding(run):
+            try:
+                if not run.started:
+                    await host.drive(run.wait_to_start())
+                run.check()
+                result = await self._rt.handle(self.agent.handler, self._context(run, host))
+            except BaseException as error:
+                cancelled, rest = BaseExceptionGroup("", [error]).split(self._rt.cancelled)
+                if cancelled is None or not run.over:
+                    run.raised(error)  # On asyncio, awaiting a cancelled future comes here too.
+                elif rest is not None:
+                    run.raised(rest)
+                if isinstance(error, GeneratorExit | KeyboardInterrupt) and self._rt.suspends:
+                    raise
+            else:
+                run.returned(result)
 
-    async def _call_handler(self, host: Host, run: Run) -> None:
-        try:
-            if not run.started:
-                await host.drive(run.wait_to_start())
-            run.check()
-            result = await self._rt.handle(self.agent.handler, self._context(run, host))
-        except BaseException as error:
-            cancelled, rest = BaseExceptionGroup("", [error]).split(self._rt.cancelled)
-            if cancelled is None or not run.over:
-                run.raised(error)  # On asyncio, awaiting a cancelled future comes here too.
-            elif rest is not None:
-                run.raised(rest)
-            if isinstance(error, GeneratorExit | KeyboardInterrupt) and self._rt.suspends:
-                raise
-        else:
-            run.returned(result)
+    async def __call__(self, request: ServerRequest) -> _Reply:
+        """Answer one HTTP request, as a server or your own middleware asks it to.
 
-    async def __call__(
-        self, request: ServerRequest
-    ) -> ServerResponse | StreamResponse[ResponseStream]:
-        """Answer a request. Outside the `with` block, raise `RequestRejected` with a 503."""
+        Outside the `with` block it raises `RequestRejected`, with a 503 that says why.
+        """
         self._expect_credential(request)
         if self._open is None or self._endpoint is None or self._process != os.getpid():
             raise self._not_running()
-        host = self._open[0]
-        with telemetry.serving(span := telemetry.a2a_call(request.path, request.headers)):
-            reply = await host.drive(self._endpoint.handle(request), None, request)
-        if isinstance(reply, ServerResponse):
-            if span:
-                span.end()
-            return reply
-        events = _Events(host, reply.work)
-        if span:  # If the client has left by now, the producer is dropped without being run.
-            events.ended = weakref.finalize(events, span.end)
-        return StreamResponse.sse(events.produce, headers=reply.headers)
+        host, work = self._open[0], self._endpoint.handle(request)
+        is_traced = telemetry.tracer() and not request.path.endswith(PUBLIC_PATHS)
+        with ExitStack() as ending:
+            if span := is_traced and telemetry.begin("SERVER", "a2a", None, request.headers):
+                ending.push(lambda _, error, __: telemetry.end(span, error))
+            with telemetry.current(span) if span else nullcontext():
+                reply = await host.drive(work, None, request)
+            if isinstance(reply, ServerResponse):
+                return reply
+            events = _Events(host, reply.work, ending.pop_all().close)
+            return StreamResponse.sse(events.produce, headers=reply.headers)
 
     def _expect_credential(self, request: ServerRequest) -> None:
         """A client sends its credential with any request, even one that is refused unread."""
@@ -217,16 +205,17 @@ class AgentApp(StoredTasks):
 class _Events:
     """A producer. On threads, the server finds the lock to take by the `_rt` of its object."""
 
-    def __init__(self, host: Host, work: Callable[[], Work[bool]]) -> None:
+    def __init__(self, host: Host, work: Work[bool], ended: Callable[[], object]) -> None:
         self._rt, self._host, self._work = host._rt, host, work
-        self.ended: Callable[[], object] = bool
+        # If the client has left by now, the producer is dropped without being run.
+        self._ended = weakref.finalize(self, ended)
 
     async def produce(self, stream: ResponseStream) -> None:
         try:
-            if not await self._host.drive(self._work(), stream):
+            if not await self._host.drive(self._work, stream):
                 stream.abort()
         finally:
-            self.ended()
+            self._ended()
 
 
 class _Guarded:
@@ -237,9 +226,7 @@ class _Guarded:
         exposed = "A2A-Extensions, X-A2A-Extensions, ETag, Retry-After, WWW-Authenticate"
         self._origins = Origins(app._settings.public_url, cors, exposed, "cors= (--cors)")
 
-    async def answer(
-        self, request: ServerRequest
-    ) -> ServerResponse | StreamResponse[ResponseStream]:
+    async def answer(self, request: ServerRequest) -> _Reply:
         self._app._expect_credential(request)
         if not (headers := self._origins.admit(request)):
             return await self._app(request)
@@ -262,14 +249,24 @@ async def serve(
     limits: Limits | None = None,
     log: TrafficLog | None = None,
 ) -> AsyncIterator[Server]:
-    """Serve an agent on the built-in HTTP server while the block runs, and give that `Server`.
+    """Serve an agent on the built-in HTTP server for the length of a `with` block.
 
-    Pass an `AgentApp` for any setting but the default. Port 0 picks a free one, and `tls`, `limits`
-    and `log` are as for `http.serve`. A request from a web page is refused, unless the page's
-    origin is that of the app's `public_url`, or is in `cors`.
+    The block gets the `Server`, whose `url` is the agent's address. Leaving it normally lets
+    running tasks and their streams finish, for up to 25 seconds by default. Leaving it by an
+    exception or a cancel fails them at once.
 
-    Leaving the block normally lets running tasks and their streams finish, for up to 25 seconds by
-    default. An exception or a cancel fails them at once.
+    Args:
+        agent: An `Agent`, or an `AgentApp` if you need other settings than the defaults.
+        host: The address to bind.
+        port: The port to bind. 0 picks a free one.
+        tls: A server's TLS context, to serve https.
+        cors: The origins of the web pages that may call the agent, beside that of its
+            `public_url`. A request from any other page gets a 403.
+        limits: The HTTP server's limits, such as the size of a request.
+        log: Records the traffic.
+
+    Raises:
+        OSError: The address cannot be bound, or the store cannot be used.
     """
     app = agent if isinstance(agent, AgentApp) else AgentApp(rt, agent)
     guarded, server, rt = _Guarded(app, cors), None, app._rt

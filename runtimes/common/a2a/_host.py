@@ -11,15 +11,15 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from sansio.a2a.server._effects import Attend, Call, Query, Send, Wait, Work
+from sansio.a2a.server._effects import ATTEND, GIVE_WAY, Call, Compute, Query, Send, Wait, Work
 from sansio.a2a.server.storage import Store, StoreError
 from sansio.http.server import RequestRejected, ServerRequest
 
-from .. import _telemetry as telemetry
 from .._runtime import Runtime, Scope, Signal
 from .._runtime import Work as Job
 from .._waits import outlast, until
 from ..http import Client, ResponseStream
+from . import _observing
 
 logger = logging.getLogger("sansio.a2a.server")
 
@@ -32,16 +32,11 @@ _LEAST_PATIENCE = 3.0
 class Host:
     """Gives an engine its clock, its store, its background work and its HTTP clients."""
 
-    wall_time = staticmethod(time.time)
-    random = staticmethod(random.random)
-    note_call = staticmethod(telemetry.note_call)
-    note_refusal = staticmethod(telemetry.note_refusal)
-    note_failed_push = staticmethod(telemetry.note_failed_push)
-
     def __init__(self, rt: Runtime, store: Store, lease: float, **push_options: Any) -> None:
-        self._rt = rt
-        self.monotonic, self.new_signal = rt.now, rt.signal
-        self._store, self._blocks = store, store.blocks
+        self._rt, self._store, self._blocks = rt, store, store.blocks
+        self.wall_time, self.monotonic, self.random = time.time, rt.now, random.random
+        self.note_call, self.note_failed_push = _observing.note_call, _observing.note_failed_push
+        self.new_signal: Callable[[], Any] = rt.signal
         self._patience = max(lease, _LEAST_PATIENCE)
         self._push_options = push_options
         self._clients: dict[bool, Client] = {}  # By whether it calls webhooks.
@@ -79,13 +74,11 @@ class Host:
                 except StopIteration as end:
                     return end.value  # type: ignore[no-any-return]
                 step, outcome, kind = work.send, None, type(effect)
-                if kind is Attend:
+                if effect is ATTEND:
                     assert request is not None
                     return await self._attend(work, request)
                 try:
-                    if kind is Wait and effect.timeout == 0:
-                        await rt.give_way()
-                    elif kind is Wait:
+                    if kind is Wait:
                         await effect.signal.wait(effect.timeout)
                     elif kind is Query and not self._blocks:
                         outcome = effect.method(*effect.args)
@@ -94,6 +87,10 @@ class Host:
                     elif kind is Send:
                         assert stream is not None
                         await rt.call(stream.send, effect.data)
+                    elif effect is GIVE_WAY:
+                        await rt.give_way()
+                    elif kind is Compute:
+                        outcome = await rt.threaded(effect.function, *effect.args)
                     elif kind is Call:
                         outcome = await rt.handle(effect.function, *effect.args)
                     else:

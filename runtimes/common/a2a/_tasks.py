@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Collection
-from contextlib import asynccontextmanager
-from typing import Any, Self
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from typing import Any, Self, cast
 
 from sansio import LocalProtocolError
 from sansio.a2a.server import TaskLimits, TaskStopped
@@ -16,21 +17,24 @@ from sansio.a2a.server._run import Run
 from sansio.a2a.server._taking import leave, take
 
 from ...stores import Store, open_store
-from .. import _telemetry as telemetry
 from .._runtime import Ending, Runtime, Scope
 from ._context import TaskContext
 from ._host import Host, logger
+from ._observing import holding
 
 
 class StoredTasks:
     """The tasks in an agent's store, for work that runs outside its servers.
 
-    Use it in a `with` block, and `take` the tasks that handlers have handed off. An `AgentApp` has
-    the same methods.
+    A worker process opens it in a `with` block, and calls `take` for the tasks that handlers have
+    handed off. An `AgentApp` has the same methods, so a server needs no object of this class.
 
     Args:
-        store: A URL, or an open store that stays yours to close.
-        limits: Those of the servers.
+        store: A URL for `open_store`, or an open store that stays yours to close.
+        limits: What tasks are allowed. Give the same as the servers have.
+
+    Raises:
+        StoreError: On entering the block, the store cannot be used.
     """
 
     def __init__(
@@ -47,46 +51,25 @@ class StoredTasks:
             raise LocalProtocolError(f"this {type(self).__name__} is running already")
         self._entered, self._process = True, os.getpid()
         rt, store = self._rt, self._store
-        try:
+        async with AsyncExitStack() as opened:
+            opened.callback(self._closed)
             if isinstance(store, str):
-                with rt.scope(shield=True):
-                    store = await rt.threaded(open_store, store)
-            await self._start(store)
-        except BaseException:
-            self._entered = False
-            if store is not self._store and isinstance(store, Store):
-                with rt.scope(shield=True):
-                    await rt.threaded(store.close)
-            raise
+                store = cast(Store, await _shielded(rt, open_store, store))
+                opened.push_async_callback(_shielded, rt, store.close)
+            host, engine = await self._assemble(store)
+            store.watch(_relay(rt, engine))
+            opened.push_async_callback(_shielded, rt, store.watch, None)
+            await host.drive(engine.open())
+            shut_down = partial(_shut_down, host, engine, opened.pop_all())
+            self._open = host, engine, rt.ending(engine.hurry, shut_down)
         return self
+
+    def _closed(self) -> None:
+        self._open, self._entered = None, False
 
     async def _assemble(self, store: Store) -> tuple[Host, Engine]:
         host = Host(self._rt, store, self._limits.lease)
         return host, Engine(host, store, self._limits, None)
-
-    async def _start(self, store: Store) -> None:
-        rt = self._rt
-        host, engine = await self._assemble(store)
-        store.watch(_relay(rt, engine))
-        try:
-            await host.drive(engine.open())
-        except BaseException:
-            await rt.threaded(store.watch, None)
-            raise
-
-        async def shut_down() -> None:
-            try:
-                await host.drive(engine.close())
-                await host.aclose(CLOSING_TIME)
-                await rt.threaded(store.watch, None, timeout=CLOSING_TIME)
-                if store is not self._store:
-                    await rt.threaded(store.close)
-            except Exception:
-                logger.exception("the agent did not close cleanly")
-            finally:
-                self._open, self._entered = None, False
-
-        self._open = host, engine, rt.ending(engine.hurry, shut_down)
 
     async def __aexit__(self, kind: object, *_: object) -> None:
         await self.aclose(graceful=kind is None)
@@ -145,7 +128,7 @@ class StoredTasks:
         host, engine = self._running()
         run = await host.drive(take(engine, task_id, timeout, wait))
         try:
-            with telemetry.holding(run), self._scope_for(run):
+            with holding(run), self._scope_for(run):
                 yield self._context(run, host)
         except TaskStopped:
             if not run.over:  # It is another task's.
@@ -157,12 +140,27 @@ class StoredTasks:
     async def delete_task(self, task_id: str) -> bool:
         """Delete a task with its events and webhooks, whoever's it is. Return whether it existed.
 
-        Its handler is stopped, and its readers get an error, on every server.
+        On every server, its handler is stopped and whoever follows it gets an error. Raises
+        `StoreError` if the store fails.
         """
         host, engine = self._running()
         found = await host.drive(query(engine.store.delete, task_id))
         engine.changed([task_id])
         return found
+
+
+async def _shielded(rt: Runtime, function: Callable[..., Any], *args: Any) -> Any:
+    with rt.scope(shield=True):
+        return await rt.threaded(function, *args)
+
+
+async def _shut_down(host: Host, engine: Engine, opened: AsyncExitStack) -> None:
+    try:
+        async with opened:
+            await host.drive(engine.close())
+            await host.aclose(CLOSING_TIME)
+    except Exception:
+        logger.exception("the agent did not close cleanly")
 
 
 def _relay(rt: Runtime, engine: Engine) -> Callable[[Collection[str] | None], None]:

@@ -14,6 +14,7 @@ from ...http import Headers
 from ...http.flows import Flow
 from ...http.server import ServerRequest
 from .._card import SecurityScheme
+from .._errors import AuthenticationError
 from ._effects import Call, Fetch, Work
 from .storage import MAX_NAME_SIZE, is_name
 
@@ -32,7 +33,7 @@ class Identity:
     issuer: str = attrs.field(default="", kw_only=True, validator=attrs.validators.instance_of(str))
 
 
-ANONYMOUS = Identity("")
+_ANONYMOUS = Identity("")
 
 _Known: TypeAlias = Identity | str | Literal[False] | None
 Verdict: TypeAlias = _Known | Awaitable[_Known] | Flow[_Known]
@@ -147,20 +148,27 @@ def _lookup(callers: Mapping[str, str | Identity]) -> Callable[[str], str | Iden
     return find
 
 
-def identify(ways: Sequence[Authenticator], request: ServerRequest) -> Work[Identity | None]:
-    for way in ways:
-        answer = yield Call(way.hook, (request.confidential(),))
-        if isinstance(answer, Generator):
-            answer = yield Fetch(answer)
-        if answer is None or answer is False:
-            continue
-        caller = Identity(answer) if isinstance(answer, str) else answer
-        if not isinstance(caller, Identity):
-            kind = type(answer).__name__
-            raise TypeError(f"an authentication hook gives an Identity, a name or None, not {kind}")
-        if not caller.name or not is_name(caller.name):
-            raise ValueError(f"a caller's name is printable text of 1 to {MAX_NAME_SIZE} bytes")
-        if not is_name(caller.issuer):
-            raise ValueError(f"a caller's issuer is printable text of up to {MAX_NAME_SIZE} bytes")
-        return caller
-    return None
+def identify(ways: Sequence[Authenticator], request: ServerRequest) -> Work[Identity]:
+    """Return the caller, or raise `AuthenticationError`."""
+    if not ways:
+        return _ANONYMOUS
+    try:
+        for way in ways:
+            answer = yield Call(way.hook, (request.confidential(),))
+            if isinstance(answer, Generator):
+                answer = yield Fetch(answer)
+            if answer is not None and answer is not False:
+                return _checked(Identity(answer) if isinstance(answer, str) else answer)
+    finally:
+        if request._secrets:
+            request._secrets.settle()
+    raise AuthenticationError("Credentials are missing or wrong")
+
+
+def _checked(caller: object) -> Identity:
+    if not isinstance(caller, Identity):
+        kind = type(caller).__name__
+        raise TypeError(f"an authentication hook gives an Identity, a name or None, not {kind}")
+    if not (caller.name and is_name(caller.name) and is_name(caller.issuer)):
+        raise ValueError(f"a caller's name and issuer are text of 1 to {MAX_NAME_SIZE} bytes")
+    return caller

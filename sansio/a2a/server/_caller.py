@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 from ...http import Headers
 from ._auth import Identity
+from ._effects import Host
 from .storage import EXCHANGE, TENANT
 
 
@@ -53,8 +54,16 @@ class Caller(NamedTuple):
         return EXCHANGE + self.owner
 
 
-def away_worker(deadline: int, token: str) -> str:
-    return f"away:{deadline}:{token}"
+def away_worker(host: Host, timeout: float) -> str:
+    """Return a new holder's name, for a task that is to be done within that many seconds."""
+    if not 0 < timeout <= 1e9:
+        raise ValueError(f"timeout is a number of seconds above 0, and finite, not {timeout!r}")
+    return f"away:{round((host.wall_time() + timeout) * 1e6)}:{host.new_id()}"
+
+
+def is_overdue(host: Host, worker: str) -> bool:
+    deadline = deadline_of(worker)
+    return deadline is not None and deadline <= host.wall_time() * 1e6
 
 
 def deadline_of(worker: str) -> int | None:

@@ -13,10 +13,9 @@ import attrs
 
 from ... import _json
 from ...http.server import ServerRequest, ServerResponse
-from .._card import JSONRPC, REST, AgentCard, AgentInterface, SecurityRequirement
+from .._card import JSONRPC, REST, AgentCard, AgentInterface, SecurityRequirement, SecurityScheme
 from .._dialect import encode_card
-from ._agent import Agent
-from ._settings import Settings
+from ._agent import Settings
 
 _MAX_AGE = 300
 _HOST = re.compile(r"([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?")
@@ -45,52 +44,48 @@ def _base_url(request: ServerRequest) -> str:
 
 
 class Cards:
-    def __init__(self, agent: Agent, settings: Settings, *, push: bool, now: float) -> None:
-        self._agent, self._push = agent, push
-        self._versions, self._public_url = settings.versions, settings.public_url
-        self._sign = settings.sign_card
+    def __init__(self, settings: Settings, *, push: bool, now: float) -> None:
+        self._settings, self._agent, self._push = settings, settings.agent, push
         self._modified = format_datetime(datetime.fromtimestamp(now, UTC), usegmt=True)
         self._latest: tuple[tuple[str, str], ServerResponse] | None = None
 
     def signed(self, data: dict[str, Any]) -> dict[str, Any]:
-        return self._sign(data) if self._sign else data
+        return sign(data) if (sign := self._settings.sign_card) else data
 
     def completed(self, card: AgentCard, request: ServerRequest) -> AgentCard:
-        url = self._public_url or _base_url(request)
+        url = self._settings.public_url or _base_url(request)
         # A framework would redirect a POST to its mount point that has no slash.
         urls = {JSONRPC: url + "/" if request.prefix else url, REST: url}
-        ways = [(way.name, way) for way in self._agent.authenticate if way.scheme]
-        schemes = dict(card.security_schemes)
-        requirements = []
-        for index, (name, way) in enumerate(ways):
-            assert way.scheme is not None
-            unique = f"{name}{index + 1}" if name in dict(ways[:index]) else name
-            schemes.setdefault(unique, way.scheme)
-            requirements.append(SecurityRequirement(schemes={unique: tuple(way.scopes)}))
+        interfaces = [
+            AgentInterface(url=urls[binding], protocol_binding=binding, protocol_version=version)
+            for version in self._settings.versions
+            for binding in urls
+        ]
+        schemes: dict[str, SecurityScheme] = {}
+        needs = []
+        for way in self._agent.authenticate:
+            if way.scheme:
+                name = f"{way.name}{len(schemes) + 1}" if way.name in schemes else way.name
+                schemes[name] = way.scheme
+                needs.append(SecurityRequirement(schemes={name: tuple(way.scopes)}))
         served = attrs.evolve(
             card,
             version=card.version or "0",
             description=card.description or card.name,
-            supported_interfaces=tuple(
-                AgentInterface(
-                    url=urls[binding], protocol_binding=binding, protocol_version=version
-                )
-                for version in self._versions
-                for binding in (JSONRPC, REST)
-            ),
+            supported_interfaces=tuple(interfaces),
             capabilities=attrs.evolve(
                 card.capabilities,
                 streaming=True,
                 push_notifications=self._push,
                 extended_agent_card=self._agent.extended_card is not None,
             ),
-            security_schemes=schemes,
-            security_requirements=card.security_requirements or tuple(requirements),
+            security_schemes={**schemes, **card.security_schemes},
+            security_requirements=card.security_requirements or tuple(needs),
         )
         return card if served == card else attrs.evolve(served, signatures=())
 
     def respond(self, request: ServerRequest) -> ServerResponse:
-        key = (self._public_url or _base_url(request), request.prefix)
+        key = (self._settings.public_url or _base_url(request), request.prefix)
         if self._latest is None or self._latest[0] != key:
             card = self.completed(self._agent.card, request)
             body = _json.dumps(self.signed(encode_card(card)))

@@ -1,101 +1,80 @@
-"""What has been said in a context, read from the logs of its tasks and exchanges."""
+"""What has been said in a context, read from the logs of its tasks and exchanges.
+
+The logs are read from their ends, so that the cost does not grow with the conversation.
+"""
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import attrs
 
-from .._models import Message, Part, Role, StatusUpdate, Task, own_artifacts
-from .._reducer import TaskReducer
-from ._effects import Wait, Work, query
-from ._engine import Engine
-from ._events import decode, microseconds, note_of, size_of
+from .._models import Message, Part, Role, Task, own_artifacts
+from ._effects import GIVE_WAY, Work, compute, query
+from ._events import decode, microseconds, size_of
+from ._feed import Fold
 from ._run import Run
-from .storage import Entry, TaskQuery, TaskRecord
+from .storage import Entry, Store, TaskQuery, TaskRecord
 
 _MAX_SIZE = 16 * 1024 * 1024  # Of the events that one call reads, past which it begins no turn.
-_WINDOW = 200  # Entries in one step back through a log.
-
-
-class _Turn(NamedTuple):
-    time: int
-    messages: list[Message]
+_WINDOW = 64  # Entries in one step back through a log.
 
 
 def conversation(run: Run, limit: int) -> Work[list[Message]]:
     """Return the last `limit` messages before the run's own, oldest first."""
     if limit < 1:
         raise ValueError(f"limit must be at least 1, not {limit!r}")
+    store, room = run.engine.store, _MAX_SIZE
     records: list[TaskRecord] = []
     if run.request.message.context_id or run.resumed:  # Else the context is new.
         for owner in (*run.caller.owners, run.caller.exchanges):
-            wanted = TaskQuery(owner, limit + 1, run.context_id)
-            records += (yield from query(run.engine.store.list_tasks, wanted))[0]
-    reader = _Reader(run.engine, run.message)
+            in_context = TaskQuery(owner, limit + 1, run.context_id)
+            records += (yield from query(store.list_tasks, in_context))[0]
+    turns: list[tuple[int, list[Message]]] = []  # Each with its time.
     for record in sorted(records, key=lambda record: record.updated, reverse=True):
-        last = min(record.last, run.opening) if record.id == run.feed.id else record.last
-        yield from reader.read(record, last, limit)
-    turns = reader.turns[::-1]  # This order settles the ties of a coarse clock.
-    turns.sort(key=lambda turn: turn.time)
-    return [message for turn in turns for message in turn.messages][-limit:]
+        wanted = limit - sum(len(said) for time, said in turns if time > record.updated)
+        last = run.turn_start - 1 if record.id == run.feed.id else record.last
+        log = _Backwards(store, record.id, last)
+        while wanted > 0 and room > 0 and (entries := (yield from log.previous_turn())):
+            turns.append((yield from compute(size := size_of(entries), _turn, record, entries)))
+            wanted, room = wanted - len(turns[-1][1]), room - size
+    turns.reverse()  # This order settles the ties of a coarse clock.
+    turns.sort(key=lambda turn: turn[0])
+    return [message for _, said in turns for message in said][-limit:]
 
 
-class _Reader:
-    """Reads logs from their ends, so that the cost does not grow with the conversation."""
+@attrs.define
+class _Backwards:
+    """Reads a log backwards from the entry `number`."""
 
-    def __init__(self, engine: Engine, own: Message) -> None:
-        self._engine, self._own = engine, own
-        self.turns: list[_Turn] = []
-        self._room = _MAX_SIZE
+    store: Store
+    task_id: str
+    number: int
+    window: list[Entry] = attrs.Factory(list)  # What has been read, up to that entry.
 
-    def read(self, record: TaskRecord, until: int, limit: int) -> Work[None]:
-        newer = [turn for turn in self.turns if turn.time > record.updated]
-        wanted = limit - sum(len(turn.messages) for turn in newer)
-        is_own = record.id == self._own.task_id
-        later: list[Entry] = []  # Of the turn whose start has not been reached, newest first.
-        while until and wanted > 0 and (later or self._room > 0):
-            after = max(0, until - _WINDOW)
-            entries = yield from self._range(record.id, after, until)
-            for number, entry in reversed(list(enumerate(entries, after + 1))):
-                later.append(entry)
-                if number == 1 or isinstance(note_of(entry), Message):
-                    if not (is_own and self._is_own(entry)):
-                        self.turns.append(turn := _turn(record, later[::-1]))
-                        wanted -= len(turn.messages)
-                    self._room -= size_of(later)
-                    is_own, later = False, []
-                    if wanted <= 0 or self._room <= 0:
-                        return
-            until = after if entries else 0
-            yield Wait(self._engine.host.new_signal(), 0)  # The other tasks' turn.
-
-    def _is_own(self, entry: Entry) -> bool:
-        return (note_of(entry) or decode(entry).history[0]) == self._own
-
-    def _range(self, task_id: str, after: int, until: int) -> Work[list[Entry]]:
-        """Return all of these entries, or none if the task has been deleted."""
-        entries: list[Entry] = []
-        while (start := after + len(entries)) < until:
-            if not (page := (yield from query(self._engine.store.read, task_id, start, until))):
-                return []
-            entries += page
-        return entries
+    def previous_turn(self) -> Work[list[Entry]]:
+        """Return the entries back to a caller's message. There are none at the log's start."""
+        turn: list[Entry] = []
+        while self.number and not (turn and (turn[-1].message or b"").startswith(b"{")):
+            after = self.number if self.window else max(0, self.number - _WINDOW)
+            while after < self.number:
+                page = yield from query(self.store.read, self.task_id, after, self.number)
+                if not page:
+                    return []  # The task has been deleted.
+                self.window, after = self.window + page, after + len(page)
+                yield GIVE_WAY
+            turn.append(self.window.pop())
+            self.number -= 1
+        return turn[::-1]
 
 
-def _turn(record: TaskRecord, entries: list[Entry]) -> _Turn:
-    """Return a caller's message, and the agent's answer to it if there has been one."""
-    first, note = decode(entries[0]), note_of(entries[0])
+def _turn(record: TaskRecord, entries: list[Entry]) -> tuple[int, list[Message]]:
+    """Return a turn's time, the caller's message, and the agent's answer if there has been one."""
+    decoded = decode(entries)
+    _, first, note = decoded[0]
     asked = note if isinstance(note, Message) else first.history[0]
     if isinstance(first, Message):
-        return _Turn(record.updated, [asked, first])
-    assert isinstance(first, Task | StatusUpdate) and first.status.timestamp
-    reducer = TaskReducer(Task(id=record.id, status=first.status, history=(asked,)))
-    for entry in entries[1:]:
-        reducer.apply(decode(entry))
-    assert reducer.task is not None
-    time, answer = microseconds(first.status.timestamp), _answer(reducer.task, asked)
-    return _Turn(time, [asked, answer] if answer.parts else [asked])
+        return record.updated, [asked, first]
+    answer = _answer(Fold(decoded).task, asked)
+    return microseconds(first.status.timestamp), [asked, answer] if answer.parts else [asked]
 
 
 def _answer(task: Task, asked: Message) -> Message:

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from ...http.flows import Flow
 
+_LARGE = 256 * 1024  # Bytes of JSON. Reading fewer does not hold an event loop up.
+
 
 class Signal(Protocol):
     def notify_all(self) -> None:
@@ -30,6 +32,13 @@ class Query(NamedTuple):
     method: Callable[..., Any]
     args: tuple[Any, ...]
     patient: bool = False
+
+
+class Compute(NamedTuple):
+    """Call a slow function in a thread. It must not use anything that other work can change."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
 
 
 class Call(NamedTuple):
@@ -52,33 +61,32 @@ class Fetch(NamedTuple):
     to_webhook: bool = False
 
 
-class Attend(NamedTuple):
-    """Drop the rest of this request's work if its client leaves."""
-
+GIVE_WAY = "give way"
+"""The effect that lets other work run."""
+ATTEND = "attend"
+"""The effect after which the rest of a request's work is dropped if its client leaves."""
 
 _T = TypeVar("_T")
-Effect: TypeAlias = Wait | Query | Call | Send | Fetch | Attend
-Work: TypeAlias = Generator[Effect, Any, _T]
-
-
-def query(method: Callable[..., _T], *args: Any) -> Work[_T]:
-    result: _T = yield Query(method, args)
-    return result
+Work: TypeAlias = Generator[Wait | Query | Compute | Call | Send | Fetch | str, Any, _T]
 
 
 class Host(Protocol):
     """The services of a runtime that never wait."""
 
-    def wall_time(self) -> float:
-        """Seconds since 1970."""
+    wall_time: Callable[[], float]
+    """Gives the seconds since 1970."""
+    monotonic: Callable[[], float]
+    random: Callable[[], float]
+    new_signal: Callable[[], Signal]
 
-    def monotonic(self) -> float: ...
+    def note_call(self, method: str, refusal: Exception | None) -> None:
+        """Tell the traces which method the present request called, and why it was refused."""
 
-    def random(self) -> float: ...
+    def note_failed_push(self, error: Exception) -> None:
+        """Tell the metrics that one try at a webhook has failed."""
 
-    def new_id(self) -> str: ...
-
-    def new_signal(self) -> Signal: ...
+    def new_id(self) -> str:
+        """Return an id that nobody can guess."""
 
     def spawn(self, work: Work[None]) -> None:
         """Do the work in the background, starting later."""
@@ -86,14 +94,14 @@ class Host(Protocol):
     def report(self, message: str, error: BaseException | None = None) -> None:
         """Tell the operator."""
 
-    def note_call(self, method: str) -> None:
-        """For traces: name the request that is being answered."""
 
-    def note_refusal(self, error: Exception) -> None:
-        """For traces: that request is answered with an error."""
+def query(method: Callable[..., _T], *args: Any) -> Work[_T]:
+    return (yield Query(method, args))  # type: ignore[no-any-return]
 
-    def note_failed_push(self, error: Exception) -> None:
-        """For metrics: one try at a webhook has failed."""
+
+def compute(size: int, function: Callable[..., _T], *args: Any) -> Work[_T]:
+    """Call a function that reads `size` bytes of JSON, in a thread if that would take long."""
+    return (yield Compute(function, args)) if size > _LARGE else function(*args)
 
 
 def wait_until(

@@ -1,4 +1,4 @@
-"""The work that outlives any request: the lease, others' news, and the ends of orphaned tasks."""
+"""One worker's share of a store: its runs, the feeds that it follows, and its life."""
 
 from __future__ import annotations
 
@@ -9,25 +9,21 @@ from weakref import WeakValueDictionary
 from .._errors import A2AError, InternalError, TaskNotFoundError
 from .._models import TaskState
 from ._agent import TaskLimits
-from ._caller import deadline_of
 from ._effects import Host, Query, Wait, Work, query, wait_until
 from ._errors import shutting_down, store_failed
-from ._events import status_event
+from ._events import status_entry
 from ._feed import Feed, Folds
+from ._lease import Lease
 from ._push import Pusher
 from ._push_policy import PushPolicy
 from ._run import Run
-from ._writer import BATCH, RETRY, Writer
+from ._writer import RETRY, Writer
 from .storage import Store, StoreError, TaskRecord, Write
 
-_BEATS = 5  # Renewals in the length of a lease.
 CLOSING_TIME = 5.0
 _LAST_WORDS = 1.0  # Seconds for open requests to pass on that their tasks have failed.
 
-_DIED = "The server that ran this task stopped before the task was done."
-_LOST = "The server lost its connection to the task store, or the store lost events of this task."
 _SHUT_DOWN = "The server shut down before the task was done."
-_OVERDUE = "The task was not done by its deadline."
 _ROLLED_BACK = "The task store has lost events of this task, as after a failover or a restore"
 
 
@@ -47,19 +43,19 @@ class Engine:
         """The store's last call failed."""
         self.outage = False
         """The store has been away for longer than a lease, so nobody should go on waiting."""
-        self._feeds: WeakValueDictionary[str, Feed] = WeakValueDictionary()
+        self.feeds: WeakValueDictionary[str, Feed] = WeakValueDictionary()
         self._folds = Folds()
-        self._reaping: set[str] = set()
         self._stale: set[str] = set()
-        self._requests = self._missed_beats = 0
+        self._requests = 0
         self._silent_until = host.monotonic()
         self._to_refresh, self._to_close = host.new_signal(), host.new_signal()
         self._quiet = host.new_signal()
 
     def open(self) -> Work[None]:
         running = yield from query(self.store.renew, self.worker, self.limits.lease)
-        self._fail_orphans(running, others=True)
-        for work in (self.writer.work(), self._refresh(), self._beat(), self._watch_beats()):
+        lease = Lease(self)
+        lease.fail_orphans(running, others=True)
+        for work in (self.writer.work(), self._refresh(), lease.beat(), lease.watch()):
             self.host.spawn(work)
         if self.pusher:
             self.host.spawn(self.pusher.dispatch())
@@ -86,7 +82,7 @@ class Engine:
         yield from until(lambda: not (self.runs and self.writer.working), CLOSING_TIME)
         if self.runs:
             host.report(f"the last events of {len(self.runs)} tasks could not be stored")
-        self._wake_feeds()
+        self.wake_feeds()
         yield from until(lambda: self._hurried or self._is_idle(), deadline - host.monotonic())
         yield from until(self._is_idle, _LAST_WORDS)
         self.closed = True
@@ -94,7 +90,7 @@ class Engine:
             signal.notify_all()
         for run in list(self.runs):
             self.drop(run, shutting_down())
-        self._wake_feeds()
+        self.wake_feeds()
         if self.pusher:
             self.pusher.wake()
         yield from self.attempt(self.store.release, self.worker)
@@ -107,11 +103,13 @@ class Engine:
         self.progress()
 
     def progress(self) -> None:
+        """Have a `close` that is waiting look again at what is still under way."""
         if self.closing:
             self._quiet.notify_all()
 
-    def pause(self, seconds: float) -> Work[None]:
-        yield from wait_until(self.host, self._to_close, lambda: self.closed, seconds)
+    def pause(self, seconds: float) -> Work[bool]:
+        """Wait for that long. Return False as soon as the engine is closed."""
+        return not (yield from wait_until(self.host, self._to_close, lambda: self.closed, seconds))
 
     def attempt(self, method: Callable[..., Any], *args: Any, patient: bool = False) -> Work[Any]:
         """Call the store for background work. Return False if that fails."""
@@ -131,11 +129,6 @@ class Engine:
         self.failing = running is False
         return not self.failing
 
-    def make_room(self) -> Work[None]:
-        """A store in memory is pruned after each write, so that its limits hold at any speed."""
-        if not self.store.blocks:
-            yield from self.attempt(self.store.prune, self._feeds)
-
     def store_failed(self, error: Exception) -> None:
         """Tell the operator, but not of every try."""
         now, self.failing = self.host.monotonic(), True
@@ -148,9 +141,9 @@ class Engine:
 
     def feed(self, task_id: str) -> Feed:
         """Return the task's feed, which hears of every change from now on."""
-        if (feed := self._feeds.get(task_id)) is None:
+        if (feed := self.feeds.get(task_id)) is None:
             feed = Feed(task_id, self.store, self.host.new_signal(), self._folds)
-            self._feeds[task_id] = feed
+            self.feeds[task_id] = feed
         return feed
 
     def load(self, task_id: str) -> Work[tuple[Feed, TaskRecord | None]]:
@@ -173,8 +166,8 @@ class Engine:
             raise shutting_down()
         return Wait(feed.signal, timeout)
 
-    def _wake_feeds(self) -> None:
-        for feed in list(self._feeds.values()):
+    def wake_feeds(self) -> None:
+        for feed in list(self.feeds.values()):
             feed.signal.notify_all()
 
     def admit(self, run: Run) -> None:
@@ -182,6 +175,7 @@ class Engine:
         run.feed.runs.append(run)
 
     def retire(self, run: Run) -> None:
+        """Forget a run of which nothing more will be stored."""
         if not run.done:
             run.over = run.done = True
             run.pending = []
@@ -204,39 +198,35 @@ class Engine:
         """Give all who hold the feed this error. Whoever comes next starts from the store."""
         if feed.error is None:
             feed.error = error
-            del self._feeds[feed.id]
+            del self.feeds[feed.id]
             self._folds.take(feed.id)
             for run in list(feed.runs):
                 self.drop(run, error)
             feed.signal.notify_all()
 
-    def end(self, record: TaskRecord, state: TaskState, reason: str | None = None) -> Work[bool]:
-        """End a task that runs anywhere or waits. False means that it has changed meanwhile.
+    def set_status(
+        self, record: TaskRecord, state: TaskState, reason: str | None = None, worker: str = ""
+    ) -> Work[TaskRecord | None]:
+        """Add a status to a task that runs anywhere or waits. None means that it has moved on.
 
         Writes to others' tasks stay out of the queue, which a wait for their locks would stop.
         """
-        write = self._ending(record, state, reason, busy=bool(record.worker))
-        (ended,) = yield from query(self.store.commit, [write])
-        if ended:
-            self.wrote(ended)
-        return ended is not None
-
-    def _ending(
-        self, record: TaskRecord, state: TaskState, reason: str | None, *, busy: bool
-    ) -> Write:
-        """A task that may be `busy` is ended after whichever entry is its last by then."""
-        entry, time = status_event(self.host, record.id, record.context_id, state, reason)
-        return Write(record.id, None if busy else record.last, [entry], time, "")
+        entry, time = status_entry(self.host, record.id, record.context_id, state, reason)
+        write = Write(record.id, None if record.worker else record.last, [entry], time, worker)
+        if written := (yield from query(self.store.commit, [write]))[0]:
+            self.wrote(written)
+        return written
 
     def wrote(self, record: TaskRecord) -> None:
         if record.state.terminal:
             self._folds.take(record.id)
-        if feed := self._feeds.get(record.id):
+        if feed := self.feeds.get(record.id):
             self.learn(feed, record)
         if self.pusher and record.has_webhooks:
             self.pusher.wake()
 
     def learn(self, feed: Feed, record: TaskRecord) -> None:
+        """Take in a task's record, and stop the runs that have lost the task to another holder."""
         feed.update(record)
         if (record := feed.record or record).worker == self.worker:  # That may be the newer one.
             return
@@ -260,7 +250,7 @@ class Engine:
 
     def changed(self, task_ids: Collection[str] | None) -> None:
         """Another worker has written to these tasks, or to any."""
-        feeds = self._feeds
+        feeds = self.feeds
         self._stale.update(feeds if task_ids is None else [id for id in task_ids if id in feeds])
         if self._stale:
             self._to_refresh.notify_all()
@@ -276,7 +266,7 @@ class Engine:
 
     def _look(self) -> Work[None]:
         ids, self._stale = self._stale, set()
-        known = {feed: feed.last for id in ids if (feed := self._feeds.get(id))}
+        known = {feed: feed.last for id in ids if (feed := self.feeds.get(id))}
         records = yield from self.attempt(self.store.get, ids)
         if records is False:
             self._stale |= ids
@@ -284,69 +274,3 @@ class Engine:
             return
         for feed, last in known.items():
             self._compare(feed, last, records.get(feed.id))
-
-    def _beat(self) -> Work[None]:
-        host, lease = self.host, self.limits.lease
-        contact = patient_until = host.monotonic()
-        while True:
-            yield from self.pause(lease / _BEATS)
-            if self.closed:
-                return
-            running = yield from self.attempt(self.store.renew, self.worker, lease)
-            now = host.monotonic()
-            if running is False or now - contact > lease / 2:
-                # The others could not renew either, perhaps. Give them the time to.
-                patient_until = now + lease / 2
-            if running is False:
-                continue
-            contact, self._missed_beats = now, 0
-            self.outage = self.failing = False
-            self._fail_orphans(running, others=now >= patient_until)
-            self.changed(None)  # In case a notification was lost.
-            yield from self.attempt(self.store.prune, set(self._feeds))
-
-    def _watch_beats(self) -> Work[None]:
-        """Notice a store that is away, whether its calls fail or never return.
-
-        Beats are counted, not seconds: time for which this process stood still says nothing.
-        """
-        while not self.closed:
-            if self._missed_beats > _BEATS:
-                self.outage = True
-                self.store_failed(StoreError("it has been away for a whole lease"))
-                self._wake_feeds()
-            self._missed_beats += 1
-            yield from self.pause(self.limits.lease / _BEATS)
-
-    def is_overdue(self, record: TaskRecord) -> bool:
-        deadline = deadline_of(record.worker)
-        return deadline is not None and deadline <= self.host.wall_time() * 1e6
-
-    def fail_overdue(self, record: TaskRecord) -> Work[bool]:
-        return self.end(record, TaskState.FAILED, _OVERDUE)
-
-    def _fail_orphans(self, running: list[TaskRecord], *, others: bool) -> None:
-        """This does nothing to a dead worker's task that has moved on since it was read."""
-        orphans: dict[str, list[TaskRecord]] = {}  # By worker, as a frozen one may hold locks.
-        for record in running:
-            worker, feed = record.worker, self._feeds.get(record.id)
-            if deadline_of(worker) is not None:
-                if self.is_overdue(record):
-                    orphans.setdefault("", []).append(record)
-            elif others if worker != self.worker else not (feed and feed.runs):
-                orphans.setdefault(worker, []).append(record)
-        for worker in [worker for worker in orphans if worker not in self._reaping]:
-            self._reaping.add(worker)
-            self.host.spawn(self._reap(worker, orphans[worker]))
-
-    def _reap(self, worker: str, records: list[TaskRecord]) -> Work[None]:
-        """With no `worker`, these are tasks that were handed off."""
-        reason = {"": _OVERDUE, self.worker: _LOST}.get(worker, _DIED)
-        while records and not self.closed:
-            batch, records = records[:BATCH], records[BATCH:]
-            writes = [
-                self._ending(each, TaskState.FAILED, reason, busy=not worker) for each in batch
-            ]
-            for ended in filter(None, (yield from self.commit(writes))):
-                self.wrote(ended)
-        self._reaping.remove(worker)

@@ -9,8 +9,8 @@ from .._dialect import Dialect
 from .._errors import A2AError, TaskNotFoundError
 from .._models import ArtifactUpdate, Message, Task
 from .._reducer import TaskReducer
-from ._effects import Signal, Wait, Work, query
-from ._events import decode, encode, note_of, size_of
+from ._effects import GIVE_WAY, Signal, Work, compute, query
+from ._events import Decoded, decode, encode, size_of
 from .storage import Entry, Store, TaskRecord
 
 if TYPE_CHECKING:
@@ -24,20 +24,29 @@ _WORTH_KEEPING = 16  # Entries. A shorter log is quickly read again.
 class Fold:
     """What the first `count` entries of a log add up to."""
 
-    def __init__(self) -> None:
+    def __init__(self, decoded: Iterable[Decoded] = ()) -> None:
         self.reducer = TaskReducer()
         self.count = self.size = 0
         self.newest: Entry | None = None
         self.answer: Message | None = None
         """The caller's latest answer to a question."""
+        self.turn_start = 1
+        """The number of the entry that has the caller's latest message."""
         self.keys: dict[str, str] = {}
         """The keys of writes, each with the id of the artifact that it wrote to, if any."""
         self.unfinished: dict[str, None] = {}
         """The artifacts that this turn has written to, and not yet ended."""
+        self.add(decoded)
 
-    def add(self, entries: Iterable[Entry]) -> None:
-        for entry in entries:
-            event, note, artifact_id = decode(entry), note_of(entry), ""
+    @property
+    def task(self) -> Task:
+        assert self.reducer.task is not None
+        return self.reducer.task
+
+    def add(self, decoded: Iterable[Decoded]) -> None:
+        for entry, event, note in decoded:
+            self.count, self.newest, artifact_id = self.count + 1, entry, ""
+            self.size += len(entry.data) + len(entry.message or b"")
             if type(event) is ArtifactUpdate:
                 self.unfinished[artifact_id := event.artifact.artifact_id] = None
                 if event.last_chunk:
@@ -45,11 +54,9 @@ class Fold:
             if isinstance(note, str):
                 self.keys[note] = artifact_id
             elif note is not None:
-                self.answer, self.unfinished = note, {}
+                self.answer, self.turn_start, self.unfinished = note, self.count, {}
                 self.reducer.apply(note)
             self.reducer.apply(event)
-            self.count, self.newest = self.count + 1, entry
-            self.size += len(entry.data) + len(entry.message or b"")
 
 
 class Folds:
@@ -75,21 +82,19 @@ class Folds:
 
 
 class Feed:
-    """It lives while a handler or a request holds it, and knows only of what has been stored.
+    """The stored entries of one task, for as long as a handler or a request holds this object.
 
     Readers have nothing but a position in the log. Those that keep up share the newest entries
     from memory, and the others read the store, so a slow one costs nothing and misses nothing.
     """
 
     def __init__(self, task_id: str, store: Store, signal: Signal, folds: Folds) -> None:
-        self.id = task_id
-        self.signal = signal
+        self.id, self.signal, self._store, self._folds = task_id, signal, store, folds
         self.record: TaskRecord | None = None
         self.last = 0
         self.error: A2AError | None = None
         """Why no more news will come."""
         self.runs: list[Run] = []
-        self._store, self._folds = store, folds
         self._tail: list[Entry] = []
         self._tail_start = self._tail_size = 0
         self._legacy: dict[tuple[Dialect, int], bytes] = {}
@@ -121,30 +126,32 @@ class Feed:
         return entries
 
     def payload(self, number: int, entry: Entry, dialect: Dialect) -> bytes:
-        """Return an entry's JSON, which is made once for all who keep up."""
+        """Return an entry's JSON in a dialect. It is made once for all readers that keep up."""
         if dialect.version == "1.0":
             return entry.data
         if (data := self._legacy.get((dialect, number))) is None:
-            data = encode(decode(entry), dialect)
+            data = encode(decode([entry])[0][1], dialect)
             if number > self._tail_start:
                 self._legacy[dialect, number] = data
         return data
 
-    def snapshot(self) -> Work[tuple[Task, Fold]]:
-        """Return the task, and the fold that it comes from, which may move on at the next yield."""
+    def advance(self, fold: Fold, until: int) -> Work[Fold]:
+        """Add the entries up to that number to a fold, which other readers may be adding to."""
+        while (after := fold.count) < until:
+            entries = yield from self.read(after, until)
+            decoded = yield from compute(size_of(entries), decode, entries)
+            fold.add(decoded[fold.count - after :])
+            if fold.count < until:
+                yield GIVE_WAY
+        return fold
+
+    def snapshot(self) -> Work[Fold]:
+        """Return the fold of the whole log. It is shared, so it may move on at the next yield."""
         if self._fold is None:
             kept = yield from self._kept_fold()
             self._fold = self._fold or kept or Fold()  # Another reader may have been quicker.
-        fold, until = self._fold, self.last
-        while (after := fold.count) < until:
-            entries = yield from self.read(after, until)
-            fold.add(entries[fold.count - after :])
-            if fold.count < until:
-                yield Wait(self.signal, 0)  # A long log must not hold the other tasks up.
-        self._folds.keep(self.id, fold)
-        task = fold.reducer.task
-        assert task is not None
-        return task, fold
+        self._folds.keep(self.id, (yield from self.advance(self._fold, self.last)))
+        return self._fold
 
     def _kept_fold(self) -> Work[Fold | None]:
         """Return an earlier feed's fold, unless the store has been rolled back since."""

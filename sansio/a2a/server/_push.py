@@ -6,10 +6,11 @@ goes on from the stored position when that worker dies.
 
 from __future__ import annotations
 
+import contextlib
 import heapq
 import itertools
 from collections import Counter, deque
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ... import _json
 from ..._errors import ProtocolError
@@ -19,10 +20,9 @@ from .._card import JSONRPC
 from .._dialect import Dialect
 from .._errors import A2AError
 from .._models import PushConfig
-from .._reducer import TaskReducer
 from ._effects import Fetch, Wait, Work, query
-from ._events import encode, fold
-from ._feed import Feed
+from ._events import STORED, encode
+from ._feed import Fold
 from ._push_policy import PushPolicy
 from .storage import Entry, StoreError, Webhook
 
@@ -70,10 +70,8 @@ def post(policy: PushPolicy, config: PushConfig, body: bytes, events: str = "") 
         raise _Refused
     response = yield flows.Open(request, addresses)
     yield from flows.check(response)
-    try:
+    with contextlib.suppress(OSError, ProtocolError):
         yield from flows.read_body(response, max_size=65_536)  # To use the connection again.
-    except (OSError, ProtocolError):
-        pass
 
 
 class Pusher:
@@ -171,20 +169,29 @@ class _Delivery:
         self._name = f"webhook {webhook.id!r} of task {webhook.task_id}"
         self._done = self._failures = 0
         self._failing_since = 0.0
+        self._missed = False  # Events were skipped, so the next push has the whole task.
         self._tried = 0  # The last entry of the push that failed, so that its retry is the same.
 
     def run(self) -> Work[float | None]:
         """Send what is due. After a failure, return how long to wait before running again."""
-        engine, bodies = self._engine, _Bodies(self._engine.feed(self._webhook.task_id))
+        engine, fold = self._engine, Fold()
+        feed, advance = engine.feed(self._webhook.task_id), engine.store.advance_webhook
         while not engine.closed:
             # This also notices a config that was changed or deleted between two tries.
-            advance = engine.store.advance_webhook
-            if not (
-                webhook := (yield from query(advance, engine.worker, self._webhook, self._done))
-            ):
+            webhook = yield from query(advance, engine.worker, self._webhook, self._done)
+            if webhook is None:
                 break
-            number, body = yield from bodies.next(webhook, self._tried)
-            events = f"{webhook.delivered + 1}-{number}"
+            after = webhook.delivered
+            until = self._tried if self._tried > after else webhook.target
+            entries = yield from feed.read(after, until)
+            if webhook.version == "1.0" and not self._missed:
+                number, body = _merged(after, entries)
+            else:  # The whole task, after one status or after all the chunks that are waiting.
+                chunks = itertools.takewhile(lambda entry: entry.state is None, entries)
+                number = after + max(1, len(list(chunks)))
+                task = (yield from feed.advance(fold, number)).task
+                body = encode(task, STORED if webhook.version == "1.0" else _LEGACY)
+            events = f"{after + 1}-{number}"
             try:
                 yield Fetch(post(self._policy, config_of(webhook), body, events), to_webhook=True)
             except _Refused as error:
@@ -195,7 +202,7 @@ class _Delivery:
                 if engine.closed or (delay := self._failed(webhook, number, error)) is not None:
                     return None if engine.closed else delay
             else:
-                self._done = number
+                self._done, self._missed = number, False
             self._failures = self._tried = 0
         return None
 
@@ -206,6 +213,7 @@ class _Delivery:
         if not self._failures:
             self._failing_since = host.monotonic()
         self._failures, self._tried = self._failures + 1, number
+        self._missed &= getattr(error, "status", 0) != 413  # The whole task is too large for it.
         asked = (error.retry_after or 0) if isinstance(error, HTTPError) else 0
         delay = max(backoff.delay(self._failures, host.random()), min(asked, _MAX_DELAY))
         if backoff.max_tries is None or self._failures <= backoff.max_tries:
@@ -214,61 +222,30 @@ class _Delivery:
         if number == webhook.target and elapsed < self._policy.give_up_after:
             return max(delay, min(elapsed / 10, _MAX_DELAY))
         # A dead webhook would take for ever over each event. The newest matters most.
-        self._done = max(number, webhook.target - 1)
+        self._done, self._missed = max(number, webhook.target - 1), True
         lost = f"events {webhook.delivered + 1} to {self._done}"
         why = error.status if isinstance(error, HTTPError) else type(error).__name__
         host.report(f"{self._name} missed {lost} after {self._failures} tries: {why}")
         return None
 
 
-class _Bodies:
-    """The pushes of one webhook. Chunks that are waiting go out as one."""
+def _merged(after: int, entries: list[Entry]) -> tuple[int, bytes]:
+    """Return the number of the next 1.0 push's last entry, and its body.
 
-    def __init__(self, feed: Feed) -> None:
-        self._feed = feed
-        self._reducer, self._folded = TaskReducer(), 0
-        self._at_status = False
-
-    def next(self, webhook: Webhook, tried: int) -> Work[tuple[int, bytes]]:
-        """Return the number of the last entry that the next body tells of, and that body."""
-        until = tried if tried > webhook.delivered else webhook.target
-        if webhook.version == "1.0":
-            count, body = _merged((yield from self._feed.read(webhook.delivered, until)))
-            return webhook.delivered + count, body
-        while self._folded < until:  # 0.3 posts the whole task.
-            for entry in (yield from self._feed.read(self._folded, until)):
-                if self._folded > webhook.delivered and (entry.state or self._at_status):
-                    return self._task()
-                fold(self._reducer, [entry])
-                self._folded += 1
-                self._at_status = entry.state is not None
-        return self._task()
-
-    def _task(self) -> tuple[int, bytes]:
-        assert self._reducer.task is not None
-        return self._folded, encode(self._reducer.task, _LEGACY)
-
-
-def _merged(entries: list[Entry]) -> tuple[int, bytes]:
-    """Join the first entries while each adds one part to the same artifact. Count them too."""
+    The first entries go out as one for as long as each adds one part to the same artifact.
+    """
     if len(entries) == 1 or entries[0].state:
-        return 1, entries[0].data
+        return after + 1, entries[0].data
     body, size = _json.loads(entries[0].data), len(entries[0].data)
-    first = body["artifactUpdate"]
-    parts, count = first["artifact"]["parts"], 1
+    first, count = body["artifactUpdate"], 1
+    id, parts = first["artifact"]["artifactId"], first["artifact"]["parts"]
     for entry in entries[1:] if len(parts) == 1 and not first.get("lastChunk") else ():
-        size += len(entry.data)
-        if entry.state or size > _MERGED_SIZE:
+        if entry.state or (size := size + len(entry.data)) > _MERGED_SIZE:
             break
         update = _json.loads(entry.data)["artifactUpdate"]
-        if not _continues(first, update):
+        plain = {"artifactId": id, "parts": update["artifact"]["parts"][:1]}
+        if update["artifact"] != plain or not update.get("append") or update.get("lastChunk"):
             break
-        parts += update["artifact"]["parts"]
-        count += 1
-    return count, _json.dumps(body)
-
-
-def _continues(first: Any, update: Any) -> bool:
-    artifact = update["artifact"]
-    plain = {"artifactId": first["artifact"]["artifactId"], "parts": artifact["parts"][:1]}
-    return bool(update.get("append")) and not update.get("lastChunk") and artifact == plain
+        parts, count = parts + plain["parts"], count + 1
+    first["artifact"]["parts"] = parts
+    return after + count, _json.dumps(body)

@@ -20,28 +20,24 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import attrs
 
 from ... import _json
+from .. import _models as models
 from .._errors import A2AError, is_refusal
-from .._models import (
-    CLOSING_COPY,
-    Artifact,
-    ArtifactUpdate,
-    Message,
-    Metadata,
-    Part,
-    Role,
-    StatusUpdate,
-    Task,
-    TaskState,
-    TaskStatus,
-    lines_of,
-)
+from .._models import Artifact, ArtifactUpdate, Message, Metadata, Task, TaskState
 from .._operations import SendMessage
-from .._reducer import TaskReducer
 from ._caller import Caller, away_worker
-from ._drafts import ArtifactId, Draft
-from ._effects import Wait, Work
+from ._drafts import ArtifactId, Draft, unwritten
+from ._effects import GIVE_WAY, Wait, Work, wait_until
 from ._errors import TaskStopped
-from ._events import Content, checked, encode, microseconds, parts_of, status_event, text_chunk
+from ._events import (
+    Content,
+    agent_message,
+    check,
+    encode,
+    microseconds,
+    parts_of,
+    status_entry,
+    text_chunk,
+)
 from ._feed import Feed, Fold
 from .storage import Entry, Webhook, Write
 
@@ -52,37 +48,41 @@ _BACKLOG = 128 * 1024  # Bytes that may wait for the store before the handler do
 _CRASHED = "The agent failed with an internal error."
 
 
-def deadline_in(engine: Engine, seconds: float) -> int:
-    if not 0 < seconds <= 1e9:
-        raise ValueError(f"timeout is a number of seconds above 0, and finite, not {seconds!r}")
-    return round((engine.host.wall_time() + seconds) * 1e6)
-
-
 class Run:
-    def __init__(self, engine: Engine, feed: Feed, request: SendMessage, caller: Caller) -> None:
-        """Make the run of a new task. For a task that exists, call `resume` or `adopt` next."""
-        self.engine, self.feed = engine, feed
-        self.request, self.caller = request, caller
-        self.context_id = request.message.context_id or engine.host.new_id()
+    def __init__(
+        self,
+        engine: Engine,
+        feed: Feed,
+        request: SendMessage,
+        caller: Caller,
+        fold: Fold,
+        redact: Callable[[Message], Message] | None = None,
+    ) -> None:
+        """Make the run for a message. `fold` has the task so far, and is empty for a new one."""
+        self.engine, self.feed, self.request, self.caller = engine, feed, request, caller
+        self.resumed, host = fold.count > 0, engine.host
+        self.context_id = fold.reducer.context_id or request.message.context_id or host.new_id()
         self.message = attrs.evolve(request.message, task_id=feed.id, context_id=self.context_id)
-        time = datetime.fromtimestamp(engine.host.wall_time(), UTC)
-        self._state, self._updated = TaskState.SUBMITTED, microseconds(time)
-        status = TaskStatus(state=self._state, timestamp=time)
+        self._kept = redact(self.message) if redact else self.message
+        time = datetime.fromtimestamp(host.wall_time(), UTC)
+        self._state = TaskState.WORKING if self.resumed else TaskState.SUBMITTED
+        self._updated = microseconds(time)
+        status = models.TaskStatus(state=self._state, timestamp=time)
         self.task = Task(
-            id=feed.id, context_id=self.context_id, status=status, history=(self.message,)
+            id=feed.id, context_id=self.context_id, status=status, history=(self._kept,)
         )
-        self.resumed = False
-        self.stored = 0
+        if task := fold.reducer.task:
+            history = (*task.history, *filter(None, [task.status.message]), self._kept)
+            self.task = attrs.evolve(task, status=status, history=history)
+        self.stored = self._added = fold.count
         """The number of the last entry that this run knows to be in the store."""
-        self.opening = 1
-        """The number of the entry that `task` shows."""
+        self.opening = self.turn_start = fold.count + 1
+        """The numbers of the entry that `task` shows, and of the one that has `message`."""
         self.message_key = ""
         self.webhook: Webhook | None = None
         self.workers = [engine.worker]
         """The names under which it has held the task. The last is the present one."""
 
-        self.begun = False
-        """There is a task, so the outcome can no longer be a bare Message."""
         self.started = False
         """The handler has been called, or is about to be."""
         self.away = False
@@ -93,49 +93,35 @@ class Run:
         """It was not the holder that ended the run."""
         self.done = False
         """Nothing more will be stored."""
-        self.finished = engine.host.new_signal()
         self.dropped = False
         """It is done because the task is no longer its own."""
+        self.congested = False
+        """The holder has to `drain` before it goes on."""
+        self.finished = host.new_signal()
         self.reply: Message | None = None
         self.error: A2AError | None = None
         """Why there is neither a task nor a reply."""
-        self._on_cancel: list[Callable[[], object]] = []
         self.pending: list[Entry] = []
-        self.congested = False
-        """The holder has to `drain` before it goes on."""
-        self._added = self._backlog = self._size = 0
-        self._keys: dict[str, str] = {}
-        self._artifacts: dict[str, Artifact | Draft | None] = {}  # All the task's, as known.
-        self._drafts: dict[str, Draft] = {}  # Those that have not been ended.
-        self._current: Draft | None = None
+        self._on_cancel: list[Callable[[], object]] = []
+        self._backlog, self._size = 0, fold.size
+        self._earlier, self._keys = fold.reducer, dict(fold.keys)
+        self._drafts: dict[str, Draft] = {}  # The artifacts that this turn has written to.
+        self._current: Draft | None = None  # The one for chunks that name none.
 
-    def resume(self, task: Task, fold: Fold) -> None:
-        """Go on with a task that has waited for this run's message."""
-        self._inherit(task, fold)
-        self.resumed, self.opening = True, self.stored + 1
-        status = attrs.evolve(self.task.status, state=self._state)
-        reducer = TaskReducer(task)
-        reducer.apply(self.message)
-        reducer.apply(StatusUpdate(status=status))
-        assert reducer.task is not None
-        self.task = reducer.task
-
-    def adopt(self, task: Task, fold: Fold, worker: str, stored: int) -> None:
+    def adopt(self, fold: Fold, worker: str, stored: int) -> None:
         """Go on where an earlier holder left off. The entry `stored` gave the task to `worker`."""
-        self._inherit(task, fold)
-        self.task, self.resumed, self.workers = task, fold.answer is not None, [worker]
+        self.task, self.resumed, self.workers = fold.task, fold.answer is not None, [worker]
         self.stored = self.opening = self._added = stored
-        self.begun = self.started = self.away = True
+        self.started = self.away = True
+        self.turn_start = fold.turn_start
         for id in fold.unfinished:
-            draft = self._draft(id, fresh=False)
-            self._current = draft if id.startswith(f"{task.id}-") else self._current
+            draft = self._draft_of(id, is_open=True)
+            self._current = draft if id.startswith(f"{self.feed.id}-") else self._current
 
-    def _inherit(self, task: Task, fold: Fold) -> None:
-        self.context_id = task.context_id
-        self.message = attrs.evolve(self.message, context_id=task.context_id)
-        self.stored = self._added = fold.count
-        self._state, self._size, self._keys = TaskState.WORKING, fold.size, dict(fold.keys)
-        self._artifacts = {artifact.artifact_id: artifact for artifact in task.artifacts}
+    @property
+    def begun(self) -> bool:
+        """There is a task, so the outcome can no longer be a bare Message."""
+        return self._added >= self.opening
 
     @property
     def accepted(self) -> bool:
@@ -151,14 +137,16 @@ class Run:
             return self._state.label
         return "canceled" if self.cancelled else "handed-off"
 
+    # What the holder says
+
     def begin(self) -> None:
+        """Add the entry that has the caller's message, unless that has been done."""
         if self.begun:
             return
-        self.begun = True
         if self.resumed:
-            status = self.task.status
-            update = StatusUpdate(task_id=self.feed.id, context_id=self.context_id, status=status)
-            self._add(Entry(encode(update), self._state, _json.dumps(self.message.to_json())))
+            id, status = self.feed.id, self.task.status
+            update = models.StatusUpdate(task_id=id, context_id=self.context_id, status=status)
+            self._add(Entry(encode(update), self._state, _json.dumps(self._kept)))
         else:
             self._add(Entry(encode(self.task), self._state))
 
@@ -169,7 +157,7 @@ class Run:
     def status(
         self,
         state: TaskState,
-        content: Content | None,
+        content: Content | None = None,
         metadata: Metadata = None,
         key: str | None = None,
     ) -> None:
@@ -177,16 +165,14 @@ class Run:
         if key in self._keys:
             return
         host = self.engine.host
-        entry, time = status_event(host, self.feed.id, self.context_id, state, content, metadata)
-        if key is not None:
-            entry = entry._replace(message=_key_note(key))
-        self._admit(entry)
+        entry, time = status_entry(host, self.feed.id, self.context_id, state, content, metadata)
+        self.begin()
+        self._check_size(entry.data)
         if state is TaskState.COMPLETED or state.interrupted:  # Other ends leave halves as halves.
-            for draft in list(self._drafts.values()):
-                self._end_draft(draft, draft.whole(final=state.terminal))
-        self._set(entry, time)
-        if key is not None:
-            self._keys[key] = ""
+            for draft in self._drafts.values():
+                if draft.is_open:
+                    self._end_draft(draft, draft.whole(final=state.terminal))
+        self._set(Entry(entry.data, state, self._note(key, "")), time)
 
     def end(self, state: TaskState, content: Content | None, metadata: Metadata) -> NoReturn:
         self.status(state, content, metadata)
@@ -195,126 +181,100 @@ class Run:
     def chunk(
         self,
         content: Content,
-        artifact_id: str | None = None,
-        name: str = "",
-        description: str = "",
-        metadata: Metadata = None,
-        last: bool = False,
-        replace: bool = False,
-        key: str | None = None,
+        artifact_id: str | None,
+        name: str,
+        description: str,
+        metadata: Metadata,
+        last: bool,
+        replace: bool,
+        key: str | None,
     ) -> str:
         """Add to an artifact or, with `replace`, start it again. Return its id."""
-        if self.over:
-            raise TaskStopped
-        draft = self._current if artifact_id is None else self._drafts.get(artifact_id)
-        plain = type(content) is str and not (name or description or metadata)
-        if plain and draft and not (last or replace) and key is None:  # Nearly all of a stream.
-            assert isinstance(content, str)
-            data = text_chunk(self.feed.id, self.context_id, draft.plain_id, content, True, False)
-            self._check_size(entry := Entry(data))
-            self._add(entry)
-            draft.add_text(content)
+        self.check()
+        draft = self._current if artifact_id is None else self._draft_of(artifact_id)
+        text = content if type(content) is str and not (name or description or metadata) else None
+        if text is not None and draft and key is None and not (last or replace):
+            data = text_chunk(self.feed.id, self.context_id, draft.plain_id, text)
+            self._check_size(data)
+            self._add(Entry(data))
+            draft.add_text(text)
             return draft.id
-        if key is not None and key in self._keys:
+        if key in self._keys:
             return ArtifactId(self._keys[key])
         # An id that the handler did not choose starts with the task's, by which `adopt` knows it.
-        id = draft.plain_id if draft else artifact_id or f"{self.feed.id}-{len(self._artifacts)}"
-        if plain and isinstance(id, str) and isinstance(content, str):
-            draft = self._write(str(id), content, bool(last), replace, key)
+        id = draft.plain_id if draft else artifact_id or f"{self.feed.id}-{self._added}"
+        parts = parts_of(content)
+        chunk = Artifact(
+            artifact_id=id, name=name, description=description, parts=parts, metadata=metadata
+        )
+        if text is None or type(id) is not str:
+            check(ArtifactUpdate(artifact=chunk))
+        note, whole = self._note(key, id), None
+        if self._state is TaskState.SUBMITTED:
+            self.status(TaskState.WORKING)
+        self.begin()
+        if draft and not replace:
+            draft.add(chunk)
+            whole = draft.whole(final=False) if last else None
+            data = self._update(chunk, append=True, last=last and not whole)
         else:
-            parts = parts_of(content)
-            chunk = Artifact(
-                artifact_id=id, name=name, description=description, parts=parts, metadata=metadata
-            )
-            draft = self._write(id, chunk, bool(last), replace, key)
+            draft = self._drafts[id] = Draft(chunk, self.engine.limits.max_repeat_size)
+            data = self._update(chunk, append=False, last=last)
+        self._check_size(data)
+        self._add(Entry(data, None, note))
+        draft.is_open = not last
+        if whole:
+            self._end_draft(draft, whole)
         if artifact_id is None or (self._current and self._current.id == id):
             self._current = None if last else draft
         return draft.id
 
-    def _write(
-        self, id: str, chunk: str | Artifact, last: bool, replace: bool, key: str | None
-    ) -> Draft:
-        append = not replace and id in self._artifacts
-        note = None if key is None else _key_note(key)
-        entry = Entry(self._encode(id, chunk, append, last and not append), None, note)
-        if self._state is TaskState.SUBMITTED:
-            self.status(TaskState.WORKING, None)
-        self._admit(entry)
-        draft = self._draft(id, fresh=not append)
-        draft.add_text(chunk) if isinstance(chunk, str) else draft.add(chunk)
-        whole = draft.whole(final=False) if last and append else None
-        if last and append and whole is None:
-            entry = entry._replace(data=self._encode(id, chunk, True, True))
-        self._add(entry)
-        if whole:
-            self._end_draft(draft, whole)
-        elif last:
-            del self._drafts[id]
-        if key is not None:
-            self._keys[key] = id
-        return draft
+    def _draft_of(self, id: str, *, is_open: bool = False) -> Draft | None:
+        if id not in self._drafts and (earlier := self._earlier.artifact(id)):
+            self._drafts[id] = Draft(earlier, self.engine.limits.max_repeat_size, is_open=is_open)
+        return self._drafts.get(id)
 
-    def _draft(self, id: str, *, fresh: bool) -> Draft:
-        known = None if fresh else self._artifacts[id]
-        if not isinstance(known, Draft):
-            known = Draft(id, self.engine.limits.max_repeat_size, known)
-        self._artifacts[id] = self._drafts[id] = known
-        return known
-
-    def _encode(self, id: str, chunk: str | Artifact, append: bool, last: bool) -> bytes:
-        if isinstance(chunk, str):
-            return text_chunk(self.feed.id, self.context_id, id, chunk, append, last)
-        ids = {"task_id": self.feed.id, "context_id": self.context_id}
-        return checked(ArtifactUpdate(**ids, artifact=chunk, append=append, last_chunk=last))  # type: ignore[arg-type]
+    def _update(self, chunk: Artifact, *, append: bool, last: bool) -> bytes:
+        ids: dict[str, Any] = {"task_id": self.feed.id, "context_id": self.context_id}
+        return encode(ArtifactUpdate(**ids, artifact=chunk, append=append, last_chunk=bool(last)))
 
     def _end_draft(self, draft: Draft, whole: Artifact | None) -> None:
-        """Send the update with `lastChunk`: the whole if it fits, and else no more text."""
-        del self._drafts[draft.id]
-        data = self._encode(draft.plain_id, whole, False, True) if whole else b""
+        """Send the update with `lastChunk`: the whole if it fits, and else an empty text."""
+        data = whole and self._update(whole, append=False, last=True)
         if data and self._size + len(data) <= self.engine.limits.max_task_size:
             self._add(Entry(data))
-        elif draft.is_text:
-            self._add(Entry(self._encode(draft.plain_id, "", True, True)))
+        elif draft.ends_in_text:
+            empty = Artifact(artifact_id=draft.plain_id, parts="")
+            self._add(Entry(self._update(empty, append=True, last=True)))
 
     def answer(self, content: Content, metadata: Metadata = None) -> None:
         """End with a bare Message or, if there is a task, complete it with that message."""
         self.check()
-        if self.begun:
-            parts = parts_of(content)
-            if not self._artifacts:
-                self._copy_closing(parts)
-            self.status(TaskState.COMPLETED, parts, metadata)
+        host, limits = self.engine.host, self.engine.limits
+        check(reply := agent_message(host, content, context_id=self.context_id, metadata=metadata))
+        if not self.begun:
+            self._check_size(data := encode(reply))
+            self.reply, self.over = reply, True
+            asked = _json.dumps(attrs.evolve(self._kept, task_id=""))
+            self._add(Entry(data, TaskState.COMPLETED, asked))  # It is kept for the conversation.
             return
-        reply = Message(
-            message_id=self.engine.host.new_id(),
-            context_id=self.context_id,
-            role=Role.AGENT,
-            parts=parts_of(content),
-            metadata=metadata,
-        )
-        asked = attrs.evolve(self.message, task_id="")
-        entry = Entry(checked(reply), TaskState.COMPLETED, _json.dumps(asked.to_json()))
-        self._check_size(entry)
-        self.reply, self.over = reply, True
-        self._add(entry)  # It is no task, but it is part of the conversation.
-
-    def _copy_closing(self, parts: tuple[Part, ...]) -> None:
-        """Some callers look for a task's result only in its artifacts."""
-        text = lines_of(parts)  # An artifact's text parts would be joined with no line break.
-        copied = [text] * bool(text) + [part for part in parts if part.text is None]
-        copy = Artifact(artifact_id=CLOSING_COPY, parts=copied)
-        data = self._encode(CLOSING_COPY, copy, False, True) if copied else b""
-        limits = self.engine.limits
-        room = (limits.max_task_size - self._size) // 4  # It must not crowd out the message.
-        if 0 < len(data) <= min(limits.max_repeat_size, room):
-            self._add(Entry(data))
+        # Some callers look for a task's result only in its artifacts.
+        if parts := unwritten(reply.parts, self._drafts.values()):
+            copy = Artifact(artifact_id=models.CLOSING_COPY, parts=parts)
+            data = self._update(copy, append=False, last=True)
+            room = (limits.max_task_size - self._size) // 4  # It must not crowd out the message.
+            if len(data) <= min(limits.max_repeat_size, room):
+                self._add(Entry(data))
+        self.status(TaskState.COMPLETED, reply.parts, metadata)
 
     def hand_off(self, timeout: float) -> None:
         """Cut the task loose from this worker's lease, and give it a deadline instead."""
-        worker = away_worker(deadline_in(self.engine, timeout), self.engine.host.new_id())
-        self.status(TaskState.WORKING, None)
+        worker = away_worker(self.engine.host, timeout)
+        self.status(TaskState.WORKING)
         self.workers.append(worker)
         self.away = self.congested = True
+
+    # What the holder waits for
 
     def wait_to_start(self) -> Work[None]:
         while not (self.started or self.over):
@@ -323,8 +283,8 @@ class Run:
     def drain(self) -> Work[None]:
         """Hold the handler back while the store is behind.
 
-        Work that has been handed off waits for each write: an engine that has recorded a step as
-        done will not do it again.
+        Work that has been handed off waits for each write, because a workflow engine that has
+        recorded a step as done will not do it again.
         """
         while self.away and self.stored < self._added and not self.done:
             yield self.engine.wait(self.feed)
@@ -334,13 +294,13 @@ class Run:
             raise TaskStopped
 
     def sleep(self, seconds: float) -> Work[None]:
-        host = self.engine.host
-        deadline = host.monotonic() + seconds
-        while not self.over:
-            yield Wait(self.feed.signal, min(max(0, deadline - host.monotonic()), 86_400))
-            if not host.monotonic() < deadline:
-                break
+        if seconds > 0:
+            yield from wait_until(self.engine.host, self.feed.signal, lambda: self.over, seconds)
+        else:
+            yield GIVE_WAY
         self.check()
+
+    # How the run ends
 
     def let_go(self) -> None:
         """End the run of a task that has been handed off, and leave the task as it is."""
@@ -359,29 +319,24 @@ class Run:
             elif self.away:
                 self.let_go()
             else:
-                self.status(TaskState.COMPLETED, None)
-        except TaskStopped:
-            pass
-        except Exception as error:
+                self.status(TaskState.COMPLETED)
+        except (Exception, TaskStopped) as error:
             self.raised(error)
 
     def raised(self, error: BaseException) -> None:
         self._on_cancel.clear()
-        rest: BaseException | None = error
+        failed = f"the handler of task {self.feed.id} failed"
         if self.over:
-            _, rest = BaseExceptionGroup("", [error]).split(TaskStopped)
-        if rest is None:
-            return
-        refusal = error if is_refusal(error) else None
-        if refusal is None or self.over:
-            self.engine.host.report(f"the handler of task {self.feed.id} failed", error)
-        if self.over:
-            return
-        if refusal is not None and not self.begun:
-            self.error = refusal
-            self.engine.retire(self)
+            if BaseExceptionGroup("", [error]).split(TaskStopped)[1]:
+                self.engine.host.report(failed, error)
+        elif not is_refusal(error):
+            self.engine.host.report(failed, error)
+            self._fail(_CRASHED)
+        elif self.begun:
+            self._fail(str(error.message))
         else:
-            self._fail(str(refusal.message) if refusal else _CRASHED)
+            self.error = error
+            self.engine.retire(self)
 
     def abort(self, reason: str) -> None:
         """Fail the task, and stop its handler."""
@@ -401,34 +356,41 @@ class Run:
         else:
             self._on_cancel.append(callback)
 
-    def take(self) -> Write:
+    def _fail(self, reason: str) -> None:
+        host = self.engine.host
+        self.begin()
+        self._set(*status_entry(host, self.feed.id, self.context_id, TaskState.FAILED, reason))
+
+    # The entries
+
+    def next_write(self) -> Write:
         """Return the pending entries as the next write. Call it when the one before is stored."""
         entries, self.pending, self._backlog = self.pending, [], 0
         if self.congested:
             self.congested = False
             self.feed.signal.notify_all()
-        if self.accepted:
-            return Write(self.feed.id, self.stored, entries, self._updated, self.workers[-1])
         owner = self.caller.exchanges if self.reply else self.caller.owner
-        extras = (owner, self.context_id, self.message_key, self.webhook)
-        return Write(self.feed.id, self.stored, entries, self._updated, self.workers[-1], *extras)
+        first: Any = (
+            () if self.accepted else (owner, self.context_id, self.message_key, self.webhook)
+        )
+        return Write(self.feed.id, self.stored, entries, self._updated, self.workers[-1], *first)
 
-    def _fail(self, reason: str) -> None:
-        host = self.engine.host
-        self._set(*status_event(host, self.feed.id, self.context_id, TaskState.FAILED, reason))
+    def _note(self, key: str | None, artifact_id: str) -> bytes | None:
+        """Remember the key of a write, and return it as it is stored."""
+        if key is None:
+            return None
+        if not isinstance(key, str):
+            raise TypeError(f"a key is a string, not {type(key).__name__}")
+        self._keys[key] = artifact_id
+        return _json.dumps(key)
 
-    def _admit(self, entry: Entry) -> None:
-        self.begin()
-        self._check_size(entry)
-
-    def _check_size(self, entry: Entry) -> None:
-        if self._size + len(entry.data) > (limit := self.engine.limits.max_task_size):
+    def _check_size(self, data: bytes) -> None:
+        if self._size + len(data) > (limit := self.engine.limits.max_task_size):
             self.abort(f"The task is over the limit of {limit} bytes (max_task_size).")
             raise TaskStopped
 
     def _set(self, entry: Entry, time: int) -> None:
         assert entry.state is not None
-        self.begin()
         self._state, self._updated, self.over = entry.state, time, entry.state.settled
         self._add(entry)
 
@@ -441,9 +403,3 @@ class Run:
         self._size += size
         self._backlog += size
         self.congested = self._backlog > _BACKLOG or self.away
-
-
-def _key_note(key: str) -> bytes:
-    if not isinstance(key, str):
-        raise TypeError(f"a key is a string, not {type(key).__name__}")
-    return _json.dumps(key)

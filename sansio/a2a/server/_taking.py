@@ -9,14 +9,14 @@ from __future__ import annotations
 from .._errors import InternalError
 from .._models import TaskState
 from .._operations import SendMessage
-from ._caller import Caller, away_worker, deadline_of
-from ._effects import Work, query
+from ._caller import Caller, away_worker, deadline_of, is_overdue
+from ._effects import Work
 from ._engine import Engine
 from ._errors import TaskGoneError, shutting_down
-from ._events import status_event
 from ._feed import Feed
-from ._run import Run, deadline_in
-from .storage import EXCHANGE, TaskRecord, Write, is_storable
+from ._lease import OVERDUE
+from ._run import Run
+from .storage import EXCHANGE, TaskRecord, is_storable
 
 DEFAULT_TIMEOUT = 86_400.0
 
@@ -30,8 +30,8 @@ def take(engine: Engine, task_id: str, timeout: float | None, wait: float | None
             raise TaskGoneError(task_id, None)
         if record.state.terminal:
             raise TaskGoneError(task_id, record.state)
-        if engine.is_overdue(record):
-            yield from engine.fail_overdue(record)
+        if is_overdue(host, record.worker):
+            yield from engine.set_status(record, TaskState.FAILED, OVERDUE)
         elif deadline_of(record.worker) or record.state is TaskState.AUTH_REQUIRED:
             if run := (yield from _fence(engine, feed, record, timeout)):
                 return run
@@ -45,20 +45,16 @@ def take(engine: Engine, task_id: str, timeout: float | None, wait: float | None
 def _fence(
     engine: Engine, feed: Feed, record: TaskRecord, timeout: float | None
 ) -> Work[Run | None]:
-    deadline = deadline_of(record.worker)
-    if deadline is None or timeout is not None:
-        deadline = deadline_in(engine, DEFAULT_TIMEOUT if timeout is None else timeout)
-    worker = away_worker(deadline, engine.host.new_id())
-    entry, time = status_event(engine.host, feed.id, record.context_id, TaskState.WORKING)
-    write = Write(feed.id, None if record.worker else record.last, [entry], time, worker)
-    (taken,) = yield from query(engine.store.commit, [write])
-    if taken is None:
+    if timeout is None and deadline_of(record.worker):  # The deadline stays.
+        worker = f"{record.worker.rpartition(':')[0]}:{engine.host.new_id()}"
+    else:
+        worker = away_worker(engine.host, DEFAULT_TIMEOUT if timeout is None else timeout)
+    if not (taken := (yield from engine.set_status(record, TaskState.WORKING, worker=worker))):
         return None
-    engine.wrote(taken)
-    task, fold = yield from feed.snapshot()
-    request = SendMessage(message=fold.answer or task.history[0])
-    run = Run(engine, feed, request, Caller.of(record.owner))
-    run.adopt(task, fold, worker, taken.last)
+    fold = yield from feed.snapshot()
+    request = SendMessage(message=fold.answer or fold.task.history[0])
+    run = Run(engine, feed, request, Caller.of(record.owner), fold)
+    run.adopt(fold, worker, taken.last)
     engine.admit(run)
     engine.learn(feed, taken)  # It may have been canceled, or taken again, in the meantime.
     return run

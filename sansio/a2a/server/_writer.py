@@ -13,7 +13,7 @@ from .._errors import InternalError
 from .._models import TaskState
 from ._effects import Wait, Work
 from ._errors import store_failed
-from ._events import size_of, status_event
+from ._events import size_of, status_entry
 from ._run import Run
 from .storage import TaskRecord, Write
 
@@ -61,7 +61,7 @@ class Writer:
             room -= size_of(run.pending)
             if batch and (room < 0 or len(batch) == BATCH):
                 break
-            batch[run] = run.take()
+            batch[run] = run.next_write()
         for run in batch:
             del self._ready[run]
         return batch
@@ -72,7 +72,8 @@ class Writer:
         if records := (yield from engine.commit(list(batch.values()))):
             for (run, write), record in zip(batch.items(), records, strict=True):
                 self._stored(run, write, record)
-            yield from engine.make_room()
+            if not engine.store.blocks:  # The limits of a store in memory must hold at any speed.
+                yield from engine.attempt(engine.store.prune, engine.feeds)
             return {}
         if (yield from engine.probe()):  # So one of these writes may be to blame.
             for run, write in batch.items():
@@ -113,7 +114,7 @@ class Writer:
         largest = max(sizes)
         small = next(index for index, size in enumerate(sizes) if size > largest / 2)
         kept = max(0 if tries else small, not run.accepted)
-        entry, time = status_event(
+        entry, time = status_entry(
             engine.host, run.feed.id, run.context_id, TaskState.FAILED, _REFUSED
         )
         ending = write._replace(entries=[*write.entries[:kept], entry], updated=time)

@@ -74,6 +74,20 @@ async def test_ending_one_artifact_many_times_does_not_square_its_size(rt):
     assert sum(each.count("a") for each in shape(events)) < 4 * 200
 
 
+@only("asyncio")
+async def test_an_artifact_that_grows_over_many_turns_keeps_few_parts(rt):
+    async def handler(ctx):
+        await ctx.write("a word ", artifact_id="x")
+        await ctx.ask("And?")
+
+    async with served(rt, handler) as wire:
+        task = await wire.send()
+        for _ in range(99):
+            task = await wire.send(taskId=task["id"])
+            assert len(task["artifacts"][0]["parts"]) < 8
+    assert text(task) == "a word " * 100
+
+
 async def test_returning_a_write_says_nothing_more(rt):
     async def handler(ctx):
         id = await rt(getattr(ctx, ctx.text)("answer", artifact_id="id"))
@@ -89,10 +103,12 @@ async def test_returning_a_write_says_nothing_more(rt):
 
 
 @only("trio")
-async def test_a_reply_is_an_artifact_too_unless_there_is_one(rt):
+async def test_a_reply_is_an_artifact_too_unless_one_has_it(rt):
     reply = ("reply", ["a", Part(data=1), "b"])
     assert shape(await played(rt, [("working", None), reply])) == ["a\nb|?."]
-    assert shape(await played(rt, [(*B, LAST), reply])) == ["b."]
+    assert shape(await played(rt, [(*B, LAST), reply])) == ["b.", "a\nb|?."]
+    assert shape(await played(rt, [A, B, reply])) == ["a", "+b", "?.", "ab."]
+    assert shape(await played(rt, [A, B, ("reply", "ab\n")])) == ["a", "+b", "ab."]
     limits = TaskLimits(max_repeat_size=0)
     assert shape(await played(rt, [("working", None), reply], limits=limits)) == []
 

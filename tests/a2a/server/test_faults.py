@@ -5,12 +5,16 @@ import socket
 import sqlite3
 import threading
 from contextlib import closing, nullcontext, suppress
+from unittest.mock import patch
 
 import anyio
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from sansio import _json
 from sansio.a2a import Part
-from sansio.a2a.server import TaskLimits, _finding, _writer
+from sansio.a2a.server import TaskLimits, _exchange, _finding, _writer
 from sansio.a2a.server._events import size_of
 from sansio.http.server import Limits
 from sansio.runtimes.stores import StoreError, open_store
@@ -214,6 +218,32 @@ async def test_a_wide_request_is_refused_unread(rt):
             with pytest.raises(Refused, match=r"-32602.*max_values"):
                 await wire.send(parts=[{"data": wide}])
         assert state(await wire.send('a,[{"\\' * 1000)) == "COMPLETED"
+
+
+@given(
+    st.recursive(st.text('\\",[{a'), lambda inner: st.lists(inner, min_size=1)), st.integers(1, 9)
+)
+def test_values_are_counted_wherever_the_text_is_sliced(value, size):
+    def count(value):
+        return sum(1 + count(item) for item in value) if isinstance(value, list) else 0
+
+    with patch.object(_exchange, "_SLICE", size):
+        assert _exchange._count_values(json.dumps(value).encode()) == count(value)
+
+
+@only("asyncio", "trio")
+async def test_a_large_request_is_read_off_the_event_loop(rt, monkeypatch):
+    def loads(data, loads=_json.loads):
+        if len(data) > 500_000:
+            threads.add(threading.current_thread())
+        return loads(data)
+
+    threads = set()
+    monkeypatch.setattr(_json, "loads", loads)
+    async with served(rt, echo(rt)) as wire:
+        wide = [{"data": [[]] * 99_000}, {"raw": "AAAA" * 99_000}]
+        task = await wire.send(configuration={"historyLength": 0}, parts=wide)
+    assert state(task) == "COMPLETED" and threads and threading.current_thread() not in threads
 
 
 @only("blocking")

@@ -150,8 +150,9 @@ async def test_a_dead_webhook_is_given_up_on_but_for_the_newest_event(rt, caplog
         config = {"url": receiver.url + "?key=hunter2"}
         async with served(rt, echo(rt), push=LOCAL) as wire:
             await wire.send("a b c", {"taskPushNotificationConfig": config})
-            states = [state(each.json()) for each in await receiver.take(5)]
-    assert states == ["SUBMITTED"] * 4 + ["COMPLETED"]
+            pushes = [each.json() for each in await receiver.take(5)]
+    assert list(map(state, pushes)) == ["SUBMITTED"] * 4 + ["COMPLETED"]
+    assert text(pushes[-1]["task"]) == "abc"  # What was missed is made up for.
     assert "missed events 1 to 6 after 4 tries: 503" in caplog.text
     assert "hunter2" not in caplog.text
 

@@ -178,9 +178,9 @@ async def test_nothing_is_kept_of_finished_requests(rt):
             engine = getattr(app, "_inner", app)._open[1]
             await rt.until(lambda: not engine.runs and not engine._requests)
             gc.collect()  # A cancellation leaves cycles of the runtime's own.
-            await rt.until(lambda: not engine._feeds)
+            await rt.until(lambda: not engine.feeds)
             async with connected(rt, server.url) as wire:
                 await wire.settled((await wire.send())["id"])
-            await rt.until(lambda: not engine._feeds)
+            await rt.until(lambda: not engine.feeds)
     finally:
         gc.enable()

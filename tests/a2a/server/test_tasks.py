@@ -1,16 +1,19 @@
 """The life of a task, as its handler and its caller see it."""
 
 import asyncio
+import hashlib
 import threading
+import uuid
 
 import anyio
+import attrs
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from sansio import LocalProtocolError
 from sansio.a2a import Artifact, ArtifactUpdate, Bearer, InvalidParamsError, Part, TaskState
-from sansio.a2a.server import Agent, TaskLimits, TaskStopped
+from sansio.a2a.server import Agent, TaskLimits, TaskStopped, bearer_auth
 from sansio.a2a.server._events import encode, text_chunk
 from sansio.runtimes.stores import open_store
 from tests.a2a.server.support import (
@@ -317,11 +320,67 @@ async def test_repeated_message_ids(rt, store_url):
             assert await events.rest() == [(2, {"task": task})]
         racers = [rt.spawn(wire.send, "a b", messageId="two", taskId=task["id"]) for _ in range(4)]
         assert [text(await each) for each in racers] == ["ab"] * 4
-        async with wire.open("SendStreamingMessage", 4, message=message(messageId="two")) as events:
+        again = message("a b", messageId="two", taskId=task["id"])
+        async with wire.open("SendStreamingMessage", 4, message=again) as events:
             assert [n for n, _ in await events.rest()] == [5, 6, 7]
         assert calls == ["ask", "a b"]
     async with served(rt, handler) as wire:
         assert len({(await wire.send(messageId="same"))["id"] for _ in range(2)}) == 2
+
+
+@only("asyncio")
+async def test_a_guessed_message_id_gives_nobody_anothers_task(rt):
+    async with served(rt, echo(rt), deduplicate=True, store=(store := open_store())) as wire:
+        guesses = [("secret", {}), ("guess", {}), ("secret", {"contextId": "c"})]
+        ids = [(await wire.send(said, messageId="1", **more))["id"] for said, more in guesses]
+        assert len(set(ids)) == 3 and (await wire.send("guess", messageId="1"))["id"] == ids[1]
+
+        task = await wire.send("secret", messageId=(random := str(uuid.uuid4())))
+        assert await wire.send("reworded", messageId=random) == task
+
+        old = (await wire.send("ask", messageId="2"))["id"]  # As if its key covered only the id.
+        store._messages.clear()
+        store._messages[hashlib.sha256(b'["","2"]').hexdigest()] = old
+        assert (await wire.send("guess", messageId="2"))["id"] != old
+        assert (await wire.send("ask", messageId="2"))["id"] == old
+    agent = {"authenticate": bearer_auth({"a": "ann", "b": "bob"})}
+    async with served(rt, echo(rt), deduplicate=True, agent=agent) as wire:
+        ann, bob = (wire.with_headers({"Authorization": f"Bearer {key}"}) for key in "ab")
+        anns = await ann.send("secret", messageId="1")
+        assert (await bob.send("secret", messageId="1"))["id"] != anns["id"]
+        assert await ann.send("reworded", messageId="1") == anns
+
+
+async def test_a_send_that_prefers_to_wait_a_little(rt):
+    async def handler(ctx):
+        if ctx.text == "slow":
+            await rt(ctx.sleep(600))
+        return "bare" if ctx.text == "bare" else await rt(ctx.write("done"))
+
+    hurried = {"returnImmediately": True}
+    async with served(rt, handler) as wire:
+        patient = wire.with_headers({"Prefer": "respond-async, wait=10"})
+        assert "message" in await patient.send("bare", hurried)
+        assert state(await patient.send("quick", hurried)) == "COMPLETED"
+        task = await wire.with_headers({"Prefer": "wait=1"}).send("slow", hurried)
+        assert state(await wire.get(task["id"])) == state(task) == "SUBMITTED"
+
+
+@only("trio")
+async def test_only_the_handler_sees_what_is_redacted(rt):
+    heard = []
+
+    async def handler(ctx):
+        heard.append((ctx.text, [each.text for each in await ctx.conversation()]))
+        return "bare" if ctx.text == "secret 3" else await ctx.ask("Key?")
+
+    agent = {"redact": lambda message: attrs.evolve(message, parts="***")}
+    async with served(rt, handler, agent=agent, store=(store := open_store())) as wire:
+        task = await wire.send("secret 1")
+        assert "secret" not in str(await wire.send("secret 2", taskId=task["id"]))
+        await wire.send("secret 3", contextId=task["contextId"])
+    assert heard[:2] == [("secret 1", []), ("secret 2", ["***", "Key?"])]
+    assert "secret" not in str([store.read(id, 0, 99) for id in store._tasks])
 
 
 @each_store
@@ -380,10 +439,8 @@ async def test_a_handler_of_the_other_kind_is_refused_at_the_start(rt):
             pass
 
 
-@given(st.text(min_size=1), st.text(), st.booleans(), st.booleans())
-def test_the_quick_encoding_of_text_is_the_codecs(id, content, append, last):
+@given(st.text(min_size=1), st.text())
+def test_the_quick_encoding_of_text_is_the_codecs(id, content):
     artifact = Artifact(artifact_id=id, parts=content)
-    event = ArtifactUpdate(
-        task_id="t", context_id=id, artifact=artifact, append=append, last_chunk=last
-    )
-    assert text_chunk("t", id, id, content, append, last) == encode(event)
+    event = ArtifactUpdate(task_id="t", context_id=id, artifact=artifact, append=True)
+    assert text_chunk("t", id, id, content) == encode(event)

@@ -163,7 +163,7 @@ class Child(Link):
         if not self._closed.wait(_LINGER):
             on_silence()
             if end_when_dry := getattr(self.reader, "end_when_dry", None):
-                # With nobody known to hold the pipe, a read that stalls has only been held up.
+                # If no process of the group is left, a stalled read is only slow, so wait longer.
                 end_when_dry(2 * _LINGER if self._group.runs() else 5, self._closed)
 
     def disown(self) -> None:
@@ -204,7 +204,7 @@ class Child(Link):
     def _wait_while(self, condition: Callable[[], bool], seconds: float) -> bool:
         deadline = time.monotonic() + seconds
         while (holds := condition()) and time.monotonic() < deadline:
-            discard(self.reader, 16)  # Its last words must neither block it nor break its pipe.
+            discard(self.reader, 16)  # Or a child that writes as it ends would block on the pipe.
             if self._reaped.is_set():
                 time.sleep(0.01)
             else:

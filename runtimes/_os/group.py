@@ -19,7 +19,8 @@ class Group:
         self._gone = False
 
     def _exists(self) -> bool:
-        # No process gets the number of a group that has members, so one that has it is a stranger.
+        # A group's number is not reused while it has members. So if a process has the number of
+        # our dead child, the group is gone.
         pid = self.process.pid
         if self.process.returncode is not None and (_exists(pid) or not _exists(-pid)):
             self._gone = True

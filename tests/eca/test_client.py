@@ -53,7 +53,7 @@ async def test_a_whole_life(rt, tmp_path):
         assert await text_of(rt, turn) == "Grüße 😀\r\n  twice\n"
         assert (turn.result.status, turn.result.model) == ("finished", "acme/large")
     assert client.closed and not is_running(client.pid, zombies=True)
-    assert client.stderr.endswith("[server] exiting\n")
+    assert client.stderr.splitlines()[-1] == "[server] exiting"
     first, *others = map(json.loads, record.read_text().splitlines())
     assert first["params"]["processId"] == os.getpid()
     assert first["params"]["workspaceFolders"][0] == {"uri": folder.as_uri(), "name": folder.name}

@@ -82,7 +82,7 @@ class UserStream(Stream):
         self._transport = transport
         self._peer_name = type(transport).__name__
         self._timeouts = Timeouts(self)
-        self._surplus = b""  # What a call that timed out has read, past the next one's max_bytes.
+        self._surplus = b""  # Read by a call that timed out, and too much for the next call.
         self._reason: ConnectionClosed | None = None
         self._closed = False
 

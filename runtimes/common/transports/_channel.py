@@ -35,7 +35,7 @@ class Channel(OrderedStream):
         self._receivers = Turns(rt, BUSY)
         self._size = CHUNK
         self._sink: Sink | None = None
-        self._arrived: bytes | BaseException | None = None  # Outlives a cancelled wait.
+        self._arrived: bytes | BaseException | None = None  # Kept if the wait is cancelled.
         self._watching = True
         self._closed = ""  # Why, once it is.
         self._claim = claim
@@ -64,7 +64,7 @@ class Channel(OrderedStream):
                 deadline = deadline_after(self._rt, timeout)
                 await self._receivers.wait(place, deadline)
                 timeout = time_left(self._rt, deadline)
-            # anyio cancels no task whose wait is over, and under uvloop a busy one's always is.
+            # anyio cancels only a task that is waiting, and under uvloop a busy reader never is.
             self._calls += 1
             if not self._calls % 32 or not self._watching:
                 await self._checkpoint()
@@ -73,8 +73,8 @@ class Channel(OrderedStream):
                 try:
                     in_time = await self._input.read(self._attempt, timeout)
                 finally:
-                    sated, self._sink = self._sink is not sink, None
-                if self._arrived is None and sated:
+                    satisfied, self._sink = self._sink is not sink, None
+                if self._arrived is None and satisfied:
                     return None
                 if self._arrived is None and not in_time:
                     raise self._timed_out("receiving from")

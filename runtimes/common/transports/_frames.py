@@ -34,7 +34,11 @@ def _decode(step: Callable[..., list[T]], *chunk: bytes) -> tuple[list[T], Excep
 
 
 async def iter_frames(chunks: AsyncIterable[bytes], decoder: Decoder[T]) -> AsyncGenerator[T, None]:
-    """Decode a whole stream, to its end. What was completed is yielded before an error."""
+    """Feed an async iterable of bytes to `decoder`, and yield the frames that it makes.
+
+    The chunks may be cut anywhere. Bad or truncated input raises `RemoteProtocolError`, after the
+    frames that were complete.
+    """
     async for chunk in chunks:
         frames, error = _decode(decoder.receive_data, chunk)
         for frame in frames:
@@ -51,10 +55,11 @@ async def iter_frames(chunks: AsyncIterable[bytes], decoder: Decoder[T]) -> Asyn
 def read_frames(
     rt: Runtime, transport: Transport, decoder: Decoder[T], *, log: TrafficLog | None = None
 ) -> AsyncIterator[T]:
-    """Iterate over what `decoder` makes of the transport's input. The transport stays open.
+    """Read a transport to its end, and iterate over the frames that `decoder` makes of it.
 
-    What was completed comes before any error. If a child process fails, the end is a
-    `ConnectionClosed` with its status and stderr. A cancelled wait loses nothing.
+    Frames that were complete come before any error. If the transport is a child process that fails,
+    the iteration ends in a `ConnectionClosed` with its status and stderr. A cancelled wait loses
+    nothing, and the transport stays open. `log` records what is read.
     """
     return Frames(rt, transport, decoder, log)
 

@@ -14,7 +14,11 @@ from ._stream import CLOSED, OrderedStream, Stream, check_max_bytes
 
 
 def memory_pair(rt: Runtime, *, buffer_size: int = CHUNK) -> tuple[Stream, Stream]:
-    """Return two joined transports. A sender waits while `buffer_size` bytes are unread."""
+    """Return two streams that are joined in memory: what one sends, the other receives.
+
+    Use them to test a client against a server with no process or socket. A sender waits while
+    `buffer_size` bytes are unread.
+    """
     if buffer_size < 1:
         raise ValueError(f"buffer_size must be at least 1, not {buffer_size!r}")
     far = rt.new()

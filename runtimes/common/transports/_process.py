@@ -17,7 +17,7 @@ from ._channel import FORKED, Channel
 from ._stream import CLOSED
 
 _EXITED = "it has exited"
-_EXIT_TIMEOUT = 1  # How long after a pipe's end its child's exit is waited for.
+_EXIT_TIMEOUT = 1  # Seconds to wait for the exit status, once a pipe has ended.
 
 
 async def spawn(
@@ -31,7 +31,10 @@ async def spawn(
     max_stderr: int = CHUNK,
     close_timeout: float = 5,
 ) -> ChildProcess:
-    """Start a program, without a shell, or raise an `OSError` that names it.
+    """Start a program, without a shell, and return a stream to its stdin and stdout.
+
+    Use the result in a `with` block, which ends the program and all that it has started. If the
+    program cannot be started, this raises an `OSError` that names it.
 
     Args:
         argv: The command and its arguments. The command is found through the child's `PATH`,
@@ -40,9 +43,8 @@ async def spawn(
         env: Variables to set. None as a value unsets one.
         inherit_env: False starts from an empty environment.
         stderr: "keep" only keeps its end. "inherit" also copies it to our own stderr, with
-            control characters spelled out if that is a terminal. A function
-            is also called with each chunk, from a background thread. "stdout" merges it into the
-            transport instead.
+            control characters spelled out if that is a terminal. A function is also called with
+            each chunk, from a background thread. "stdout" merges it into the stream instead.
         max_stderr: How many of the last bytes of stderr are kept.
         close_timeout: The seconds that closing may take.
     """
@@ -53,10 +55,10 @@ async def spawn(
 
 
 class ChildProcess(Channel):
-    """A program that `spawn` has started. It sends to its stdin, and receives from its stdout.
+    """A program that `spawn` has started: a `Stream` to its stdin and from its stdout.
 
-    Closing ends its stdin, then terminates and at last kills it and all that it has started,
-    and raises `TimeoutError` if something survives. That also happens when the event loop or the
+    If it dies, `send` raises a `ConnectionClosed` with its status and the end of its stderr.
+    Closing it ends it, and all that it has started. That also happens when the event loop or your
     program ends, and when a blocking one is dropped.
     """
 
@@ -75,7 +77,7 @@ class ChildProcess(Channel):
 
     @property
     def pid(self) -> int:
-        """Its process id."""
+        """The id of the process. On POSIX it is also the id of its process group."""
         return self._child.pid
 
     @property
@@ -85,11 +87,18 @@ class ChildProcess(Channel):
 
     @property
     def stderr(self) -> str:
-        """The end of what it has written to stderr so far."""
+        """The last `max_stderr` bytes that the process has written to stderr, as text.
+
+        It is complete once `wait` has returned.
+        """
         return self._child.stderr
 
     async def wait(self, *, timeout: float | None = None) -> int:
-        """Wait for its exit, and return the status. A child whose output is unread may block."""
+        """Wait for the process to exit, and return its `returncode`.
+
+        After `timeout` seconds this raises `TimeoutError`, and the process runs on. Keep reading
+        its output meanwhile, or it may block on a full pipe and never exit.
+        """
         if self._closed == FORKED:
             raise ConnectionClosed(FORKED)
         if not await until(self._rt, self._changed, lambda: self._exited, timeout):
@@ -98,11 +107,17 @@ class ChildProcess(Channel):
         return self.returncode
 
     def terminate(self) -> None:
-        """Send SIGTERM to it and to all that it has started. On Windows, this is `kill`."""
+        """Ask the process, and all that it has started, to end, by SIGTERM.
+
+        This returns at once, so call `wait` next. On Windows it is the same as `kill`.
+        """
         self._child.send_signal(force=False)
 
     def kill(self) -> None:
-        """Send SIGKILL to it and to all that it has started."""
+        """End the process, and all that it has started, by SIGKILL.
+
+        This returns at once, so call `wait` next. It does nothing if they have all exited.
+        """
         self._child.send_signal(force=True)
 
     async def send(self, data: bytes, *, timeout: float | None = None) -> None:
@@ -110,7 +125,7 @@ class ChildProcess(Channel):
             await super().send(data, timeout=timeout)
         except ConnectionError as error:
             if self._closed or (isinstance(error, ConnectionClosed) and self._refusal != _EXITED):
-                raise  # Our own doing.
+                raise  # This side closed or ended the output, so the child is not the cause.
             raise await self._cause() from error
 
     def _note_exit(self) -> None:
@@ -131,6 +146,11 @@ class ChildProcess(Channel):
         return self._child.cause()
 
     async def aclose(self) -> None:
+        """End the process and all that it has started, within `close_timeout`.
+
+        This closes its stdin, then sends SIGTERM, and at last SIGKILL, with a wait after each. It
+        goes on through a cancel, and raises `TimeoutError` if a process survives.
+        """
         if self._closed != FORKED:
             self._begin_closing()
             await self._ending.wait(shield=True)
@@ -152,7 +172,7 @@ class ChildProcess(Channel):
 
     async def _end(self) -> None:
         rt = self._rt
-        if self._adopted:  # Its owner is ending too, and may have last words to send.
+        if self._adopted:  # Its owner is closing too, and may still have messages to send.
             await outlast(rt, self._changed, lambda: self._closed, self._child.close_timeout)
         self._begin_closing()
         done = rt.from_thread(self._note_stop)

@@ -38,7 +38,10 @@ async def connect_tcp(
     addresses: Sequence[str] = (),
     timeout: float | None = 30,
 ) -> Stream:
-    """Connect to whichever of the host's addresses answers first, or raise `OSError`.
+    """Open a TCP connection, with TLS if `tls` is given, and return its `Stream`.
+
+    The host's addresses are raced, and the first to answer is used. A failure is an `OSError` that
+    names the host and port, and a bad certificate is an `ssl.SSLCertVerificationError`.
 
     Args:
         host: A name or an IP address.
@@ -62,7 +65,10 @@ async def connect_tcp(
 
 
 async def connect_unix(rt: Runtime, path: Path, *, timeout: float | None = 30) -> Stream:
-    """Connect to a Unix socket within `timeout` seconds, or raise `OSError`."""
+    """Connect to the Unix socket at `path`, and return its `Stream`.
+
+    A failure is an `OSError` that names the path. After `timeout` seconds it is a `TimeoutError`.
+    """
     deadline = deadline_after(rt, timeout)
     with network.failing_to("connect to", path):
         return Channel(rt, await _race(rt, [network.unix_target(path)], deadline))
@@ -71,10 +77,13 @@ async def connect_unix(rt: Runtime, path: Path, *, timeout: float | None = 30) -
 async def listen_tcp(
     rt: Runtime, host: str = "127.0.0.1", port: int = 0, *, tls: SSLContext | None = None
 ) -> Listener:
-    """Listen on `port`, or on a free one, or raise `OSError`.
+    """Listen for TCP connections, and return a `Listener` to `accept` them from.
 
-    `tls` is a server's context. A connection then shakes hands at its first use, for at most
-    30 seconds, so a silent client never holds up `accept`.
+    Port 0 picks a free port, which `Listener.address` then tells. Of the host's addresses, the
+    first IPv4 one is used if there is one. A failure is an `OSError` that names the address.
+
+    `tls` is a server's context. A connection then shakes hands at its first use, for at most 30
+    seconds, so a silent client never holds up `accept`.
     """
     if tls is not None:
         from ..._os.tls import check_server_context
@@ -86,13 +95,19 @@ async def listen_tcp(
 
 
 async def listen_unix(rt: Runtime, path: Path) -> Listener:
-    """Listen on a socket file, which replaces a dead server's and is removed at close."""
+    """Listen on a Unix socket at `path`, and return a `Listener`, or raise `OSError`.
+
+    The file of a server that has died is replaced, and closing the listener removes the file.
+    """
     with network.failing_to("listen on", path):
         return Listener(rt, Acceptor(network.unix_target(path)), None)
 
 
 async def look_up(rt: Runtime, host: str, *, timeout: float | None = 30) -> list[str]:
-    """Return a host's IP addresses within `timeout` seconds, or raise `OSError`."""
+    """Return the IP addresses of `host`, in the system's order, or raise `OSError`.
+
+    To connect only to addresses that you have checked, pass them to `connect_tcp` as `addresses`.
+    """
     return list(dict.fromkeys(ip for _, (ip, *_) in await _resolve(rt, host, 0, 0, timeout)))
 
 
@@ -148,7 +163,11 @@ async def _wait_for_any(rt: Runtime, dials: list[Dial], pause: float) -> None:
 
 
 class Listener:
-    """A listening socket, which `listen_tcp` or `listen_unix` makes. Its `with` block closes it."""
+    """A listening socket, which `listen_tcp` or `listen_unix` returns.
+
+    Call `accept` for each client, or give it to a JSON-RPC `Server`. Leaving its `with` block
+    closes it.
+    """
 
     address: Any
     """Where it listens: (host, port), or the path of a Unix socket."""
@@ -163,10 +182,11 @@ class Listener:
         self._closed = False
 
     async def accept(self, *, timeout: float | None = None) -> Stream:
-        """Wait for a client, even through a lack of descriptors.
+        """Wait for the next client, and return a `Stream` to it, which you are to close.
 
         Closing the listener ends the wait with `ConnectionClosed`, and `timeout` seconds end it
-        with `TimeoutError`.
+        with `TimeoutError`. If the process runs out of file descriptors, this logs one warning and
+        keeps trying.
         """
         deadline = deadline_after(self._rt, timeout)
         with await self._callers.take(deadline):
@@ -193,7 +213,10 @@ class Listener:
         raise ConnectionClosed("the listener is closed")
 
     async def aclose(self) -> None:
-        """Stop listening. Connections that were accepted stay open."""
+        """Stop listening, and end any `accept` that waits.
+
+        Connections that were already accepted stay open. It is safe to call this again.
+        """
         if not self._closed:
             self._closed = True
             self._watch.close()

@@ -9,9 +9,10 @@ from ._stream import Stream
 
 
 async def stdio(rt: Runtime) -> Stream:
-    """Take over stdin and stdout, whether they are pipes, files, sockets or a terminal.
+    """Take over the program's stdin and stdout, and return them as one binary `Stream`.
 
-    Until the transport is closed, whatever else the program or its children write to stdout
-    goes to stderr, and their stdin is empty. A second call meanwhile raises `LocalProtocolError`.
+    They may be pipes, files, sockets or a terminal. Until the stream is closed, whatever else the
+    program or its children write to stdout goes to stderr, and their stdin is empty. A second call
+    meanwhile raises `LocalProtocolError`.
     """
     return Channel(rt, StdioLink())

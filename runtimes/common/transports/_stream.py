@@ -28,35 +28,54 @@ def check_max_bytes(max_bytes: int) -> None:
 
 
 class Transport(Protocol):
-    """A byte stream in both directions. Its errors are `OSError`. An anyio stream will do too.
+    """The three methods that make any object a byte transport, such as an SSH channel.
 
-    To say how a far process died, raise `ConnectionClosed` with `returncode` and `stderr`.
+    Write them to run the library over a medium of your own, and test the result with
+    `testing.check_async_transport`. An anyio byte stream is a transport already. Errors must be
+    `OSError`. To say how a far process died, raise `ConnectionClosed` with `returncode` and
+    `stderr`.
     """
 
     async def receive(self, max_bytes: int, /) -> bytes:
-        """Wait for 1 to `max_bytes` bytes, or return b"" at the end. Cancelling loses none."""
+        """Wait for input and return 1 to `max_bytes` bytes, or b"" once the peer has ended.
+
+        A call that is cancelled must leave its bytes for the next call.
+        """
 
     async def send(self, data: bytes, /) -> None:
-        """Send all of `data`, waiting while the peer is behind."""
+        """Send all of `data`, or raise `OSError`.
+
+        While the peer is not reading, wait. Do not buffer without a limit.
+        """
 
     async def aclose(self) -> None:
-        """Close, and wake the calls that wait. Any task may call it, any number of times."""
+        """Close the transport, and end any call that is waiting on it.
+
+        Any task may call this, any number of times. What was already sent must still arrive.
+        """
 
 
 class MessageTransport(Protocol):
-    """A medium that keeps messages apart by itself, so that they need no framing.
+    """A transport for a medium that keeps messages apart by itself, such as a queue.
 
-    Its errors are `OSError`, as those of a `Transport` are.
+    A `Peer` sends one JSON text in each message, with no framing. Errors must be `OSError`. Test
+    yours with `testing.check_async_message_transport`.
     """
 
     async def receive_message(self) -> bytes | str | None:
-        """Wait for one whole message, or return None at the end. Cancelling loses none."""
+        """Wait for one whole message and return it, or return None once the peer has ended.
+
+        A call that is cancelled must leave its message for the next call.
+        """
 
     async def send_message(self, data: bytes, /) -> None:
         """Send one message, which is UTF-8 text, waiting while the peer is behind."""
 
     async def aclose(self) -> None:
-        """Close, and wake the calls that wait. Any task may call it, any number of times."""
+        """Close the transport, and end any call that is waiting on it.
+
+        Any task may call this, any number of times. What was already sent must still arrive.
+        """
 
 
 class WebsocketsConnection(Protocol):
@@ -78,9 +97,11 @@ AnyTransport: TypeAlias = Transport | MessageTransport | WebsocketsConnection | 
 
 
 class Stream(ABC):
-    """One of the library's own transports. Leaving its `with` block closes it.
+    """A connection in both directions, as `spawn`, `stdio`, `connect_tcp` and the like return it.
 
-    Its errors are `OSError`. A call that outlasts its `timeout`, in seconds, raises `TimeoutError`.
+    Give it to a `Peer` or to `read_frames`, or call `receive` and `send` yourself. Leaving its
+    `with` block closes it. Its errors are `OSError`, and a call that outlasts its `timeout`, in
+    seconds, raises `TimeoutError`.
     """
 
     _rt: Runtime
@@ -95,25 +116,35 @@ class Stream(ABC):
 
     @abstractmethod
     async def receive(self, max_bytes: int = CHUNK, *, timeout: float | None = None) -> bytes:
-        """Wait for 1 to `max_bytes` bytes, or return b"" at the end.
+        """Wait for input and return 1 to `max_bytes` bytes, or b"" once the peer has ended.
 
-        A cancel or a timeout loses nothing.
+        After a cancel or a timeout, the bytes are still there for the next call. Only one task may
+        receive at a time: a second gets `LocalProtocolError`.
         """
 
     @abstractmethod
     async def send(self, data: bytes, *, timeout: float | None = None) -> None:
-        """Send all of `data`, in one piece even if others send too. Wait while the peer is behind.
+        """Send all of `data`, waiting while the peer is not reading.
 
-        A send that is interrupted part-way ends the output, so nothing follows half a message.
+        Sends from several tasks are never interleaved. If a send is cancelled or times out when
+        part of it has gone out, the output is ended, so that the peer cannot mistake later bytes
+        for the rest of it. A send after that, or after `send_eof`, raises `ConnectionClosed`.
         """
 
     @abstractmethod
     async def send_eof(self) -> None:
-        """Tell the peer that nothing more will come. Receiving goes on."""
+        """Tell the peer that nothing more will be sent.
+
+        The peer reads the end of the stream after all earlier sends. You can still receive from it.
+        """
 
     @abstractmethod
     async def aclose(self) -> None:
-        """Close, even if cancelled. Waiting and later calls raise `ConnectionClosed`."""
+        """Close the stream, as leaving its `with` block does.
+
+        It is safe to call again, from any task, and while being cancelled. Calls that are waiting,
+        and later ones, raise `ConnectionClosed`.
+        """
 
     async def _pump(self, sink: Sink, timeout: float | None = None) -> None:
         """Call `sink` with each chunk until it returns true, and at the end once, with b"".
@@ -138,7 +169,10 @@ class Stream(ABC):
         return False
 
     def _output_open(self) -> bool:
-        """After the end of input, whether anyone may still read. A socket needs a second ask."""
+        """After the end of input, return whether the peer may still read.
+
+        On TCP the first call only probes, and a later one has the answer.
+        """
         return not self._messages
 
     def _undelivered(self) -> int:
@@ -146,11 +180,11 @@ class Stream(ABC):
         return 0
 
     def _failure_of(self, call_id: int) -> Exception | None:
-        """Where each call travels by itself, the error that a made-up response stands for."""
+        """For a transport with an exchange for each call, return why that call's exchange failed."""
         return None
 
     def _gave_up(self, call_id: int) -> None:  # noqa: B027
-        """Where each call travels by itself, let go of one that nobody waits for any more."""
+        """For a transport with an exchange for each call, drop that of an abandoned call."""
 
     def _abort(self) -> None:
         """Close, with no care for unsent bytes, where nothing can be awaited."""

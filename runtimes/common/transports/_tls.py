@@ -23,7 +23,12 @@ async def start_tls(
     server_hostname: str,
     timeout: float | None = HANDSHAKE_TIMEOUT,
 ) -> Stream:
-    """Shake hands as the client. The result owns `transport`, which a failure closes."""
+    """Begin TLS as the client, over a transport that is open, and return the encrypted stream.
+
+    `context` is an `ssl.SSLContext`, or True to trust the system's authorities, and the certificate
+    must be for `server_hostname`. Closing the result closes `transport`, and so does a handshake
+    that fails.
+    """
     wire = adapt(rt, transport)
     try:
         stream = TLSStream(wire, client_context(context), server_hostname)

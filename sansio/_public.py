@@ -25,11 +25,18 @@ def publish(namespace: Mapping[str, Any]) -> None:
         if module.startswith("sansio.") and "._" in module:
             value.__module__ = namespace["__name__"]
             if isinstance(value, type):
-                _DEFINED_IN[value] = module
-                # From Python 3.14, a named tuple makes its annotations when they are asked for.
-                own = "_fields" in vars(value) or "__annotations__" in vars(value)
-                if own and (annotations := value.__annotations__):
-                    value.__annotations__ = _Annotations(annotations, module)
+                _note_move(value, module)
+
+
+def _note_move(cls: type, module: str) -> None:
+    _DEFINED_IN[cls] = module
+    # From Python 3.13, `inspect` would show whatever stands on this line of the public module.
+    if "__firstlineno__" in vars(cls):
+        delattr(cls, "__firstlineno__")
+    # From Python 3.14, a named tuple makes its annotations when they are asked for.
+    own = "_fields" in vars(cls) or "__annotations__" in vars(cls)
+    if own and (annotations := cls.__annotations__):
+        cls.__annotations__ = _Annotations(annotations, module)
 
 
 def defined_in(cls: type) -> str:

@@ -1,6 +1,7 @@
 """What users see of the public classes: their paths, their type hints and their errors' base."""
 
 import contextlib
+import enum
 import inspect
 import pickle
 import re
@@ -10,7 +11,7 @@ import typing
 import attrs
 
 import sansio
-from sansio._public import defined_in
+from sansio._public import defined_in, publish
 from tests import public_api
 
 EXPORTS = {f"{m.__name__}.{n}": getattr(m, n) for m in public_api.modules() for n in m.__all__}
@@ -29,6 +30,13 @@ def test_getsource_gives_a_classs_own_text_or_none():
             assert re.search(rf"^class {cls.__name__}\b", inspect.getsource(cls), re.MULTILINE)
             assert defined_in(cls) == cls.__module__
     assert "def receive_eof" in inspect.getsource(sansio.sse.SSEDecoder)
+
+
+def test_a_published_class_forgets_its_line_in_the_private_module():
+    cls = enum.Enum("Colour", {"__firstlineno__": 7, "RED": 1}, module="sansio._paint")
+    assert vars(cls)["__firstlineno__"] == 7
+    publish({"__name__": "sansio", "__all__": ["Colour"], "Colour": cls})
+    assert cls.__module__ == "sansio" and "__firstlineno__" not in vars(cls)
 
 
 def test_help_shows_the_whole_docstring_on_the_c_path():

@@ -180,7 +180,7 @@ class Stream(ABC):
         return 0
 
     def _failure_of(self, call_id: int) -> Exception | None:
-        """For a transport with an exchange for each call, return why that call's exchange failed."""
+        """For a transport with an exchange for each call, return why that exchange failed."""
         return None
 
     def _gave_up(self, call_id: int) -> None:  # noqa: B027

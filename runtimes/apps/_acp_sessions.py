@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections import deque
 from collections.abc import Awaitable, Callable
 
 import anyio
@@ -30,6 +31,8 @@ class Conversation:
         self.configured: Session | None = None  # The one that has those settings.
         self.mode_is_fixed = False
         self.last_used = 0.0
+        self.expects_secret = False  # The agent has asked for a key as the next prompt.
+        self.logins: deque[str] = deque(maxlen=100)  # The tasks that have said auth-required.
 
 
 class Sessions:
@@ -66,6 +69,9 @@ class Sessions:
             with anyio.CancelScope(shield=True):
                 await client.aclose()
 
+    def find(self, context_id: str) -> Conversation | None:
+        return self._open.get(context_id) or self._aside.get(context_id)
+
     async def enter(self, context_id: str) -> Conversation:
         """Count a new turn of the context, which takes the place of one that waits for an answer.
 
@@ -91,14 +97,11 @@ class Sessions:
                     await session.aclose()
         if conversation.session and conversation.client is client:
             return conversation.session, False
-        able, earlier, found = client.agent.agent_capabilities, conversation.session_id, None
+        earlier, found = conversation.session_id, None
         meta = acp.SessionSettings().meta(client.agent)
-        if earlier is not None and (able.session_capabilities.resume or able.load_session):
-            resume = able.session_capabilities.resume
+        if earlier is not None and (reopen := _way_to_reopen(client)):
             try:
-                found = await (client.resume_session if resume else client.load_session)(
-                    earlier, self._cwd, meta=meta
-                )
+                found = await reopen(earlier, self._cwd, meta=meta)
             except RPCError as error:
                 if isinstance(error, acp.AuthenticationRequired):
                     raise
@@ -117,7 +120,8 @@ class Sessions:
             for conversation in list(self._open.values()):
                 client, session = conversation.client, conversation.session
                 idle = 0 if conversation.turns else anyio.current_time() - conversation.last_used
-                if client and session and idle >= seconds and _can_close_and_reopen(client):
+                loses_nothing = client and _can_close(client) and _way_to_reopen(client)
+                if session and idle >= seconds and loses_nothing:
                     conversation.gate.acquire_nowait()  # A new turn must not resume it yet.
                     conversation.client = conversation.session = conversation.configured = None
                     with contextlib.suppress(RPCError, ProtocolError, OSError):
@@ -131,7 +135,7 @@ class Sessions:
             raise RateLimitError(f"All {self._limit} sessions are at work (max_sessions)")
         old = self._aside[key] = self._open.pop(key)
         client, session = old.client, old.session
-        if client and session and client.agent.agent_capabilities.session_capabilities.close:
+        if client and session and _can_close(client):
             self._to_close.append((client, session))
             old.client = old.session = old.configured = None
         if len(self._aside) > _REMEMBERED * self._limit:
@@ -146,7 +150,12 @@ class Sessions:
         return sum(each.turns for each in self._open.values()) <= 1
 
 
-def _can_close_and_reopen(client: Client) -> bool:
+def _can_close(client: Client) -> bool:
+    return client.agent.agent_capabilities.session_capabilities.close is not None
+
+
+def _way_to_reopen(client: Client) -> Callable[..., Awaitable[Session]] | None:
     able = client.agent.agent_capabilities
-    sessions = able.session_capabilities
-    return bool(sessions.close and (sessions.resume or able.load_session))
+    if able.session_capabilities.resume:
+        return client.resume_session
+    return client.load_session if able.load_session else None

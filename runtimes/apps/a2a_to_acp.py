@@ -31,9 +31,11 @@ async def serve(
     max_sessions: int = 1024,
     log: TrafficLog | None = None,
 ) -> None:
-    """Serve one ACP client, on standard input and output by default, until it leaves.
+    """Be an ACP agent that passes each prompt on to the A2A agent behind `client`.
 
-    The tasks that still run or wait then are cancelled, since nobody could reach them again.
+    This serves one ACP client until it leaves, on `transport` or else on standard input and output.
+    The tasks that still run or wait are then cancelled, since nobody could reach them again. `log`
+    records the ACP side.
     """
     failure = None
     async with anyio.create_task_group() as tasks:
@@ -78,7 +80,7 @@ class _Host:
         self._sessions: dict[str, SessionTranslator] = {}
         self._sendings: set[_Sending] = set()
 
-    async def prompt(self, turn: Turn) -> acp.StopReason:
+    async def prompt(self, turn: Turn) -> acp.PromptResponse:
         session = self._sessions.setdefault(turn.session.id, SessionTranslator())
         message = session.begin(turn.request)
         stream = self._client.stream(message)
@@ -100,7 +102,7 @@ class _Host:
             sending.leave()
             with anyio.move_on_after(_CANCEL_SECONDS, shield=True):
                 await sending.done.wait()
-        return session.finish()
+        return acp.PromptResponse(session.finish(), meta=session.meta)
 
     async def close_session(self, request: acp.CloseSessionRequest, _: AgentContext) -> None:
         self._forget(request.session_id)
@@ -144,9 +146,8 @@ class _Host:
                     pass  # It ended by itself meanwhile.
                 except Exception as error:
                     _logger.warning("the task %.80r was not cancelled: %s", sending.task_id, error)
-        if sending.scope.cancelled_caught or (
-            sending.naming.cancelled_caught and not sending.task_id
-        ):
+        never_named = sending.naming.cancelled_caught and not sending.task_id
+        if sending.scope.cancelled_caught or never_named:
             _logger.warning("the agent did not answer in time, so a task may still be running")
         self._sendings.remove(sending)
         sending.done.set()

@@ -11,9 +11,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import anyio
+import attrs
 
 from sansio import ProtocolError, acp
-from sansio.a2a import InvalidParamsError, Task, TaskState
+from sansio.a2a import InvalidParamsError, Message, Part, Task, TaskState
 from sansio.a2a.server import Agent, TaskLimits, bearer_auth
 from sansio.bridges import acp_to_a2a as translation
 from sansio.http.server import ServerRequest, ServerResponse, StreamResponse
@@ -30,6 +31,7 @@ _logger = logging.getLogger("sansio.bridges")
 
 _PUBLIC = ("/.well-known/agent-card.json", "/.well-known/agent.json", "/healthz")
 _LOST = "The agent has lost this context's earlier turns, and starts afresh.\n"
+_HIDDEN = "*****"
 _DROPPED = "This question is no longer open, and was not granted. Send the prompt again."
 
 
@@ -78,6 +80,7 @@ async def serve(
             translation.card_for(bridge.agent),
             bridge.handle,
             on_cancel=bridge.on_cancel,
+            redact=bridge.redact,
             # The guard has checked it by then. This puts the scheme on the card.
             authenticate=bearer_auth({guard.token: "owner"}) if guard.token else None,
         )
@@ -139,8 +142,9 @@ class _Bridge:
         message, method = ctx.message, None
         if (turn := self._asking.pop(ctx.task_id, None)) is None:
             if ctx.resumed:
-                login = translation.login_of(ctx.task, self.agent)
-                message, method = login or await ctx.fail(_DROPPED)
+                login = translation.login_of(ctx.task, self.agent, ctx.message)
+                first, method = login or await ctx.fail(_DROPPED)
+                message = message if first.text == _HIDDEN else first
             prompt = translation.prompt_of(message, self.agent)
             settings = translation.settings_of(message.metadata, ctx.metadata)
             turn = _Turn(await self._sessions.enter(ctx.context_id))
@@ -152,6 +156,10 @@ class _Bridge:
                 outcome = await self._follow(turn, ctx)
             except (RPCError, ProtocolError, OSError) as error:
                 outcome, turn.question = error, None
+            if isinstance(outcome, acp.AuthenticationRequired):
+                turn.conversation.logins.append(ctx.task_id)
+            elif isinstance(outcome, acp.PromptResponse) and outcome.stop_reason != "cancelled":
+                turn.conversation.expects_secret = outcome.expects_secret
             await _emit(ctx, turn.translator.finish(outcome))
         finally:
             if turn.question and not ctx.cancelled:
@@ -159,6 +167,13 @@ class _Bridge:
                 turn.conversation.drop_question = partial(self._drop, ctx.task_id)
             else:
                 await turn.end()
+
+    def redact(self, message: Message) -> Message:
+        """Keep the answer to a login, which may be a key, out of the task's history."""
+        found = self._sessions.find(message.context_id)
+        if found and (found.expects_secret or message.task_id in found.logins):
+            return attrs.evolve(message, parts=(Part(text=_HIDDEN),), metadata=None)
+        return message
 
     async def on_cancel(self, task: Task) -> None:
         await self._drop(task.id)
@@ -197,12 +212,10 @@ class _Bridge:
         self, conversation: Conversation, session: Session, wanted: dict[str, str]
     ) -> None:
         state, is_new = session.state, conversation.configured is not session
-        conversation.mode_is_fixed = translation.check_mode(state, self._config, wanted)
-        if conversation.mode_is_fixed and not is_new:  # The agent may have left it in a turn.
-            modes = {
-                k: v for k, v in self._config.items() if translation.check_mode(state, {k: v}, {})
-            }
-            await session.configure(acp.SessionSettings(modes))
+        mode = translation.fixed_mode(state, self._config, wanted)
+        conversation.mode_is_fixed = bool(mode)
+        if mode and not is_new:  # The agent may have left it in a turn.
+            await session.configure(acp.SessionSettings(mode))
         earlier = {**self._config, **conversation.settings} if is_new else {}
         settings = acp.SessionSettings(earlier | wanted, ask=is_new, environment_set=True)
         try:
@@ -213,7 +226,7 @@ class _Bridge:
             raise
         conversation.settings |= wanted
         conversation.configured = session
-        warning = settings.warning(self.agent, state)
+        warning = settings.warning(self.agent, state, os.path.isdir)
         if warning and warning not in self._warned:
             self._warned.add(warning)
             _logger.warning("%s", warning)

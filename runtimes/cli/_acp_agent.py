@@ -104,7 +104,8 @@ class AgentChoice:
         else:
             session = client.load_session(session_id, cwd, **options)
         session.configure(self.settings)
-        warning = self.settings.warning(client.agent, session.state)
+        is_folder = None if self.launch.url else os.path.isdir
+        warning = self.settings.warning(client.agent, session.state, is_folder)
         if warning and warning != self._warned:
             self._warned = warning
             self.warn(f"warning: {warning}")

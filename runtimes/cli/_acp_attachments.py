@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sansio import acp
-from sansio.bridges._content import quoted
+from sansio.acp._content import quoted
 
 from ._output import CommandError, UsageError
 

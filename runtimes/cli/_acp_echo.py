@@ -77,7 +77,7 @@ def _run(args: argparse.Namespace) -> int:
 
             agent = AsyncAgent(_echo_async, **options)
         if args.port is not None:
-            from ._acp_remote import serve
+            from ._acp_serve import serve
 
             return serve(args, agent, None, log)
         if args.runtime == "blocking":

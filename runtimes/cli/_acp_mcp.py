@@ -51,8 +51,12 @@ def _read(path: str) -> dict[str, Any]:
         raise UsageError(f"{path} is not JSON: {error}") from None
     match document:
         case {"mcpServers": dict(entries)} | {"servers": dict(entries)}:
-            return entries
+            return {name: each for name, each in entries.items() if not _is_disabled(each)}
     raise UsageError(f'{path} must hold an object, whose member "mcpServers" is an object too')
+
+
+def _is_disabled(entry: Any) -> bool:
+    return isinstance(entry, dict) and entry.get("disabled") is True
 
 
 def _server(name: str, entry: Any, *, local: bool) -> acp.McpServer:

@@ -6,6 +6,7 @@ import hashlib
 import os
 import shlex
 import shutil
+import stat
 import sys
 import tarfile
 import tempfile
@@ -18,7 +19,7 @@ from sansio import acp
 from sansio.http import HTTPError
 
 from .._os.folders import user_folder
-from ..blocking.http import Client
+from ..blocking.http import Client, Guard
 from ._acp_options import Launch
 from ._acp_registry import read_registry, this_platform
 from ._config import ProfileError, check, config_path, mistake, read_profiles
@@ -51,6 +52,7 @@ def look_up(name: str, registry: str | None, agreed: bool) -> Launch:
         raise UsageError(
             f"no agent is called {name!r}, in the registry or as [agents.NAME] in {config_path()}"
             + (similar and f"; there are: {similar}")
+            + "".join(f"\nskipped {reason}" for reason in agents.skipped[:5])
         )
     try:
         return _of_registry(found[0], agreed)
@@ -75,13 +77,14 @@ def _of_profile(key: str, table: Any) -> Launch:
 def _of_registry(agent: acp.RegistryAgent, agreed: bool) -> Launch:
     """A folder in the cache records the leave to use this very entry, and holds its binary."""
     ways, platform = agent.distribution, this_platform()
-    key = hashlib.sha256(repr((ways.to_json(), platform)).encode()).hexdigest()[:24]
+    key = hashlib.sha256(repr((ways.to_json(), agent.version, platform)).encode()).hexdigest()[:24]
     folder = user_folder("XDG_CACHE_HOME", "LOCALAPPDATA", ".cache") / "agents" / key
     binary = None if ways.npx or ways.uvx else (ways.binary or {}).get(platform)
     command = agent.command(platform=platform, unpacked=folder if binary else None)
     if not folder.exists():
         settings = [f"{name}={value}" for name, value in command.env.items()]
         source = f"from {binary.archive}" if binary else f"by {command.argv[0]}"
+        source += ", with no checksum to check" if binary and not binary.sha256 else ""
         line = shlex.join([*settings, *command.argv])
         what = f"{agent.id} {agent.version} is to be downloaded {source}, and run as: {line}"
         note(what) if agreed else _ask(what)
@@ -101,6 +104,9 @@ def _ask(what: str) -> None:
 
 
 def _install(binary: acp.BinaryDistribution, folder: Path, program: Path) -> None:
+    where = urlsplit(binary.archive)
+    if not (binary.sha256 or where.scheme == "https" or Guard.is_loopback(where.hostname or "")):
+        raise CommandError(f"{binary.archive} has neither https nor a checksum to vouch for it")
     try:
         with Client() as client:
             data = client.fetch(binary.archive, max_size=_MAX_ARCHIVE_BYTES).body
@@ -110,8 +116,8 @@ def _install(binary: acp.BinaryDistribution, folder: Path, program: Path) -> Non
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             archive, unpacked = Path(scratch, "archive"), Path(scratch, "unpacked")
             archive.write_bytes(data)
-            if urlsplit(binary.archive).path.endswith(".zip"):
-                shutil.unpack_archive(archive, unpacked, "zip")
+            if where.path.endswith(".zip"):
+                _unzip(archive, unpacked)
             elif tarfile.is_tarfile(archive):
                 shutil.unpack_archive(archive, unpacked, "tar", filter="data")
             else:  # It is the program itself.
@@ -121,3 +127,12 @@ def _install(binary: acp.BinaryDistribution, folder: Path, program: Path) -> Non
             unpacked.rename(folder)
     except (HTTPError, OSError, EOFError, tarfile.TarError, zipfile.BadZipFile) as error:
         raise CommandError(f"cannot install {binary.archive}: {error}") from None
+
+
+def _unzip(archive: Path, folder: Path) -> None:
+    """`zipfile` drops the files' modes, without which an agent cannot run its helper programs."""
+    with zipfile.ZipFile(archive) as members:
+        for member in members.infolist():
+            path = members.extract(member, folder)
+            if member.external_attr >> 16 & stat.S_IXUSR:
+                os.chmod(path, 0o755)

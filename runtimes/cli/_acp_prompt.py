@@ -16,6 +16,7 @@ from sansio.jsonrpc import RPCError
 
 from ..blocking.acp import Client, Session
 from ._acp_agent import AgentChoice, add_agent_arguments
+from ._acp_attachments import Attachment
 from ._acp_options import seconds
 from ._arguments import add_optional_positional
 from ._output import CommandError, UsageError, json_line, note, stdin, write_text
@@ -55,79 +56,66 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 class _Printer:
-    """Streams the agent's text to stdout, and says on stderr what else it does."""
+    """Prints the agent's text or its updates to stdout, and says on stderr what else it does."""
 
-    def __init__(self) -> None:
+    def __init__(self, args: argparse.Namespace) -> None:
+        self._args = args
         self._calls: dict[str, acp.ToolCall] = {}
         self._text = acp.MessageJoiner()
+        self._last_message: list[str] = []  # Those before a tool call are not the answer.
         self._line_open = False
-
-    def note(self, text: str) -> None:
-        if self._line_open and sys.stdout.isatty() and sys.stderr.isatty():
-            text, self._line_open = "\n" + text, False
-        note(text)
 
     def show(self, updates: Iterable[acp.SessionUpdate]) -> None:
         for update in updates:
-            self._output(update)
+            messages, text = self._text.messages, self._text.add(update)
+            if self._args.json:
+                write_text(json_line(update.to_json()))
+            elif not self._args.final:
+                self._write(text)
+            elif self._text.messages == messages:
+                self._last_message.append(text)
+            else:  # Leave out the line break that parts it from the message before.
+                is_parted = messages and "\n" in text[:2]
+                self._last_message = [text.partition("\n")[2] if is_parted else text]
             match update:
                 case acp.AgentMessageChunk(content) if type(content) is not acp.TextContent:
-                    self.note(f"[content] {content.to_json().get('type')}, not shown as text")
+                    self._note(f"[content] {content.to_json().get('type')}, not shown as text")
                 case acp.ToolCall() | acp.ToolCallUpdate():
                     call = track(self._calls, update, update.tool_call_id)
                     if update.status:
-                        self.note(f"[tool] {call.title}: {call.status}")
+                        self._note(f"[tool] {call.title}: {call.status}")
                 case acp.Plan(entries):
                     for entry in entries:
-                        self.note(f"[plan] {entry.content}: {entry.status}")
+                        self._note(f"[plan] {entry.content}: {entry.status}")
 
-    def show_answer(self, request: acp.RequestPermissionRequest, allow: bool) -> None:
-        """Say how a request was answered."""
+    def show_answer(self, request: acp.RequestPermissionRequest, _: object = None) -> bool:
+        """Say how a permission request is answered, and return that answer."""
+        allow: bool = self._args.allow
         allowed = allow and request.allow() != request.reject()
         hint = "" if allow else " (--allow grants it)"
         title = track(self._calls, request.tool_call, request.tool_call.tool_call_id).title
-        self.note(f"[permission] {title}: {'allowed' if allowed else 'rejected'}{hint}")
+        self._note(f"[permission] {title}: {'allowed' if allowed else 'rejected'}{hint}")
+        return allow
 
     def finish(self, result: dict[str, Any]) -> None:
-        self._write(self._text.rest)
+        if not self._args.json:
+            self._write("".join(self._last_message) + self._text.finish())
+        elif result:
+            write_text(json_line(result))
         if self._line_open and sys.stdout.isatty():  # A pipe gets the text exactly.
             self._write("\n")
-
-    def _output(self, update: acp.SessionUpdate) -> None:
-        self._write(self._text.add(update))
+        if "stopReason" in result:
+            note(f"[stop] {result['stopReason']}")
 
     def _write(self, text: str) -> None:
         if text:
             write_text(text)
             self._line_open = not text.endswith("\n")
 
-
-class _FinalPrinter(_Printer):
-    """Keeps only the latest message, since those before a tool call are not the answer."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._pieces: list[str] = []
-
-    def _output(self, update: Any) -> None:
-        before, text = self._text.messages, self._text.add(update)
-        if self._text.messages == before:
-            self._pieces.append(text)
-        else:
-            self._pieces = [text.partition("\n")[2] if before and "\n" in text[:2] else text]
-
-    def finish(self, result: dict[str, Any]) -> None:
-        self._write("".join(self._pieces))
-        super().finish(result)
-
-
-class _JSONPrinter(_Printer):
-    def _output(self, update: acp.SessionUpdate) -> None:
-        write_text(json_line(update.to_json()))
-
-    def finish(self, result: dict[str, Any]) -> None:
-        if result:
-            write_text(json_line(result))
+    def _note(self, text: str) -> None:
+        if self._line_open and sys.stdout.isatty() and sys.stderr.isatty():
+            text, self._line_open = "\n" + text, False
+        note(text)
 
 
 @contextlib.contextmanager
@@ -165,68 +153,50 @@ def _unread(session: Session) -> list[acp.SessionUpdate]:
     return session.take_updates()
 
 
-class _Prompting:
-    """One run of the command. `result` is the last line of `--json`, as far as it is known."""
+def _prompt(args: argparse.Namespace, printer: _Printer, result: dict[str, Any]) -> int:
+    """Run the turn, and fill in `result`, the last line of `--json`, as it becomes known."""
+    agent = AgentChoice(args, ask=not args.allow)
+    attachments = [Attachment(name) for name in args.file]
+    text = stdin().read().decode("utf-8-sig", "replace") if args.text == "-" else args.text
+    limits = dict.fromkeys(["startup_timeout", "request_timeout"], args.timeout)
+    with (
+        traffic_log(args) as log,
+        contextlib.ExitStack() as afterwards,
+        agent.client(
+            log=log,
+            stderr="inherit" if args.verbose else "keep",
+            on_permission=printer.show_answer,  # For a request outside the turn.
+            **(limits if args.timeout else {}),
+        ) as client,
+    ):
+        agent.log_in(client, args.timeout)
+        session = agent.open_session(client, args.session)
+        result["sessionId"] = session.id
+        note(f"[session] {session.id}")
+        earlier = _unread(session)
 
-    def __init__(self, args: argparse.Namespace) -> None:
-        self._args, self._agent = args, AgentChoice(args, ask=not args.allow)
-        self.printer = (_JSONPrinter if args.json else _FinalPrinter if args.final else _Printer)()
-        self.result: dict[str, Any] = {}
-        self._attachments: list[Any] = []
-        if args.file:
-            from ._acp_attachments import Attachment
+        @afterwards.push
+        def show_the_rest(_: object, error: BaseException | None, __: object) -> None:
+            """Some agents go on behind their response, and a failure leaves some unread."""
+            if error is None or isinstance(error, Exception):  # A signal waits for no reader.
+                printer.show(_unread(session))
 
-            self._attachments = [Attachment(name) for name in args.file]
-
-    def run(self) -> int:
-        args = self._args
-        text = stdin().read().decode("utf-8-sig", "replace") if args.text == "-" else args.text
-        limits = dict.fromkeys(["startup_timeout", "request_timeout"], args.timeout)
+        printer.show(() if args.session else earlier)  # A history is not the answer.
+        takes = client.agent.agent_capabilities.prompt_capabilities
+        files = [each.block(takes, local=not agent.launch.url) for each in attachments]
         with (
-            traffic_log(args) as log,
-            contextlib.ExitStack() as afterwards,
-            self._agent.client(
-                log=log,
-                stderr="inherit" if args.verbose else "keep",
-                on_permission=self._on_permission,
-                **(limits if args.timeout else {}),
-            ) as client,
+            _cancel_on_interrupt(client, session) as interrupted,
+            session.stream([text, *files], permissions=True, timeout=args.timeout) as turn,
         ):
-            self._agent.log_in(client, args.timeout)
-            session = self._agent.open_session(client, args.session)
-            self.result["sessionId"] = session.id
-            note(f"[session] {session.id}")
-            earlier = _unread(session)
-
-            @afterwards.push
-            def show_the_rest(_: object, error: BaseException | None, __: object) -> None:
-                """Some agents go on behind their response, and a failure leaves some unread."""
-                if error is None or isinstance(error, Exception):  # A signal waits for no reader.
-                    self.printer.show(_unread(session))
-
-            self.printer.show(() if args.session else earlier)  # A history is not the answer.
-            with _cancel_on_interrupt(client, session) as interrupted:
-                response = self._turn(client, session, text)
-        self.result |= response.to_json()
-        if session.state.failed:
-            raise CommandError("the agent marked the turn as failed")
-        return 130 if interrupted.is_set() else int(response.stop_reason != "end_turn")
-
-    def _turn(self, client: Client, session: Session, text: str) -> acp.PromptResponse:
-        args, takes = self._args, client.agent.agent_capabilities.prompt_capabilities
-        files = [each.block(takes, local=not self._agent.launch.url) for each in self._attachments]
-        with session.stream([text, *files], permissions=True, timeout=args.timeout) as turn:
             for item in turn:
                 if not isinstance(item, acp.RequestPermissionRequest):
-                    self.printer.show([item])
+                    printer.show([item])
                 elif turn.answer(item, args.allow):
-                    self.printer.show_answer(item, args.allow)
-        return turn.result
-
-    def _on_permission(self, request: acp.RequestPermissionRequest, _: object) -> bool:
-        """For a request outside the turn, as while the session opens."""
-        self.printer.show_answer(request, self._args.allow)
-        return bool(self._args.allow)
+                    printer.show_answer(item)
+    result |= turn.result.to_json()
+    if session.state.failed:
+        raise CommandError("the agent marked the turn as failed")
+    return 130 if interrupted.is_set() else int(turn.result.stop_reason != "end_turn")
 
 
 def _run(args: argparse.Namespace) -> int:
@@ -234,24 +204,18 @@ def _run(args: argparse.Namespace) -> int:
         args.agent, args.text = None, args.agent
     if args.text is None:
         raise UsageError("give the prompt as TEXT, or - to read it from stdin")
+    printer, result = _Printer(args), dict[str, Any]()
     with unwinding_signals():
-        prompting = _Prompting(args)
         try:
-            return prompting.run()
-        except (RPCError, ProtocolError, CommandError, OSError) as error:
-            own = error.to_json() if isinstance(error, RPCError) else {"message": str(error)}
-            prompting.result["error"] = own
-            if isinstance(error, RPCError):
-                raise CommandError(_explained(error)) from None
+            return _prompt(args, printer, result)
+        except RPCError as error:
+            result["error"] = error.to_json()
+            if isinstance(error, acp.AuthenticationRequired):
+                hint = ". Choose one with --auth METHOD" if error.methods else ""
+                raise CommandError(f"{error}{hint}") from None
+            raise CommandError(f"the agent answered: {error}") from None
+        except (ProtocolError, CommandError, OSError) as error:
+            result["error"] = {"message": str(error)}
             raise
         finally:
-            prompting.printer.finish(prompting.result)
-            if "stopReason" in prompting.result:
-                note(f"[stop] {prompting.result['stopReason']}")
-
-
-def _explained(error: RPCError) -> str:
-    if isinstance(error, acp.AuthenticationRequired):
-        return f"{error}" + ". Choose one with --auth METHOD" * bool(error.methods)
-    details = "" if error.data is None else f": {error.data!r:.500}"
-    return f"the agent answered: {error}{details}"
+            printer.finish(result)

@@ -1,47 +1,108 @@
-"""`sansio acp emulate`, and the flags for a bridged child's environment."""
+"""Serving an agent over HTTP: `sansio acp serve`, `emulate`, and `echo --port`."""
 
 from __future__ import annotations
 
 import argparse
-import os
 from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
-from ._acp_remote import add_access_arguments, announce_guarded, guard_of
-from ._output import UsageError
-from ._serving import add_serving_arguments, run_blocking, sleep_forever
+from .._os.command import which
+from ._output import CommandError, UsageError, note
+from ._serving import add_serving_arguments, announce, run_async, run_blocking, sleep_forever
 from ._traffic import add_traffic_arguments, traffic_log
 
+if TYPE_CHECKING:
+    from .._os.traffic import TrafficLog
+    from ..common.http import Guard
 
-def _setting(text: str) -> tuple[str, str | None]:
-    name, equals, value = text.partition("=")
-    if not name:
-        raise argparse.ArgumentTypeError("a variable needs a name")
-    return name, value if equals else os.environ.get(name)
+_PATH = "/acp"
 
 
-def add_environment_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add the flags for a bridge's `env=dict(args.env)` and `inherit_env=args.inherit_env`."""
+def add_access_arguments(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
+    """Add the flags that say who may reach a served agent."""
+    access = parser.add_mutually_exclusive_group(required=required)
+    access.add_argument("--token-file", metavar="PATH", help="where the callers' token goes")
+    access.add_argument("--no-auth", action="store_true", help="ask for no token; loopback only")
     parser.add_argument(
-        "--env",
-        action="append",
-        type=_setting,
-        default=[],
-        metavar="NAME[=VALUE]",
-        help="set a variable for the command, or with no value pass ours on; may be repeated",
+        "--public-url", metavar="URL", help="the address that callers use, if it is another"
     )
-    parser.add_argument(
-        "--unset",
-        action="append",
-        type=lambda name: (name, None),
-        dest="env",
-        metavar="NAME",
-        help="keep a variable from the command; may be repeated",
+
+
+def _guard_of(args: argparse.Namespace, log: TrafficLog | None) -> Guard:
+    from ..common.http import Guard
+
+    named = (urlsplit(args.public_url).hostname or "") if args.public_url else args.host
+    try:
+        guard = Guard(auth=args.token_file is not None, hosts=[args.host, named])
+    except ValueError as error:
+        raise UsageError(f"{error}; give --token-file") from None
+    if log and guard.token:
+        log.mask(guard.token)
+    return guard
+
+
+def _announce(stack: ExitStack, url: str, guard: Guard | None, path: str | None) -> None:
+    if guard and path is not None:
+        stack.enter_context(guard.token_file(path))
+    announce(url)
+    if path is not None:
+        note(f"the token is in {path}")
+
+
+def add_serve(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] (--token-file PATH | --no-auth) -- CMD..."
+    parser.epilog = (
+        f"Each client gets a process of its own, at {_PATH}, by streamable HTTP or WebSocket. "
+        "Whoever can reach it can do all that the agent can."
     )
-    parser.add_argument(
-        "--inherit-env",
-        action="store_true",
-        help="pass every variable on, not only PATH, HOME, the locale and the like",
-    )
+    add_serving_arguments(parser)
+    add_access_arguments(parser)
+    add_traffic_arguments(parser)
+    parser.set_defaults(run=_run)
+
+
+def _run(args: argparse.Namespace) -> int:
+    if not any(args.child[:1]):
+        raise UsageError("name the agent's command after --")
+    if which(args.child[0]) is None:
+        raise CommandError(f"there is no program {args.child[0]!r}")
+    with traffic_log(args) as log:
+        return serve(args, args.child, _guard_of(args, log), log)
+
+
+def serve(args: argparse.Namespace, agent: Any, guard: Guard | None, log: TrafficLog | None) -> int:
+    """Serve a command, or an agent of the runtime that the arguments name, until a signal."""
+    where = {"host": args.host, "port": args.port, "log": log}
+    token_file = getattr(args, "token_file", None)
+
+    def on_threads() -> None:
+        from ..blocking import acp, http
+
+        with (
+            acp.AgentEndpoint(agent, guard=guard) as endpoint,
+            http.serve(endpoint, **where) as server,
+            ExitStack() as stack,
+        ):
+            _announce(stack, server.url + _PATH, guard, token_file)
+            sleep_forever()
+
+    async def on_a_loop() -> None:
+        import anyio
+
+        from ..aio import acp, http
+
+        async with (
+            acp.AgentEndpoint(agent, guard=guard) as endpoint,
+            http.serve(endpoint, **where) as server,
+        ):
+            with ExitStack() as stack:
+                _announce(stack, server.url + _PATH, guard, token_file)
+                await anyio.sleep_forever()
+
+    if args.runtime == "blocking":
+        return run_blocking(on_threads)
+    return run_async(on_a_loop, args.runtime, patient=True)
 
 
 def _delay(text: str) -> float:
@@ -70,12 +131,10 @@ def _emulate(args: argparse.Namespace) -> int:
 
     def main() -> None:
         with traffic_log(args) as log, ExitStack() as stack:
-            guard = guard_of(args, log) if args.child or args.token_file else None
+            guard = _guard_of(args, log) if args.child or args.token_file else None
             options = {"host": args.host, "port": args.port, "update_delay": args.update_delay}
-            server = stack.enter_context(
-                Emulator(args.child or None, guard=guard, log=log, **options)
-            )
-            announce_guarded(stack, server.url, guard, args.token_file)
+            emulator = Emulator(args.child or None, guard=guard, log=log, **options)
+            _announce(stack, stack.enter_context(emulator).url, guard, args.token_file)
             sleep_forever()
 
     return run_blocking(main)

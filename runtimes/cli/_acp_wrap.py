@@ -13,12 +13,18 @@ from typing import Any
 from sansio import acp
 
 from .._os.command import environment, locate
-from ._acp_serve import add_environment_arguments
 from ._output import UsageError
 from ._serving import run_blocking
 from ._traffic import add_traffic_arguments, traffic_log
 
 _LOGINS = {"claude": ["auth", "login"], "codex": ["login"]}
+
+
+def _variable(text: str) -> tuple[str, str | None]:
+    name, equals, value = text.partition("=")
+    if not name:
+        raise argparse.ArgumentTypeError("a variable needs a name")
+    return name, value if equals else os.environ.get(name)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +35,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--adapter", choices=_LOGINS, help="speak to Claude Code or to Codex")
     parser.add_argument("--login", action="store_true", help="only run that program's login")
-    add_environment_arguments(parser)
+    parser.add_argument(
+        "--env",
+        action="append",
+        type=_variable,
+        default=[],
+        metavar="NAME[=VALUE]",
+        help="set a variable for the command, or with no value pass ours on; may be repeated",
+    )
+    parser.add_argument(
+        "--unset",
+        action="append",
+        type=lambda name: (name, None),
+        dest="env",
+        metavar="NAME",
+        help="keep a variable from the command; may be repeated",
+    )
+    parser.add_argument(
+        "--inherit-env",
+        action="store_true",
+        help="pass every variable on, not only PATH, HOME, the locale and the like",
+    )
     add_traffic_arguments(parser)
     parser.set_defaults(run=_run)
 

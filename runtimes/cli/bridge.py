@@ -5,12 +5,12 @@ from __future__ import annotations
 import argparse
 import logging
 import os
-import shutil
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 
 from sansio.jsonrpc import RPCError
 
+from .._os.command import which
 from ._arguments import add_subcommands
 from ._output import CommandError, UsageError, note
 from ._serving import add_serving_arguments, announce, run_async
@@ -68,7 +68,7 @@ def _eca_to_acp(args: argparse.Namespace) -> int:
     from ..common.eca._client import _HOW_TO_GET_IT
 
     command = args.child or [os.path.expanduser(os.environ.get("SANSIO_ECA") or "eca"), "server"]
-    if shutil.which(command[0]) is None:
+    if which(command[0]) is None:
         raise CommandError(f"there is no program {command[0]!r}. {_HOW_TO_GET_IT}")
     with traffic_log(args) as log:
         return _run(lambda: serve(command, max_sessions=args.max_sessions, log=log))
@@ -76,7 +76,7 @@ def _eca_to_acp(args: argparse.Namespace) -> int:
 
 def add_acp_to_a2a(parser: argparse.ArgumentParser) -> None:
     from ._acp_options import add_name_arguments, add_setting_arguments, seconds
-    from ._acp_remote import add_access_arguments
+    from ._acp_serve import add_access_arguments
 
     parser.usage = "%(prog)s [options] (--token-file PATH | --no-auth) (AGENT | -- CMD...)"
     parser.epilog = "Whoever can call the bridge can do all that the agent can."
@@ -153,15 +153,13 @@ def _a2a_to_acp(args: argparse.Namespace) -> int:
 
     from ..aio import a2a, http
     from ..apps.a2a_to_acp import serve
-    from ._a2a_agent import _on_reconnect, agent_options
+    from ._a2a_agent import agent_options
     from ._http import tls_context
 
     if args.child:
         raise UsageError("a2a-to-acp runs no command; name the agent by its URL or profile")
-    url, options = agent_options(args)
-    options["on_reconnect"] = _on_reconnect
     # Someone is waiting at an editor, which cannot show the tries: give up after about 10 s.
-    options.setdefault("reconnect", Backoff(initial=0.25, maximum=4, max_tries=5))
+    url, options = agent_options(args, Backoff(initial=0.25, maximum=4, max_tries=5))
     tls = tls_context(args)
 
     async def main() -> None:

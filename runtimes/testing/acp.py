@@ -82,7 +82,10 @@ class Emulator:
 
     @property
     def url(self) -> str:
-        """Where to POST: it ends in /v1/acp."""
+        """The URL to give to a `Client`, or to POST to. It ends in /v1/acp.
+
+        This raises `RuntimeError` before the `with` block has been entered.
+        """
         if self._server is None:
             raise RuntimeError("the emulator is not running; use it in a with block")
         return self._server.url + ROUTE

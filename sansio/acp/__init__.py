@@ -167,7 +167,7 @@ if TYPE_CHECKING:
         StopReason,
         SystemPrompt,
     )
-    from ._settings import SessionSettings, SettingError, asking_environment
+    from ._settings import SessionSettings, SettingError
     from ._tools import (
         CancelledOutcome,
         Diff,
@@ -410,5 +410,4 @@ __all__ = [
     "Withdraw",
     "Write",
     "WriteTextFileRequest",
-    "asking_environment",
 ]

@@ -30,7 +30,11 @@ _MAX_HELD = 1024
 
 
 class AgentSession:
-    """One session. `data` is for the agent's own use, and lasts as long as the session."""
+    """One session as its agent sees it, which a handler has as `turn.session`.
+
+    `id` is its id, and `request` is the request that opened it, with its MCP servers. `data` is a
+    dict for your own use, which lasts as long as the session.
+    """
 
     __slots__ = ("_calls", "_held", "_line", "data", "id", "request")
 
@@ -45,20 +49,21 @@ class AgentSession:
 
     @property
     def cwd(self) -> str:
+        """The absolute path of the folder in which the client wants this session to work."""
         return self.request.cwd
 
     def new_tool_call_id(self) -> str:
-        """Return an id that no earlier call of this has returned for the session."""
+        """Return an id for a new tool call, which this session has not given out before."""
         self._calls += 1
         return f"call-{self._calls}"
 
 
 class Exchange:
-    """A request that is owed an answer.
+    """A request of the client's that the agent has yet to answer.
 
-    `request` holds the params of `method`, typed where their class is known, and `session` is the
+    `request` has the params of `method`, typed where their class is known, and `session` is the
     session that they name. `cancelled` turns true once the client has cancelled it. `context` is
-    the caller's to set.
+    for your own use. End it with `AgentConnection.answer`.
     """
 
     __slots__ = ("cancelled", "context", "method", "request", "session")
@@ -72,18 +77,21 @@ class Exchange:
 
     @property
     def ready(self) -> bool:
-        """False while it waits behind a turn of its session."""
+        """Whether work on it may begin. It is false while an earlier turn of its session runs."""
         return self.session is None or self not in self.session._line[1:]
 
 
 class AgentMachine:
-    """Checks what a client asks, and shapes what the agent answers.
+    """The rules of ACP for an agent, for a program that has typed messages and no bytes.
 
-    A request goes to `receive_request`, its handler runs once the exchange is `ready`, and
-    `finish` gives the response. What the agent sends by itself goes through `update` or `send`.
-    `handled` has the methods that the agent serves, whose capabilities join `capabilities`.
-    With `require_auth`, sessions are refused until an `authenticate` has succeeded. None does
-    that if there is a way to log in, but leaves a terminal login for `session/new` to check.
+    Most programs want `AgentConnection`, which wraps this. Pass a request to `receive_request`, run
+    its handler once the exchange is `ready`, and get the response from `finish`. Pass what the
+    agent sends by itself through `update` or `send`.
+
+    `handled` names the methods that you serve, whose capabilities are added to `capabilities`. With
+    `require_auth`, sessions are refused until an `authenticate` has succeeded. With None they are
+    refused if the agent has a way to log in, except to a client that can log in through a terminal,
+    which your `session/new` handler must then check.
     """
 
     def __init__(
@@ -119,12 +127,20 @@ class AgentMachine:
         self._theirs: frozenset[str] = frozenset()
 
     def read(self, method: str, params: Any) -> Any:
-        """Return a standard request's typed params, or raise `ValidationError` or `RPCError`."""
+        """Return a standard request as its typed class, ready for `receive_request`.
+
+        This raises `RPCError` for a method that is not served, and `ValidationError` for params
+        that do not fit.
+        """
         self.check(method, params)
         return message_reader(methods.model_of(method))(params)
 
     def check(self, method: str, params: Any) -> None:
-        """Raise the `RPCError` for a method that is not served, or params that no model checks."""
+        """Raise the `RPCError` that refuses a request before its params are read, if there is one.
+
+        `read` calls this. It refuses a method that is not served, and a new or loaded session with
+        no `mcpServers`.
+        """
         if method not in self._handled:
             raise methods.no_such_method(method)
         if (
@@ -137,9 +153,10 @@ class AgentMachine:
             raise RPCError(ErrorCode.INVALID_PARAMS, reason, {"path": path})
 
     def receive_request(self, request: Any) -> Exchange:
-        """Take on a typed request, or raise the `RPCError` that refuses it.
+        """Take a typed request, and return its exchange, or raise the `RPCError` that refuses it.
 
-        After closing or deleting a session is taken on, stop the turns that `cancel` returns.
+        If the request closes or deletes a session, call `cancel` next, and stop the turns that it
+        returns.
         """
         method = request.METHOD
         if method == "initialize":
@@ -171,7 +188,10 @@ class AgentMachine:
         return exchange
 
     def cancel(self, session_id: str) -> list[Exchange]:
-        """Mark the session's turns as cancelled, and return them, so that they are stopped."""
+        """Take the client's cancel of a session, and return the turns that you are to stop.
+
+        Each must still go through `finish`, which gives it the stop reason "cancelled".
+        """
         session = self.sessions.get(session_id)
         line = session._line if session else []
         turns = [each for each in line if each.request.METHOD == "session/prompt"]
@@ -208,7 +228,11 @@ class AgentMachine:
         return self._fitted(response)
 
     def follow_up(self, exchange: Exchange) -> tuple[list[Any], Exchange | None]:
-        """Return the notifications that were held for the answer, and an exchange to start."""
+        """Return what waited for an exchange's answer. Call it once you have sent that answer.
+
+        That is a list of notifications to send now, and the session's next exchange, if there is
+        one, whose handler is to start.
+        """
         session = exchange.session
         if session is None:
             return [], None
@@ -220,7 +244,12 @@ class AgentMachine:
         return [], session._line[0] if was_in_line and session._line else None
 
     def update(self, session: AgentSession, update: Any) -> acp.SessionNotification | None:
-        """Return the notification to send, or None if it is held until the session is named."""
+        """Check an update, and return the notification that carries it.
+
+        This returns None while the session's `session/new` has not been answered, and `follow_up`
+        then gives the notification. It raises `CapabilityError` if the client cannot take this kind
+        of update.
+        """
         update = self._checked(update)
         if session._held is None:
             return acp.SessionNotification(session.id, update)
@@ -230,7 +259,10 @@ class AgentMachine:
         return None
 
     def send(self, message: Any) -> None:
-        """Raise `CapabilityError` if the client did not advertise what a typed message needs."""
+        """Check a typed request or notification that the agent is about to send.
+
+        This raises `CapabilityError` if the client did not advertise what the message needs.
+        """
         method = message.METHOD
         if method == "session/update":
             self._checked(message.update)

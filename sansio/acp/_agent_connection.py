@@ -33,7 +33,10 @@ _PROMPT = "session/prompt"
 
 @frozen
 class ExchangeCancelled:
-    """The client has cancelled this exchange. Stop its work, and then `answer` it all the same."""
+    """The event which says that the client has cancelled an exchange.
+
+    Stop its work, and then `answer` it all the same.
+    """
 
     exchange: Exchange
 
@@ -97,12 +100,12 @@ class AgentConnection(Endpoint[AgentEvent]):
 
     @property
     def client(self) -> acp.InitializeRequest | None:
-        """The client's name and capabilities, once it has sent `initialize`."""
+        """The client's `initialize` request, with its name and capabilities, or None before it."""
         return self._machine.client
 
     @property
     def sessions(self) -> Mapping[str, AgentSession]:
-        """The open sessions, by their ids."""
+        """The open sessions by their ids. Pass one to `send_update` to send outside a turn."""
         return self._machine.sessions
 
     # Sending
@@ -126,7 +129,11 @@ class AgentConnection(Endpoint[AgentEvent]):
         return self.jsonrpc.send_request(*self._checked(request, params), deadline=deadline)
 
     def send_notification(self, notification: Notification | str, params: Any = None) -> None:
-        """Queue a notification, or raise `CapabilityError` if the client did not advertise it."""
+        """Queue a notification, given as a typed one or as a method and params.
+
+        This raises `CapabilityError` if the client did not advertise what it needs. For a session's
+        updates, use `send_update`.
+        """
         self.jsonrpc.send_notification(*self._checked(notification, params))
 
     def answer(self, exchange: Exchange, outcome: Any = None) -> list[AgentEvent]:
@@ -149,10 +156,10 @@ class AgentConnection(Endpoint[AgentEvent]):
     # For a runtime
 
     def route(self, job: Job) -> Exchange | None:
-        """Apply the rules to a message, and return its exchange if the host is to begin on it.
+        """For a runtime: apply the rules to a job, and return its exchange if work is to begin.
 
-        The job then ends by `settle`. One that must wait behind a turn gives None, and comes from
-        the dispatcher again when its time has come.
+        End such a job with `settle`. None means that the job has been dealt with, or that it waits
+        behind a turn and will come from the dispatcher again.
         """
         exchange = self._exchanges.get(job) or self._admit(job)
         is_wanted = not job.cancelled if job.method == _PROMPT else job.method in self._models
@@ -162,7 +169,10 @@ class AgentConnection(Endpoint[AgentEvent]):
         return exchange
 
     def settle(self, job: Job, outcome: Any = None) -> None:
-        """End a job with its handler's result or exception."""
+        """For a runtime: end a job that `route` passed, with its handler's result or exception.
+
+        This queues the response, and hands the session's next request to the dispatcher.
+        """
         exchange = self._exchanges.pop(job)
         del self._jobs[exchange]
         if job.method not in methods.AGENT_METHODS:
@@ -182,7 +192,10 @@ class AgentConnection(Endpoint[AgentEvent]):
             self.dispatcher.push(self._jobs[following])
 
     def cancel_all(self) -> None:
-        """Cancel every open exchange, as an agent does soon after its input has ended."""
+        """Cancel every open exchange, as an agent does soon after its input has ended.
+
+        Each one is reported as cancelled, and must still be answered.
+        """
         self._cancel(self._exchanges)
 
     def _admit(self, job: Job) -> Exchange | None:

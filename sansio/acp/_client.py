@@ -22,7 +22,11 @@ _MAX_SUBAGENTS = 1024
 
 @attrs.define(eq=False)
 class SessionState:
-    """What the agent has said about a session so far. The machine keeps it up to date."""
+    """What the agent has said about a session so far, which a client has as `session.state`.
+
+    The library updates it as messages arrive, so it may be ahead of a stream that you read slowly.
+    `prompting` is true while a turn runs.
+    """
 
     id: str
     roots: tuple[str, ...]
@@ -47,13 +51,29 @@ class SessionState:
     codex-acp does so when its provider fails: it sends the error as text, and then `end_turn`.
     """
 
+    @property
+    def settings(self) -> list[acp.SelectConfigOption | acp.BooleanConfigOption]:
+        """All that can be chosen in the session, in one form, as for a menu.
+
+        First come the config options. Then come `modes` and `models`, as options with the ids
+        "mode" and "model". `SessionSettings.choose` gives the call that changes any of them.
+        """
+        kinds = acp.SelectConfigOption, acp.BooleanConfigOption
+        found = [each for each in self.config_options if isinstance(each, kinds)]
+        if modes := self.modes:
+            choices = [acp.ConfigChoice(m.id, m.name, m.description) for m in modes.available_modes]
+            current = modes.current_mode_id
+            found.append(acp.SelectConfigOption("mode", "Mode", current, choices, category="mode"))
+        return [*found, self.models] if self.models else found
+
 
 class ClientMachine:
-    """Checks what a client sends, and follows what the agent says.
+    """The rules of ACP for a client, for a program that has typed messages and no bytes.
 
-    Pass each outgoing message to `send`, and a request's outcome to `receive_result` or
-    `receive_error`. Pass the agent's messages to `receive_update` and `receive_request`.
-    `handled` has the methods that the host serves, whose capabilities join `capabilities`.
+    Most programs want `ClientConnection`, which wraps this. Pass each outgoing message to `send`,
+    and a request's outcome to `receive_result` or `receive_error`. Pass the agent's messages to
+    `receive_update` and `receive_request`. `handled` names the methods that you serve, whose
+    capabilities are added to `capabilities`.
     """
 
     def __init__(
@@ -80,7 +100,10 @@ class ClientMachine:
         self._permissions: dict[int, acp.RequestPermissionRequest] = {}
 
     def initialize_request(self, *, meta: Meta = None) -> acp.InitializeRequest:
-        """Return the request that opens the conversation."""
+        """Return the request that opens the conversation, with this client's capabilities.
+
+        Send it first, and pass its result to `receive_result` before you send anything else.
+        """
         return acp.InitializeRequest(PROTOCOL_VERSION, self.capabilities, self._info, meta=meta)
 
     def send(self, message: Any) -> list[acp.RequestPermissionRequest]:
@@ -112,7 +135,7 @@ class ClientMachine:
         return []
 
     def session(self, session_id: str) -> SessionState:
-        """Return an open session, or raise `LocalProtocolError`."""
+        """Return the state of an open session, or raise `LocalProtocolError` for any other id."""
         if session_id not in self.sessions:
             raise LocalProtocolError(
                 f"the session {session_id!r:.200} is not open; create, load or resume it first"
@@ -120,7 +143,11 @@ class ClientMachine:
         return self.sessions[session_id]
 
     def receive_result(self, request: Any, result: Any) -> None:
-        """Note a typed request's result. A version that we lack is a `RemoteProtocolError`."""
+        """Take the result of a request, and update `agent` and `sessions` from it.
+
+        This raises `RemoteProtocolError` if the agent answers `initialize` with a version of ACP
+        that this library does not speak.
+        """
         method = request.METHOD
         if method == "session/prompt":
             self._end_turn(request.session_id)
@@ -151,7 +178,11 @@ class ClientMachine:
                 session.models = attrs.evolve(session.models, current_value=request.model_id)
 
     def receive_error(self, request: Any, error: Exception) -> Exception:
-        """Note that a request failed or was given up. Return the error to raise."""
+        """Take the error that a request ended in, and return the one to raise to its caller.
+
+        Call it too for a request that you gave up on. The error -32000 comes back as
+        `AuthenticationRequired`, with the agent's ways to log in.
+        """
         method = getattr(request, "METHOD", None)
         if method == "session/prompt":
             self._end_turn(request.session_id)
@@ -174,9 +205,11 @@ class ClientMachine:
         return session
 
     def receive_request(self, request: Any) -> Model | None:
-        """Return the response if the rules settle it, else None. An `RPCError` is a refusal.
+        """Check a request of the agent's, and return its response if the rules already give one.
 
-        Call `answered` once the host has answered.
+        That happens to a permission request of a cancelled turn. Otherwise this returns None:
+        answer the request yourself, and then call `answered`. If it raises `RPCError`, send that as
+        the answer.
         """
         if isinstance(request, acp.RequestPermissionRequest):
             session = self.sessions.get(request.session_id)
@@ -192,7 +225,7 @@ class ClientMachine:
         return None
 
     def answered(self, request: Any) -> None:
-        """Note that one of the agent's requests is no longer open."""
+        """Note that you have answered a request of the agent's, so that no cancel returns it."""
         self._permissions.pop(id(request), None)
 
     def _need(self, path: str, needed_by: str) -> None:

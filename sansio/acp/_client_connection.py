@@ -94,22 +94,31 @@ class ClientConnection(Endpoint[ClientEvent]):
 
     @property
     def agent(self) -> acp.InitializeResponse | None:
-        """The agent's name, capabilities and ways to log in, once it has answered `initialize`."""
+        """The agent's answer to `initialize`, or None until that has come.
+
+        It has the agent's name, its capabilities and its ways to log in.
+        """
         return self._machine.agent
 
     @property
     def sessions(self) -> Mapping[str, SessionState]:
-        """What the agent has said so far about each open session, by its id."""
+        """What the agent has said so far about each open session, by the session's id.
+
+        The sessions of subagents are among them.
+        """
         return self._machine.sessions
 
     def session(self, session_id: str) -> SessionState:
-        """Return an open session's state, or raise `LocalProtocolError`."""
+        """Return the state of an open session, or raise `LocalProtocolError` for any other id."""
         return self._machine.session(session_id)
 
     # Sending
 
     def initialize(self, *, meta: Meta = None, deadline: float | None = None) -> int:
-        """Queue the call that opens the conversation, and return its id. Wait for its result."""
+        """Queue the call that opens the conversation, and return its id.
+
+        Send nothing else until its `CallSucceeded` has come. `deadline` is as for `send_request`.
+        """
         return self.send_request(self._machine.initialize_request(meta=meta), deadline=deadline)
 
     def send_request(
@@ -136,7 +145,11 @@ class ClientConnection(Endpoint[ClientEvent]):
         return call_id
 
     def send_notification(self, notification: Notification | str, params: Any = None) -> None:
-        """Queue a notification."""
+        """Queue a notification, given as a typed one or as a method and params.
+
+        To cancel a turn, prefer `cancel`, which also tells you which questions to take off the
+        screen.
+        """
         notification, params = typed(notification, params, methods.AGENT_METHODS)
         is_cancel = isinstance(notification, acp.CancelNotification)
         cancelled = self._machine.send(notification) if is_cancel else []
@@ -166,10 +179,11 @@ class ClientConnection(Endpoint[ClientEvent]):
     # For a runtime
 
     def route(self, job: Job, size: int = 0) -> bool:
-        """Apply the rules to a message of `size` bytes, and return whether it is the host's.
+        """For a runtime: apply the rules to a job, and return whether you are to handle it.
 
-        If so, `job.params` is typed where its class is known, and the job ends by `settle`. An
-        update of a session that is not yet in `sessions` comes again from `take_named`.
+        If so, `job.params` is typed where its class is known, and you end the job with `settle`.
+        `size` is the message's size in bytes. An update whose session is not yet in `sessions` is
+        held, and comes again from `take_named`.
         """
         method = job.method
         if method == "session/update" and job.request is None:
@@ -192,7 +206,10 @@ class ClientConnection(Endpoint[ClientEvent]):
         return True
 
     def settle(self, job: Job, outcome: Any = None) -> None:
-        """End a job with its handler's result or exception, unless a cancel has answered it."""
+        """For a runtime: end a job that `route` passed, with its handler's result or exception.
+
+        If a cancel has answered the request in the meantime, this does nothing.
+        """
         if job.request is not None:
             if self._open.pop(id(event_of(job)), None) is None:
                 return
@@ -206,7 +223,11 @@ class ClientConnection(Endpoint[ClientEvent]):
     def conclude(
         self, call_id: int, result: Any, error: Exception | None
     ) -> tuple[Any, Exception | None]:
-        """Take the outcome of a call, or of giving it up, and return what its caller is to get."""
+        """For a runtime: take a call's outcome, and return the result and error for its caller.
+
+        This updates `agent` and `sessions`. Call it too, with an error, for a call that you give up
+        on.
+        """
         request = self._calls.pop(call_id, None)
         if error is not None:
             return None, self._machine.receive_error(request, error)
@@ -218,9 +239,10 @@ class ClientConnection(Endpoint[ClientEvent]):
         return result, None
 
     def take_named(self) -> tuple[list[tuple[acp.SessionNotification, int]], int]:
-        """Return the early updates whose sessions are now open, and how many were dropped.
+        """For a runtime: return the held updates whose sessions are now open, each with its size.
 
-        Each update comes with its size. Call this when a call has opened a session.
+        Call it when a call has opened a session. It also returns how many held updates were dropped
+        for lack of room.
         """
         dropped, self._early.dropped = self._early.dropped, 0
         named = []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
@@ -16,7 +17,11 @@ Role: TypeAlias = Literal["user", "assistant"]
 
 @frozen(kw_only=True)
 class Annotations(Base):
-    """Hints on who a content block is for, and how much it matters."""
+    """Hints that a content block may carry, for the client to use when it shows the block.
+
+    `audience` says whether it is meant for the user, the model or both. `priority` says how much it
+    matters beside other blocks, and `last_modified` is a time in ISO 8601.
+    """
 
     audience: MaybeItems[Role | str] = None
     last_modified: Maybe[str] = None
@@ -25,7 +30,10 @@ class Annotations(Base):
 
 @frozen
 class TextContent(Base):
-    """A content block of text, which every agent and client accepts."""
+    """A content block of text, in a prompt, a message or a tool call.
+
+    Every agent and client accepts it. Clients usually render the text as Markdown.
+    """
 
     TAG = ("type", "text")
     text: str
@@ -34,7 +42,11 @@ class TextContent(Base):
 
 @frozen
 class ImageContent(Base):
-    """`data` is in base64."""
+    """A content block that holds an image, with its bytes in `data` as base64.
+
+    A prompt may have one only if the agent advertises `prompt_capabilities.image`. `uri` may say
+    where the image came from.
+    """
 
     TAG = ("type", "image")
     data: str = attrs.field(repr=False)
@@ -45,7 +57,10 @@ class ImageContent(Base):
 
 @frozen
 class AudioContent(Base):
-    """`data` is in base64."""
+    """A content block that holds a sound, with its bytes in `data` as base64.
+
+    A prompt may have one only if the agent advertises `prompt_capabilities.audio`.
+    """
 
     TAG = ("type", "audio")
     data: str = attrs.field(repr=False)
@@ -55,7 +70,11 @@ class AudioContent(Base):
 
 @frozen
 class ResourceLink(Base):
-    """A content block that names a file or another resource by its URI."""
+    """A content block that names a file or another resource by its URI.
+
+    Every agent accepts one in a prompt, and reads the resource itself if it needs to. Editors send
+    it when the user mentions a file. `size` is in bytes.
+    """
 
     TAG = ("type", "resource_link")
     uri: str
@@ -69,7 +88,10 @@ class ResourceLink(Base):
 
 @frozen
 class TextResourceContents(Base):
-    """The text of an `EmbeddedResource`."""
+    """The contents of an `EmbeddedResource` that is text.
+
+    `uri` says where the text came from. The receiver does not need to be able to open it.
+    """
 
     uri: str
     text: str
@@ -78,7 +100,10 @@ class TextResourceContents(Base):
 
 @frozen
 class BlobResourceContents(Base):
-    """`blob` is in base64."""
+    """The contents of an `EmbeddedResource` that is binary, in `blob` as base64.
+
+    `uri` says where the bytes came from. The receiver does not need to be able to open it.
+    """
 
     uri: str
     blob: str = attrs.field(repr=False)
@@ -87,7 +112,11 @@ class BlobResourceContents(Base):
 
 @frozen
 class EmbeddedResource(Base):
-    """A content block that holds a file or another resource, with its contents."""
+    """A content block that holds a file or another resource, with its contents.
+
+    Unlike a `ResourceLink`, it works where the agent cannot reach the resource. A prompt may have
+    one only if the agent advertises `prompt_capabilities.embedded_context`.
+    """
 
     TAG = ("type", "resource")
     resource: TextResourceContents | BlobResourceContents
@@ -108,3 +137,10 @@ def blocks(prompt: Prompt) -> tuple[ContentBlock, ...]:
         if not isinstance(item, ContentBlock | str):
             raise TypeError(f"a prompt is text and content blocks, not {type(item).__name__}")
     return tuple(TextContent(item) if isinstance(item, str) else item for item in items)
+
+
+def quoted(resource: TextResourceContents) -> str:
+    """A text file as part of a prompt's text, in a fence that nothing in it can close."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", resource.text))])
+    end = "" if resource.text.endswith("\n") else "\n"
+    return f"\n{resource.uri}\n{fence}\n{resource.text}{end}{fence}\n"

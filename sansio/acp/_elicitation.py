@@ -14,7 +14,10 @@ from ._base import Base, Lenient, Maybe, MaybeItems
 
 @frozen
 class EnumOption(Base):
-    """One choice in a form, with its value in `const` and the `title` to show."""
+    """One choice in a form's field.
+
+    The client shows `title` to the user. If the user picks it, the answer has `const`.
+    """
 
     const: str
     title: str
@@ -29,7 +32,11 @@ class _Property(Base):
 
 @frozen(kw_only=True)
 class StringProperty(_Property):
-    """A form's field for text, or for one choice out of `enum` or `one_of`."""
+    """A form's field for text, or for one choice out of several.
+
+    The choices are in `enum` as plain strings, or in `one_of` with titles. `pattern` is a regular
+    expression that the text must match.
+    """
 
     TAG = ("type", "string")
     min_length: int | None = None
@@ -43,7 +50,10 @@ class StringProperty(_Property):
 
 @frozen(kw_only=True)
 class NumberProperty(_Property):
-    """A form's field for a number."""
+    """A form's field for a number, which may have a fraction.
+
+    `minimum` and `maximum` are the smallest and the largest values that the agent accepts.
+    """
 
     TAG = ("type", "number")
     minimum: float | None = None
@@ -53,7 +63,10 @@ class NumberProperty(_Property):
 
 @frozen(kw_only=True)
 class IntegerProperty(_Property):
-    """A form's field for a whole number."""
+    """A form's field for a whole number.
+
+    `minimum` and `maximum` are the smallest and the largest values that the agent accepts.
+    """
 
     TAG = ("type", "integer")
     minimum: int | None = None
@@ -63,7 +76,7 @@ class IntegerProperty(_Property):
 
 @frozen(kw_only=True)
 class BooleanProperty(_Property):
-    """A form's field for yes or no."""
+    """A form's field for yes or no, which a client may show as a check box."""
 
     TAG = ("type", "boolean")
     default: Maybe[bool] = None
@@ -71,7 +84,7 @@ class BooleanProperty(_Property):
 
 @frozen
 class StringItems(Base):
-    """The choices of a `MultiSelectProperty`, as plain strings."""
+    """The choices of a `MultiSelectProperty`, as strings that are shown as they are."""
 
     TAG = ("type", "string")
     enum: Sequence[str]
@@ -79,14 +92,17 @@ class StringItems(Base):
 
 @frozen
 class TitledItems(Base):
-    """The choices of a `MultiSelectProperty`, each with a title."""
+    """The choices of a `MultiSelectProperty`, each with a title to show for its value."""
 
     any_of: Sequence[EnumOption]
 
 
 @frozen(kw_only=True)
 class MultiSelectProperty(_Property):
-    """A form's field in which the user picks any number of the `items`."""
+    """A form's field in which the user picks several of the choices in `items`.
+
+    The answer is a list of strings, with at least `min_items` and at most `max_items` of them.
+    """
 
     TAG = ("type", "array")
     items: StringItems | TitledItems | Unknown
@@ -107,7 +123,10 @@ ElicitationProperty: TypeAlias = (
 
 @frozen
 class ElicitationSchema(Base):
-    """A form: its fields by name, and which of them are required."""
+    """A form that an agent wants the user to fill in, as a flat JSON schema.
+
+    `properties` has its fields by name, and `required` names those that must not be left empty.
+    """
 
     properties: Mapping[str, ElicitationProperty] = attrs.field(factory=dict)
     required: Sequence[str] | None = None
@@ -118,7 +137,12 @@ class ElicitationSchema(Base):
 
 @frozen
 class CreateElicitationResponse(Base):
-    """Whether the user accepted, declined or cancelled, and what they entered."""
+    """The client's answer to a `CreateElicitationRequest`.
+
+    `action` is "accept", "decline" if the user refused, or "cancel" if they dismissed the question.
+    An accepted form has its values in `content`, by the fields' names. Those may be secrets, so the
+    repr leaves them out.
+    """
 
     action: Literal["accept", "decline", "cancel"] | str
     content: Mapping[str, str | int | float | bool | Sequence[str]] | None = attrs.field(
@@ -128,9 +152,12 @@ class CreateElicitationResponse(Base):
 
 @frozen
 class CreateElicitationRequest(Base, Request[CreateElicitationResponse]):
-    """A form has `requested_schema`; the mode "url" has `elicitation_id` and `url`.
+    """An agent's request that the client ask the user something.
 
-    It belongs to `session_id`, or outside any session to the client's request `request_id`.
+    In the mode "form" the client shows the fields of `requested_schema`. In the mode "url" it
+    offers to open `url`, as for a login, and `elicitation_id` names that visit. The request belongs
+    to `session_id`, or outside any session to the client's request `request_id`. A client answers
+    it in its `on_elicitation` handler.
     """
 
     METHOD = "elicitation/create"
@@ -154,7 +181,10 @@ class CreateElicitationRequest(Base, Request[CreateElicitationResponse]):
 
 @frozen
 class CompleteElicitationNotification(Base, Notification):
-    """Tells the client that what the user was sent to a URL for is done."""
+    """Sent by an agent when the user has finished at the URL of an elicitation.
+
+    The client can then take that question, which `elicitation_id` names, off the screen.
+    """
 
     METHOD = "elicitation/complete"
     elicitation_id: str

@@ -48,28 +48,46 @@ class Endpoint(Generic[E]):
         return self._receive(self.dispatcher.receive_data, data)
 
     def receive_message(self, message: bytes | str) -> list[E]:
-        """Return the events of one whole message, on a connection with `framed=False`."""
+        """Take one whole message, on a connection with `framed=False`, and return its events.
+
+        Call `messages_to_send` afterwards, since the connection may have answered something by
+        itself.
+        """
         self._uncharged += len(message)
         return self._receive(self.dispatcher.receive_message, message)
 
     def receive_eof(self, cause: ConnectionClosed | None = None) -> list[E]:
-        """Take the end of the peer's stream. Pending calls fail, with `cause` if you give one."""
+        """Take the end of the peer's stream, and return the last events.
+
+        Each pending call gets a `CallFailed`, whose error is `cause` if you give one.
+        """
         return self._receive(self.dispatcher.receive_eof, cause)
 
     def next_deadline(self) -> float | None:
-        """Return when to call `handle_timeout`, if any call has a deadline."""
+        """Return the time at which to call `handle_timeout`, or None if no call has a deadline."""
         return self.jsonrpc.next_deadline()
 
     def handle_timeout(self, now: float) -> list[E]:
-        """Give up on the calls whose deadline has come. Each fails with `TimeoutError`."""
+        """Give up on the calls whose deadline is not after `now`, and return their events.
+
+        Each is a `CallFailed` with a `TimeoutError`. Call `data_to_send` afterwards, to tell the
+        peer.
+        """
         return self._receive(self.dispatcher.handle_timeout, now)
 
     def data_to_send(self) -> bytes:
-        """Return all that is queued for the peer, as one write."""
+        """Return all the bytes that are queued for the peer, for you to write out.
+
+        Call it after each `receive_data`, and after you send or answer anything. It returns b"" if
+        nothing is queued.
+        """
         return self.jsonrpc.data_to_send()
 
     def messages_to_send(self) -> list[bytes]:
-        """Return all that is queued for the peer, message by message."""
+        """Return each message that is queued for the peer, for you to send one by one.
+
+        It takes the place of `data_to_send` on a connection with `framed=False`.
+        """
         return self.jsonrpc.messages_to_send()
 
     def _events_of(self, action: Any) -> Iterable[E]:

@@ -16,7 +16,11 @@ RESOURCE_NOT_FOUND = -32002
 
 
 class CapabilityError(LocalProtocolError):
-    """The peer did not advertise `capability`, so nothing was sent."""
+    """Raised for a message that needs a capability which the peer did not advertise.
+
+    Nothing was sent, and the connection goes on. `capability` has the path of what is missing, such
+    as "agentCapabilities.loadSession". Trying again will not help.
+    """
 
     def __init__(self, capability: str, needed_by: str) -> None:
         super().__init__(capability, needed_by)
@@ -27,7 +31,11 @@ class CapabilityError(LocalProtocolError):
 
 
 class AuthenticationRequired(RPCError):
-    """Error -32000. At a client, `methods` has the ways to authenticate that the agent offers."""
+    """The error -32000, by which an agent says that the client must log in first.
+
+    An agent's handler raises it. At the client, `methods` has the ways to log in that the agent
+    offers: pass the id of one to `Client.authenticate`, and try again.
+    """
 
     def __init__(
         self,
@@ -48,7 +56,10 @@ class AuthenticationRequired(RPCError):
 
 
 class Overflow(SansioError):
-    """A bounded queue went unread, and its `dropped` oldest items are gone. The rest follow."""
+    """Raised by a reader that fell so far behind that its oldest notifications were dropped.
+
+    `dropped` says how many are gone. Read again to get the rest.
+    """
 
     def __init__(self, dropped: int, limit: str) -> None:
         super().__init__(dropped, limit)

@@ -10,14 +10,18 @@ from ._sessions import EmptyResponse, EnvVariable
 
 @frozen
 class ReadTextFileResponse(Base):
-    """The text of the file, or of the lines that were asked for."""
+    """The client's answer to a `ReadTextFileRequest`, with the lines that were asked for."""
 
     content: str
 
 
 @frozen
 class ReadTextFileRequest(Base, Request[ReadTextFileResponse]):
-    """At most `limit` lines, from `line` on. The first line is 1."""
+    """An agent's request for a text file as the client has it, unsaved changes included.
+
+    `path` is absolute. The client returns at most `limit` lines, from `line` on. The first line is
+    number 1.
+    """
 
     METHOD = "fs/read_text_file"
     session_id: str
@@ -28,7 +32,11 @@ class ReadTextFileRequest(Base, Request[ReadTextFileResponse]):
 
 @frozen
 class WriteTextFileRequest(Base, Request[EmptyResponse]):
-    """Asks the client to create or replace the text file at an absolute path."""
+    """An agent's request that the client create or replace a text file.
+
+    `path` is absolute, and `content` is the whole new text. It needs the capability
+    `fs.write_text_file`.
+    """
 
     METHOD = "fs/write_text_file"
     session_id: str
@@ -38,14 +46,21 @@ class WriteTextFileRequest(Base, Request[EmptyResponse]):
 
 @frozen
 class CreateTerminalResponse(Base):
-    """The id of the terminal in which the command has started."""
+    """The client's answer to a `CreateTerminalRequest`, sent once the command has started.
+
+    The agent names `terminal_id` in its later requests about the command.
+    """
 
     terminal_id: str
 
 
 @frozen
 class CreateTerminalRequest(Base, Request[CreateTerminalResponse]):
-    """Asks the client to start a command. The agent must release its terminal later."""
+    """An agent's request that the client start a command, without waiting for its end.
+
+    The client keeps the last `output_byte_limit` bytes of the output. The agent must send a
+    `ReleaseTerminalRequest` when it is done. `run_command` on a turn does all of this.
+    """
 
     METHOD = "terminal/create"
     session_id: str
@@ -58,7 +73,11 @@ class CreateTerminalRequest(Base, Request[CreateTerminalResponse]):
 
 @frozen
 class TerminalExitStatus(Base):
-    """How a command ended: with an exit code, or by a signal."""
+    """How a command ended, as the client reports it.
+
+    It has either an `exit_code`, or in `signal` the name of the signal that ended it, such as
+    "SIGKILL".
+    """
 
     exit_code: Maybe[int] = None
     signal: Maybe[str] = None
@@ -66,7 +85,11 @@ class TerminalExitStatus(Base):
 
 @frozen
 class TerminalOutputResponse(Base):
-    """If `truncated`, the oldest output is missing."""
+    """The client's answer to a `TerminalOutputRequest`: all the output so far.
+
+    If `truncated` is true, the oldest output was dropped to fit the limit. `exit_status` is None
+    while the command still runs.
+    """
 
     output: str
     truncated: bool
@@ -80,28 +103,37 @@ class _AboutTerminal(Base):
 
 
 class TerminalOutputRequest(_AboutTerminal, Request[TerminalOutputResponse]):
-    """Asks for a command's output so far, without waiting for its end."""
+    """An agent's request for a command's output so far. It does not wait for the end."""
 
     __slots__ = ()
     METHOD = "terminal/output"
 
 
 class WaitForTerminalExitRequest(_AboutTerminal, Request[TerminalExitStatus]):
-    """Asks the client to answer once a command has ended."""
+    """An agent's request that the client answers only once a command has ended.
+
+    The answer is the exit status. For the output, send a `TerminalOutputRequest` afterwards.
+    """
 
     __slots__ = ()
     METHOD = "terminal/wait_for_exit"
 
 
 class KillTerminalRequest(_AboutTerminal, Request[EmptyResponse]):
-    """Asks the client to end a command. Its output can still be read."""
+    """An agent's request that the client end a command, as after a timeout.
+
+    The terminal stays, so its output can still be read, and it must still be released.
+    """
 
     __slots__ = ()
     METHOD = "terminal/kill"
 
 
 class ReleaseTerminalRequest(_AboutTerminal, Request[EmptyResponse]):
-    """Asks the client to end a command, and to forget its terminal."""
+    """An agent's request that the client forget a terminal.
+
+    A command that still runs is ended. The terminal's id is not valid afterwards.
+    """
 
     __slots__ = ()
     METHOD = "terminal/release"

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import attrs
 
-from .._surrogates import is_cut, mended
+from .._surrogates import TextJoiner
 from ._sessions import PromptResponse
 from ._tools import ToolCall, ToolCallPatch
 from ._updates import AgentMessageChunk, SessionUpdate
@@ -24,12 +24,16 @@ class MessageJoiner:
 
     def __init__(self) -> None:
         self.messages = 0
-        self._half = self._last = ""
+        self._characters, self._last = TextJoiner(), ""
         self._message_id: str | None = None
         self._interrupted = True
 
     def add(self, update: SessionUpdate) -> str:
-        """Return the text that an update adds, which is "" for all but the agent's text."""
+        """Take the turn's next update, and return the text that it adds.
+
+        That is "" for every update but an `AgentMessageChunk` of text. Pass the others too, since a
+        tool call tells where one message ends.
+        """
         if type(update) is not AgentMessageChunk:
             self._interrupted |= type(update) is ToolCall
             return ""
@@ -37,21 +41,19 @@ class MessageJoiner:
             return ""
         lead, message_id, last_id = "", update.message_id, self._message_id
         if message_id != last_id if message_id and last_id else self._interrupted:
-            lead, self._half = self.rest, ""
+            lead = self._characters.finish()
             if self.messages and (lead or self._last != "\n") and text[0] != "\n":
                 lead += "\n"
             self.messages += 1
         self._message_id, self._interrupted, self._last = message_id or last_id, False, text[-1]
-        if text.isascii() and not self._half:
-            return lead + text
-        text = self._half + text
-        text, self._half = (text[:-1], text[-1]) if is_cut(text) else (text, "")
-        return lead + mended(text)
+        return lead + self._characters.add(text)
 
-    @property
-    def rest(self) -> str:
-        """What to write at the turn's end: a stand-in for half a character, if one is left."""
-        return mended(self._half)
+    def finish(self) -> str:
+        """Return what to write at the turn's end, which is "" unless half a character is left.
+
+        That half is given as the replacement character, U+FFFD.
+        """
+        return self._characters.finish()
 
 
 @attrs.frozen
@@ -85,9 +87,9 @@ class TextCollector:
 
     @property
     def text(self) -> str:
+        self._data += self._joiner.finish().encode()
         # Of a character that the limit cuts, nothing is kept.
-        whole = self._data + self._joiner.rest.encode()
-        return whole[: self._max_bytes].decode(errors="ignore")
+        return self._data[: self._max_bytes].decode(errors="ignore")
 
 
 def track(calls: dict[str, ToolCall], news: ToolCall | ToolCallPatch, title: str = "") -> ToolCall:

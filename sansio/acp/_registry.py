@@ -19,7 +19,10 @@ REGISTRY_URL = "https://cdn.agentclientprotocol.com/registry/v1/latest/registry.
 
 @attrs.frozen
 class PackageDistribution(Model):
-    """An agent that is run from a package, by `npx` or `uvx`."""
+    """How to run an agent that is published as a package, by `npx` or `uvx`.
+
+    `args` follow the package's name on the command line, and `env` is added to the environment.
+    """
 
     package: str
     args: Few[str] = ()
@@ -28,7 +31,11 @@ class PackageDistribution(Model):
 
 @attrs.frozen
 class BinaryDistribution(Model):
-    """`cmd` is relative to the folder where `archive` is unpacked."""
+    """How to get and run an agent's binary for one platform.
+
+    `archive` is the URL to download, and `sha256` its checksum. `cmd` is the program's path inside
+    the unpacked archive.
+    """
 
     archive: str
     cmd: str
@@ -39,7 +46,11 @@ class BinaryDistribution(Model):
 
 @attrs.frozen(kw_only=True)
 class Distribution(Model):
-    """`binary` is keyed by platform, such as "linux-x86_64" or "darwin-aarch64"."""
+    """The ways in which an agent of the registry can be had.
+
+    `binary` is keyed by platform, such as "linux-x86_64" or "darwin-aarch64".
+    `RegistryAgent.command` picks one of the ways.
+    """
 
     npx: PackageDistribution | None = None
     uvx: PackageDistribution | None = None
@@ -48,7 +59,11 @@ class Distribution(Model):
 
 @attrs.frozen
 class LaunchCommand:
-    """What to give a client. npx and uvx download their package when they are run."""
+    """The command that starts an agent of the registry.
+
+    Use it as `Client(command.argv, env=command.env)`. Be aware that npx and uvx download their
+    package when they are run.
+    """
 
     argv: tuple[str, ...]
     env: Mapping[str, str]
@@ -56,7 +71,10 @@ class LaunchCommand:
 
 @attrs.frozen
 class RegistryAgent(Model):
-    """One agent in the registry, with the ways to get it in `distribution`."""
+    """One agent in the registry, with its description and the ways to get it.
+
+    Call `command` for the command line that starts it.
+    """
 
     id: str
     name: str
@@ -105,7 +123,11 @@ class RegistryAgent(Model):
 
 @attrs.frozen
 class Registry:
-    """`skipped` says which entries could not be read, and why."""
+    """ACP's list of agents that can be installed, which `load_registry` fetches.
+
+    Look one up by its id, as `registry["gemini"]`, or use `search`. `skipped` says which entries
+    could not be read, and why.
+    """
 
     version: str
     agents: Sequence[RegistryAgent]
@@ -113,7 +135,10 @@ class Registry:
 
     @classmethod
     def parse(cls, data: bytes) -> Self:
-        """Read the registry's file, or raise `RemoteProtocolError`."""
+        """Read the bytes of a registry's JSON file, or raise `RemoteProtocolError`.
+
+        An entry that is malformed does not fail the whole, but is listed in `skipped`.
+        """
         try:
             document = loads(data.decode(json.detect_encoding(data)))
         except ValueError as error:
@@ -129,7 +154,10 @@ class Registry:
         return cls(str(document.get("version", "")), tuple(agents), tuple(skipped))
 
     def search(self, query: str = "") -> list[RegistryAgent]:
-        """Return the agents whose id, name or description has every word. An exact id leads."""
+        """Return the agents whose id, name or description has every word of `query`, in any case.
+
+        An agent whose id is exactly the query comes first. An empty query gives them all.
+        """
         words = query.casefold().split()
         found = [
             agent

@@ -25,7 +25,10 @@ ConfigCategory: TypeAlias = Literal["mode", "model", "model_config", "thought_le
 
 @frozen
 class EnvVariable(Base):
-    """An environment variable for a command."""
+    """An environment variable for an MCP server or a terminal's command.
+
+    Its value may be a secret, so the repr leaves it out.
+    """
 
     name: str
     value: str = attrs.field(repr=False)
@@ -33,7 +36,10 @@ class EnvVariable(Base):
 
 @frozen
 class HttpHeader(Base):
-    """A header for the requests to an MCP server."""
+    """A header that the agent is to send with its requests to an MCP server.
+
+    Its value may be a secret, so the repr leaves it out.
+    """
 
     name: str
     value: str = attrs.field(repr=False)
@@ -41,7 +47,11 @@ class HttpHeader(Base):
 
 @frozen
 class McpServerStdio(Base):
-    """An MCP server that the agent is to start as a child process."""
+    """An MCP server that the agent is to start as a child process.
+
+    The client lists it in `mcp_servers` when it opens a session. Every agent supports this kind.
+    `command` should be an absolute path.
+    """
 
     name: str
     command: str
@@ -51,7 +61,11 @@ class McpServerStdio(Base):
 
 @frozen
 class McpServerHttp(Base):
-    """An MCP server that the agent is to reach by streamable HTTP."""
+    """An MCP server that the agent is to reach by streamable HTTP.
+
+    The client lists it in `mcp_servers` when it opens a session, if the agent advertises
+    `mcp_capabilities.http`.
+    """
 
     TAG = ("type", "http")
     name: str
@@ -61,7 +75,11 @@ class McpServerHttp(Base):
 
 @frozen
 class McpServerSse(Base):
-    """An MCP server that the agent is to reach by MCP's older SSE transport."""
+    """An MCP server that the agent is to reach by MCP's older SSE transport.
+
+    The client lists it in `mcp_servers` when it opens a session, if the agent advertises
+    `mcp_capabilities.sse`.
+    """
 
     TAG = ("type", "sse")
     name: str
@@ -74,7 +92,11 @@ McpServer: TypeAlias = McpServerStdio | McpServerHttp | McpServerSse | Unknown
 
 @frozen
 class SystemPrompt(Base):
-    """Instructions for a new session, which add to the agent's own or replace them."""
+    """Instructions that a client gives to the agent when it opens a session.
+
+    With the mode "append" they are added to the agent's own, and with "override" they replace them.
+    Each needs a capability of the agent's.
+    """
 
     mode: Literal["append", "override"] | str
     content: Sequence[ContentBlock]
@@ -82,7 +104,10 @@ class SystemPrompt(Base):
 
 @frozen
 class SessionMode(Base):
-    """One way in which an agent can work, such as planning or asking first."""
+    """One way in which an agent can work, such as planning or asking before each edit.
+
+    Show `name` to the user, and pass `id` to `Session.set_mode`.
+    """
 
     id: str
     name: str
@@ -91,7 +116,11 @@ class SessionMode(Base):
 
 @frozen
 class SessionModeState(Base):
-    """The modes that a session has, and the one that it is in."""
+    """The modes that a session has, and the one that it is in.
+
+    The agent sends it in the response that opens the session. A client finds the current one in
+    `session.state.modes`.
+    """
 
     current_mode_id: str
     available_modes: Items[SessionMode] = ()
@@ -99,7 +128,10 @@ class SessionModeState(Base):
 
 @frozen
 class ConfigChoice(Base):
-    """One value that a `SelectConfigOption` can have."""
+    """One value that a `SelectConfigOption` can have.
+
+    Show `name` to the user, and pass `value` to `Session.set_config_option`.
+    """
 
     value: str
     name: str
@@ -108,7 +140,10 @@ class ConfigChoice(Base):
 
 @frozen
 class ConfigChoiceGroup(Base):
-    """Some of the values of a `SelectConfigOption`, under a heading."""
+    """Some of the values of a `SelectConfigOption`, such as one provider's models.
+
+    `name` is the heading to show above them, and `group` is its id.
+    """
 
     group: str
     name: str
@@ -117,7 +152,11 @@ class ConfigChoiceGroup(Base):
 
 @frozen
 class SelectConfigOption(Base):
-    """A setting of a session that has one value out of several, such as the model."""
+    """A setting of a session that has one value out of several, such as the model.
+
+    The agent lists its options when a session opens, and again whenever one changes. `category`
+    says what a setting is for, since each agent picks its own `id`.
+    """
 
     TAG = ("type", "select")
     id: str
@@ -129,7 +168,7 @@ class SelectConfigOption(Base):
 
     @property
     def choices(self) -> list[ConfigChoice]:
-        """The options, without their groups."""
+        """All the values that the option can have, in one list, without their groups."""
         choices: list[ConfigChoice] = []
         for option in self.options:
             choices += option.options if isinstance(option, ConfigChoiceGroup) else [option]
@@ -138,7 +177,11 @@ class SelectConfigOption(Base):
 
 @frozen
 class BooleanConfigOption(Base):
-    """A setting of a session that is on or off."""
+    """A setting of a session that is on or off.
+
+    An agent lists it among the session's config options only if the client has advertised
+    `session.config_options.boolean`.
+    """
 
     TAG = ("type", "boolean")
     id: str
@@ -152,21 +195,30 @@ ConfigOption: TypeAlias = SelectConfigOption | BooleanConfigOption | Unknown
 
 
 class EmptyResponse(Base):
-    """The result of every method that has nothing to return but `meta`."""
+    """The result of every method that has nothing to return but `meta`.
+
+    A handler can return None in its place.
+    """
 
     __slots__ = ()
 
 
 @frozen
 class AuthenticateRequest(Base, Request[EmptyResponse]):
-    """Logs in by one of the methods that the agent named in `initialize`."""
+    """A client's request to log in, which `Client.authenticate` sends.
+
+    `method_id` is the id of one of the methods that the agent listed in its answer to `initialize`.
+    """
 
     METHOD = "authenticate"
     method_id: str
 
 
 class LogoutRequest(Base, Request[EmptyResponse]):
-    """Asks the agent to forget its login."""
+    """A client's request that the agent forget its login, which `Client.logout` sends.
+
+    It needs the agent's capability `auth.logout`.
+    """
 
     __slots__ = ()
     METHOD = "logout"
@@ -174,7 +226,11 @@ class LogoutRequest(Base, Request[EmptyResponse]):
 
 @frozen
 class NewSessionResponse(Base):
-    """The id of a new session, and its modes and config options."""
+    """The agent's answer to a `NewSessionRequest`.
+
+    The client names `session_id` in all that it later sends about the session. `modes` and
+    `config_options` say what can be chosen in it.
+    """
 
     session_id: str
     modes: Maybe[SessionModeState] = None
@@ -183,7 +239,11 @@ class NewSessionResponse(Base):
 
 @frozen
 class NewSessionRequest(Base, Request[NewSessionResponse]):
-    """Begins a conversation that works in `cwd`, which is an absolute path."""
+    """A client's request to begin a conversation, which `Client.new_session` sends.
+
+    The agent is to work in `cwd` and `additional_directories`, which are absolute paths, and to
+    connect to `mcp_servers`.
+    """
 
     METHOD = "session/new"
     cwd: str
@@ -194,7 +254,10 @@ class NewSessionRequest(Base, Request[NewSessionResponse]):
 
 @frozen
 class LoadSessionResponse(Base):
-    """The result of `session/load` and of `session/resume`."""
+    """The agent's answer to a `LoadSessionRequest` or a `ResumeSessionRequest`.
+
+    `modes` and `config_options` say what can be chosen in the session, and what is chosen now.
+    """
 
     modes: Maybe[SessionModeState] = None
     config_options: MaybeItems[ConfigOption] = None
@@ -210,14 +273,22 @@ class _Reopening(Base):
 
 
 class LoadSessionRequest(_Reopening, Request[LoadSessionResponse]):
-    """The agent replays the session's history, as updates, before it answers."""
+    """A client's request to reopen an earlier session, with its history.
+
+    The agent replays the history as updates before it answers. The other fields are as in a
+    `NewSessionRequest`. It needs the capability `load_session`.
+    """
 
     __slots__ = ()
     METHOD = "session/load"
 
 
 class ResumeSessionRequest(_Reopening, Request[LoadSessionResponse]):
-    """As a load, with no replay."""
+    """A client's request to reopen an earlier session, with no replay of its history.
+
+    The other fields are as in a `NewSessionRequest`. It needs the capability
+    `session_capabilities.resume`.
+    """
 
     __slots__ = ()
     METHOD = "session/resume"
@@ -225,7 +296,11 @@ class ResumeSessionRequest(_Reopening, Request[LoadSessionResponse]):
 
 @frozen
 class SessionInfo(Base):
-    """One session in the agent's list."""
+    """One session in the agent's list, as `Client.list_sessions` returns it.
+
+    Pass its `session_id` and `cwd` to `load_session` or `resume_session`. `updated_at` is the time
+    of its last activity, in ISO 8601.
+    """
 
     session_id: str
     cwd: str
@@ -236,7 +311,11 @@ class SessionInfo(Base):
 
 @frozen
 class ListSessionsResponse(Base):
-    """One page of sessions. Pass `next_cursor`, if there is one, for the next."""
+    """The agent's answer to a `ListSessionsRequest`: one page of its sessions.
+
+    If there are more, `next_cursor` is set, and the client sends it as the `cursor` of its next
+    request.
+    """
 
     sessions: Items[SessionInfo] = ()
     next_cursor: Maybe[str] = None
@@ -244,7 +323,11 @@ class ListSessionsResponse(Base):
 
 @frozen
 class ListSessionsRequest(Base, Request[ListSessionsResponse]):
-    """Asks for one page of the agent's sessions, or of those in `cwd`."""
+    """A client's request for one page of the sessions that the agent has stored.
+
+    With `cwd`, only the sessions that work there are listed. `cursor` comes from the page before.
+    `Client.list_sessions` fetches every page.
+    """
 
     METHOD = "session/list"
     cwd: str | None = None
@@ -253,7 +336,10 @@ class ListSessionsRequest(Base, Request[ListSessionsResponse]):
 
 @frozen
 class CloseSessionRequest(Base, Request[EmptyResponse]):
-    """Asks the agent to cancel a session's work, and to free it."""
+    """A client's request that the agent cancel a session's work and free its resources.
+
+    An agent that stores its sessions can still load or resume this one later.
+    """
 
     METHOD = "session/close"
     session_id: str
@@ -261,7 +347,10 @@ class CloseSessionRequest(Base, Request[EmptyResponse]):
 
 @frozen
 class DeleteSessionRequest(Base, Request[EmptyResponse]):
-    """Asks the agent to drop a session from its list."""
+    """A client's request that the agent drop a session from its list.
+
+    The session does not have to be open. It needs the capability `session_capabilities.delete`.
+    """
 
     METHOD = "session/delete"
     session_id: str
@@ -269,7 +358,10 @@ class DeleteSessionRequest(Base, Request[EmptyResponse]):
 
 @frozen
 class SetSessionModeRequest(Base, Request[EmptyResponse]):
-    """Puts a session into one of its modes."""
+    """A client's request to put a session in another of its modes.
+
+    `mode_id` is the id of one of the session's `available_modes`. `Session.set_mode` sends it.
+    """
 
     METHOD = "session/set_mode"
     session_id: str
@@ -278,7 +370,11 @@ class SetSessionModeRequest(Base, Request[EmptyResponse]):
 
 @frozen
 class SetSessionModelRequest(Base, Request[EmptyResponse]):
-    """Chooses one of a session's `models`. It is not standard, but many agents answer it."""
+    """A client's request to choose one of the models in `SessionState.models`.
+
+    It is not standard, but the agents that list their models in that way answer it.
+    `Session.configure` sends it where it is needed.
+    """
 
     METHOD = "session/set_model"
     session_id: str
@@ -287,14 +383,20 @@ class SetSessionModelRequest(Base, Request[EmptyResponse]):
 
 @frozen
 class SetSessionConfigOptionResponse(Base):
-    """All of the session's config options, since one may change others."""
+    """The agent's answer to a `SetSessionConfigOptionRequest`.
+
+    It has all of the session's config options, since a change of one may change others.
+    """
 
     config_options: Items[ConfigOption] = ()
 
 
 @frozen
 class SetSessionConfigOptionRequest(Base, Request[SetSessionConfigOptionResponse]):
-    """`type` is filled in for a boolean `value`."""
+    """A client's request to give one of a session's config options a new value.
+
+    `config_id` is the option's `id`. Leave `type` out, since it is filled in for a boolean `value`.
+    """
 
     METHOD = "session/set_config_option"
     session_id: str
@@ -309,14 +411,31 @@ class SetSessionConfigOptionRequest(Base, Request[SetSessionConfigOptionResponse
 
 @frozen
 class PromptResponse(Base):
-    """Ends a turn, and says why. The agent's text came earlier, in updates."""
+    """The agent's answer to a `PromptRequest`, which ends the turn.
+
+    It has no text, since that came earlier in updates. `stop_reason` is "end_turn" if the agent
+    finished, "max_tokens" or "max_turn_requests" if it reached a limit, "refusal", or "cancelled".
+    """
 
     stop_reason: StopReason | str
+
+    @property
+    def expects_secret(self) -> bool:
+        """Whether the agent says that the session's next prompt is a secret, such as an API key.
+
+        This library's bridges say so in `meta`, during a login. A client should then neither show
+        that prompt nor save it.
+        """
+        return (self.meta or {}).get("sansio") == {"secretInput": True}
 
 
 @frozen
 class PromptRequest(Base, Request[PromptResponse]):
-    """The user's message, which begins a turn. The response comes when the turn ends."""
+    """The user's message, which the client sends to begin a turn.
+
+    The agent then sends updates, and perhaps requests of its own. It answers this request only when
+    the turn ends.
+    """
 
     METHOD = "session/prompt"
     session_id: str
@@ -324,7 +443,10 @@ class PromptRequest(Base, Request[PromptResponse]):
 
     @property
     def text(self) -> str:
-        """The text blocks, joined, with the URI of each mentioned file in its place."""
+        """The prompt as one string: its text blocks, and the URI of each file that it mentions.
+
+        Images, audio and the contents of embedded files are left out. Those are in `prompt`.
+        """
         text, after_mention = "", False
         for block in self.prompt:
             if isinstance(block, TextContent):
@@ -343,7 +465,11 @@ class PromptRequest(Base, Request[PromptResponse]):
 
 @frozen
 class CancelNotification(Base, Notification):
-    """Asks the agent to end a session's turn, with the stop reason "cancelled"."""
+    """Sent by a client to ask the agent to end a session's turn.
+
+    The agent may still send updates, and then answers the prompt with the stop reason "cancelled".
+    `Session.cancel` sends it.
+    """
 
     METHOD = "session/cancel"
     session_id: str

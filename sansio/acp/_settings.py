@@ -6,8 +6,8 @@ in their default mode.
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import PurePath
 from typing import Any
 
 from .. import acp
@@ -15,10 +15,11 @@ from .._errors import LocalProtocolError
 from ..jsonrpc import Request
 
 _CLAUDE = "@agentclientprotocol/claude-agent-acp"
+_CODEX = "@agentclientprotocol/codex-acp"
 # By the name in `agentInfo`: the mode in which the agent asks, then those that are stricter.
 _ASKING_MODES = {
     _CLAUDE: ("default", "plan", "dontAsk"),
-    "@agentclientprotocol/codex-acp": ("read-only",),
+    _CODEX: ("read-only",),
     "gemini-cli": ("default", "plan"),
     "sansio-claude-code": ("default", "plan", "dontAsk"),
     "sansio-codex": ("default", "read-only"),
@@ -29,7 +30,10 @@ _BOOLEANS = {"true": True, "false": False}
 
 
 class SettingError(LocalProtocolError):
-    """The agent has no setting `name`, or no such value for it. The message lists what it has."""
+    """Raised for a setting that the agent lacks, or a value that the setting lacks.
+
+    `name` is the setting that was asked for, and the message lists what the agent does have.
+    """
 
     def __init__(self, message: str, name: str = "") -> None:
         super().__init__(message)
@@ -39,11 +43,13 @@ class SettingError(LocalProtocolError):
 class SessionSettings:
     """The choices that a client makes in each session that it opens, resumes or loads.
 
-    `choices` maps "mode", "model", or a config option's id or category, to a value. With `ask`,
-    a known agent for which no mode is chosen is put in the mode in which it asks before it acts,
-    unless it is in a stricter one. Start the agent with `asking_environment` too, and say so by
-    `environment_set`. Open each session with `meta`, and then pass the settings to
-    `Session.configure`, or send the `requests` yourself.
+    `choices` maps "mode", "model", or a config option's id or category, to a value. With `ask`, a
+    known agent is put in the mode in which it asks before it acts, unless you choose a mode or it
+    is in a stricter one. OpenCode has no such mode: start it with `asking_variables`, and say so by
+    `environment_set`.
+
+    Open each session with `meta`, pass the settings to `Session.configure`, and show the user any
+    `warning`.
     """
 
     def __init__(
@@ -57,7 +63,11 @@ class SessionSettings:
         self._ask, self._environment_set = ask, environment_set
 
     def meta(self, agent: acp.InitializeResponse) -> dict[str, Any] | None:
-        """Return the `meta` with which to open, resume or load a session of this agent."""
+        """Return the `meta` with which to open, resume or load a session of this agent.
+
+        It is None for all but claude-agent-acp, whose mode "plan" would otherwise let a model
+        approve commands without asking the user.
+        """
         if not (self._ask and _name(agent) == _CLAUDE):
             return None
         # While it plans, it would otherwise let a classifier approve commands in the user's place.
@@ -68,7 +78,7 @@ class SessionSettings:
 
         This raises `SettingError`, and remembers nothing, if the agent lacks it.
         """
-        request, setting = setting_request(session, name, value), setting_of(session, name)
+        request, setting = setting_request(session, name, value), _find(session, name)
         others = {k: v for k, v in self.choices.items() if _find(session, k) != setting}
         self.choices = {**others, name: value}
         return request
@@ -89,8 +99,8 @@ class SessionSettings:
         names = sorted(self.choices, key=order)
         mode_is_chosen = 2 in map(order, names)
         for name in names:
-            request = setting_request(session, name, self.choices[name])
-            if _spelled(setting_of(session, name).current_value) != self.choices[name]:
+            request = setting_request(session, name, value := self.choices[name])
+            if _find(session, name).current_value not in (value, _BOOLEANS.get(value)):
                 yield request
         safe, mode = _ASKING_MODES.get(_name(agent), ()), _find(session, "mode")
         if mode_is_chosen or not (self._ask and safe and mode):
@@ -98,37 +108,45 @@ class SessionSettings:
         if mode.current_value not in safe and safe[0] in _values(mode):
             yield setting_request(session, "mode", safe[0])
 
-    def warning(self, agent: acp.InitializeResponse, session: acp.SessionState) -> str | None:
-        """Return what to tell the user if, with `ask`, the configured session may act unasked."""
+    def warning(
+        self,
+        agent: acp.InitializeResponse,
+        session: acp.SessionState,
+        is_folder: Callable[[PurePath], bool] | None = None,
+    ) -> str | None:
+        """Return what to tell the user if a configured session may still act without asking.
+
+        It is None if the agent is known to ask, or if `ask` is false. For an agent on this machine,
+        pass `os.path.isdir` as `is_folder`, so that rules which codex-acp would read from the
+        session's folder are warned of too.
+        """
         name, mode = _name(agent), _find(session, "mode")
         if not self._ask or (name == _ASKING_BY_ENVIRONMENT and self._environment_set):
             return None
         risk = "it may edit files and run commands without asking"
         if name not in _ASKING_MODES or mode is None:
             return f"no way is known to make {name or 'this agent':.80} ask, so {risk}"
-        if mode.current_value in _ASKING_MODES[name]:
-            return None
-        return f"{name} is in the mode {mode.current_value!r:.80}, so {risk}"
-
-
-def setting_of(session: acp.SessionState, name: str) -> Any:
-    """Return the option of this id or category, or raise `SettingError`."""
-    if (setting := _find(session, name)) is None:
-        known = ", ".join(dict.fromkeys(each.id for each in _settings(session))) or "none"
-        raise SettingError(f"The agent has no setting {name!r:.80}; it has {known}", name)
-    return setting
+        if mode.current_value not in _ASKING_MODES[name]:
+            return f"{name} is in the mode {mode.current_value!r:.80}, so {risk}"
+        if name == _CODEX and is_folder:  # It trusts every folder, and no switch turns that off.
+            cwd = PurePath(session.roots[0])
+            for rules in filter(is_folder, (each / ".codex/rules" for each in (cwd, *cwd.parents))):
+                return f"{name} runs the commands that {rules} allows without asking"
+        return None
 
 
 def setting_request(session: acp.SessionState, name: str, value: str) -> Request[Any]:
     """Return the call that gives a setting this value, or raise `SettingError`."""
-    setting = setting_of(session, name)
+    if (setting := _find(session, name)) is None:
+        known = ", ".join(dict.fromkeys(each.id for each in session.settings)) or "none"
+        raise SettingError(f"The agent has no setting {name!r:.80}; it has {known}", name)
     if value not in _values(setting):
         known = ", ".join(_values(setting))
         raise SettingError(f"The agent has no {name} {value!r:.80}; it has {known}", name)
-    if isinstance(setting, acp.BooleanConfigOption):
-        return acp.SetSessionConfigOptionRequest(session.id, setting.id, _BOOLEANS[value])
-    if any(setting is each for each in session.config_options):
-        return acp.SetSessionConfigOptionRequest(session.id, setting.id, value)
+    if setting in session.config_options:
+        is_boolean = isinstance(setting, acp.BooleanConfigOption)
+        given = _BOOLEANS[value] if is_boolean else value
+        return acp.SetSessionConfigOptionRequest(session.id, setting.id, given)
     if setting is session.models:
         return acp.SetSessionModelRequest(session.id, value)
     return acp.SetSessionModeRequest(session.id, value)
@@ -139,19 +157,8 @@ def is_mode(session: acp.SessionState, name: str) -> bool:
     return name == "mode" or getattr(_find(session, name), "category", None) == "mode"
 
 
-def _settings(session: acp.SessionState) -> list[Any]:
-    """The config options, then the older `modes` and `models` in their form."""
-    kinds = acp.SelectConfigOption, acp.BooleanConfigOption
-    settings: list[Any] = [each for each in session.config_options if isinstance(each, kinds)]
-    if modes := session.modes:
-        choices = [acp.ConfigChoice(mode.id, mode.name) for mode in modes.available_modes]
-        current = modes.current_mode_id
-        settings.append(acp.SelectConfigOption("mode", "Mode", current, choices, category="mode"))
-    return [*settings, session.models] if session.models else settings
-
-
 def _find(session: acp.SessionState, name: str) -> Any:
-    settings = _settings(session)
+    settings = session.settings
     by_id = (each for each in settings if each.id == name and each in session.config_options)
     return next(by_id, None) or next((each for each in settings if each.category == name), None)
 
@@ -162,39 +169,8 @@ def _values(setting: Any) -> list[str]:
     return [choice.value for choice in setting.choices]
 
 
-def _spelled(value: str | bool) -> str:
-    return json.dumps(value) if isinstance(value, bool) else value
-
-
 def _name(agent: acp.InitializeResponse) -> str:
     return agent.agent_info.name if agent.agent_info else ""
-
-
-def asking_environment(
-    environ: Mapping[str, str | None], permissions: Iterable[Any] = ()
-) -> dict[str, str]:
-    """Return the variables to add to an agent's `environ`, so that OpenCode asks before it acts.
-
-    Other agents ignore them. What is denied stays denied: by `OPENCODE_PERMISSION` in `environ`,
-    or by one of `permissions`, the `permission` members of OpenCode's configuration files.
-    """
-    try:
-        given = json.loads(environ.get("OPENCODE_PERMISSION") or "{}")
-    except ValueError:
-        raise ValueError("the variable OPENCODE_PERMISSION is not JSON") from None
-    tables = [each if isinstance(each, dict) else {"*": each} for each in (*permissions, given)]
-    rules = {tool: rule for tool, rule in tables[-1].items() if tool not in ("edit", "bash")}
-    for tool in ("edit", "bash"):
-        earlier = [table.get(tool, table.get("*")) for table in tables]
-        denied = {
-            pattern: "deny"
-            for rule in earlier
-            for pattern, action in (rule if isinstance(rule, dict) else {"*": rule}).items()
-            if action == "deny"
-        }
-        # Of the patterns that match, the last one counts.
-        rules[tool] = "deny" if "*" in denied else {"*": "ask", **denied} if denied else "ask"
-    return {"OPENCODE_PERMISSION": json.dumps(rules, separators=(",", ":"))}
 
 
 def needs_empty_reads(agent: acp.InitializeResponse) -> bool:

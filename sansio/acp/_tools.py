@@ -23,7 +23,7 @@ PermissionOptionKind: TypeAlias = Literal[
 
 @frozen
 class ToolContent(Base):
-    """Content of a tool call that is an ordinary content block."""
+    """Content of a tool call that is an ordinary content block, such as the tool's output."""
 
     TAG = ("type", "content")
     content: ContentBlock
@@ -31,7 +31,11 @@ class ToolContent(Base):
 
 @frozen
 class Diff(Base):
-    """A new file has no `old_text`."""
+    """Content of a tool call that shows a change to the file at the absolute `path`.
+
+    `old_text` is the text before the change, or None for a new file, and `new_text` is the text
+    after it.
+    """
 
     TAG = ("type", "diff")
     path: str
@@ -41,7 +45,10 @@ class Diff(Base):
 
 @frozen
 class TerminalReference(Base):
-    """Content of a tool call that shows the live output of a terminal."""
+    """Content of a tool call that tells the client to show a terminal's live output.
+
+    `terminal_id` comes from the client's answer to a `CreateTerminalRequest`.
+    """
 
     TAG = ("type", "terminal")
     terminal_id: str
@@ -49,7 +56,10 @@ class TerminalReference(Base):
 
 @frozen
 class SessionReference(Base):
-    """Content of a tool call that points to a session, such as a subagent's."""
+    """Content of a tool call that points to another session, such as a subagent's.
+
+    A client gets that session by passing `session_id` to `Client.session`.
+    """
 
     TAG = ("type", "session")
     session_id: str
@@ -60,7 +70,10 @@ ToolCallContent: TypeAlias = ToolContent | Diff | TerminalReference | SessionRef
 
 @frozen
 class ToolCallLocation(Base):
-    """A file, and perhaps a line, that a tool call works on."""
+    """A file, and perhaps a line, that a tool call works on.
+
+    An editor can use it to follow the agent from file to file. `path` is absolute.
+    """
 
     path: str
     line: Maybe[int] = None
@@ -68,7 +81,11 @@ class ToolCallLocation(Base):
 
 @frozen
 class ToolCallPatch(Base):
-    """Names a tool call, and changes the fields that are not None."""
+    """A change to the tool call that `tool_call_id` names.
+
+    A field that is None keeps its old value, and any other replaces it. A permission request
+    describes its call in this way. `ToolCall.patched` applies one.
+    """
 
     tool_call_id: str
     title: Maybe[str] = None
@@ -82,7 +99,11 @@ class ToolCallPatch(Base):
 
 
 class ToolCallUpdate(ToolCallPatch):
-    """A `ToolCallPatch` as a session update."""
+    """The update by which an agent reports a tool call's progress or its end.
+
+    It has only the fields that have changed. A client finds each unfinished call, with all its
+    updates applied, in `session.state.tool_calls`.
+    """
 
     __slots__ = ()
     TAG = ("sessionUpdate", "tool_call_update")
@@ -90,7 +111,12 @@ class ToolCallUpdate(ToolCallPatch):
 
 @frozen
 class ToolCall(Base):
-    """The update that announces a tool call. Each `ToolCallUpdate` then changes it."""
+    """The update by which an agent announces that it is going to use a tool.
+
+    `title` is for the user, and `kind` helps a client to pick an icon. `raw_input` and `raw_output`
+    are the tool's own arguments and result. Each later `ToolCallUpdate` with the same
+    `tool_call_id` changes the call.
+    """
 
     TAG = ("sessionUpdate", "tool_call")
     tool_call_id: str
@@ -104,7 +130,11 @@ class ToolCall(Base):
     raw_output: Any = None
 
     def patched(self, patch: ToolCallPatch) -> ToolCall:
-        """Return the call as it stands after `patch`."""
+        """Return the call as it stands after a `ToolCallUpdate` or another patch.
+
+        Each field that the patch sets is replaced whole, so new `content` takes the place of the
+        old.
+        """
         changes = attrs.asdict(patch, recurse=False)
         changes["extra"] = {**self.extra, **patch.extra}
         return attrs.evolve(self, **{k: v for k, v in changes.items() if v is not None})
@@ -112,7 +142,11 @@ class ToolCall(Base):
 
 @frozen
 class PermissionOption(Base):
-    """One answer that the user can give to a permission request."""
+    """One answer that the user can give to a permission request.
+
+    The agent picks `option_id` and `name` freely, so only `kind` tells a program whether it allows
+    or rejects, and for how long.
+    """
 
     option_id: str
     name: str
@@ -121,14 +155,20 @@ class PermissionOption(Base):
 
 @frozen
 class SelectedOutcome(Base):
-    """The outcome of a permission request in which the user chose an option."""
+    """The outcome of a permission request in which one of its options was chosen.
+
+    That may be an option that rejects the call. The request's `chosen` method finds it.
+    """
 
     TAG = ("outcome", "selected")
     option_id: str
 
 
 class CancelledOutcome(Base):
-    """The outcome of a permission request whose turn was cancelled."""
+    """The outcome of a permission request whose turn was cancelled before an answer.
+
+    The library's clients send it for you when you cancel a turn.
+    """
 
     __slots__ = ()
     TAG = ("outcome", "cancelled")
@@ -136,14 +176,22 @@ class CancelledOutcome(Base):
 
 @frozen
 class RequestPermissionResponse(Base):
-    """The user's answer. The request's `allow`, `reject` and `cancel` make one."""
+    """The client's answer to a `RequestPermissionRequest`.
+
+    Make one with that request's `allow`, `reject`, `select` or `cancel`.
+    """
 
     outcome: SelectedOutcome | CancelledOutcome | Unknown
 
 
 @frozen
 class RequestPermissionRequest(Base, Request[RequestPermissionResponse]):
-    """The agent picks the options' ids, so `allow` and `reject` choose by kind."""
+    """An agent's request for the user's leave to run a tool call.
+
+    The client answers with one of `options`. Their ids differ from agent to agent, so use `allow`
+    and `reject`, which choose by kind. `tool_call` may have no more than the id of a call that was
+    announced earlier.
+    """
 
     METHOD = "session/request_permission"
     session_id: str
@@ -151,23 +199,34 @@ class RequestPermissionRequest(Base, Request[RequestPermissionResponse]):
     options: Sequence[PermissionOption]
 
     def allow(self, *, always: bool = False) -> RequestPermissionResponse:
-        """Return the response that allows the call, or `reject()` if no option does."""
+        """Return the response that allows the call once, or with `always` from now on.
+
+        If the agent offers only the other of those two, that one is picked. If no option allows the
+        call, this returns `reject()`.
+        """
         return self._choose("allow", always) or self.reject()
 
     def reject(self, *, always: bool = False) -> RequestPermissionResponse:
-        """Return the response that rejects the call, or `cancel()` if no option does."""
+        """Return the response that rejects the call once, or with `always` from now on.
+
+        If the agent offers only the other of those two, that one is picked. If no option rejects
+        the call, this returns `cancel()`.
+        """
         return self._choose("reject", always) or self.cancel()
 
     def select(self, option_id: str) -> RequestPermissionResponse:
-        """Return the response that picks this option."""
+        """Return the response that picks the option with this id, as after showing a menu."""
         return RequestPermissionResponse(SelectedOutcome(option_id))
 
     def cancel(self) -> RequestPermissionResponse:
-        """Return the response that says the turn was cancelled."""
+        """Return the response that picks no option, and says that the turn was cancelled."""
         return RequestPermissionResponse(CancelledOutcome())
 
     def chosen(self, response: RequestPermissionResponse) -> PermissionOption | None:
-        """Return the option that `response` picks, if it picks one that was offered."""
+        """Return the option that `response` picks, for the agent to look at its `kind`.
+
+        This returns None if the outcome is cancelled, or names an option that was not offered.
+        """
         picked = getattr(response.outcome, "option_id", None)
         return next((option for option in self.options if option.option_id == picked), None)
 

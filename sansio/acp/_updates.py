@@ -18,33 +18,48 @@ from ._tools import ToolCall, ToolCallUpdate
 
 @frozen
 class ContentChunk(Base):
-    """A piece of a message. A changed `message_id` starts a new message."""
+    """The base of the three updates that carry a piece of a message.
+
+    Join the chunks in the order in which they arrive. If `message_id` differs from the last
+    chunk's, a new message begins.
+    """
 
     content: ContentBlock
     message_id: Maybe[str] = None
 
     @property
     def text(self) -> str:
-        """The content's text, or "" for any other kind of block."""
+        """The chunk's text, or "" if its content is another kind of block, such as an image."""
         return self.content.text if isinstance(self.content, TextContent) else ""
 
 
 class UserMessageChunk(ContentChunk):
-    """A piece of the user's own message, as when a loaded session is replayed."""
+    """The update that carries a piece of the user's own message.
+
+    An agent sends it when it replays the history of a loaded session.
+    """
 
     __slots__ = ()
     TAG = ("sessionUpdate", "user_message_chunk")
 
 
 class AgentMessageChunk(ContentChunk):
-    """The next piece of the agent's answer."""
+    """The update that carries the next piece of the agent's answer.
+
+    An agent sends it with `turn.say`. A client can print its `text`, or pass it to a
+    `MessageJoiner` to keep the turn's messages apart.
+    """
 
     __slots__ = ()
     TAG = ("sessionUpdate", "agent_message_chunk")
 
 
 class AgentThoughtChunk(ContentChunk):
-    """The next piece of the agent's reasoning."""
+    """The update that carries the next piece of the agent's reasoning.
+
+    It is not part of the answer, so clients usually show it dimmed or folded. An agent sends it
+    with `turn.think`.
+    """
 
     __slots__ = ()
     TAG = ("sessionUpdate", "agent_thought_chunk")
@@ -52,7 +67,7 @@ class AgentThoughtChunk(ContentChunk):
 
 @frozen
 class PlanEntry(Base):
-    """One step of a plan."""
+    """One step of a `Plan`. `content` says what is to be done, and `status` how far it is."""
 
     content: str
     priority: Literal["high", "medium", "low"] | str = "medium"
@@ -61,7 +76,10 @@ class PlanEntry(Base):
 
 @frozen
 class Plan(Base):
-    """The whole plan, which replaces the last."""
+    """The update by which an agent shows the steps that it means to take.
+
+    It always has the whole plan, and replaces the one before. An agent sends it with `turn.plan`.
+    """
 
     TAG = ("sessionUpdate", "plan")
     entries: Items[PlanEntry] = ()
@@ -69,7 +87,10 @@ class Plan(Base):
 
 @frozen
 class PlanItems(Base):
-    """A plan that is a list of steps."""
+    """A plan in a `PlanUpdate` that is a list of steps.
+
+    `plan_id` tells it apart from the session's other plans.
+    """
 
     TAG = ("type", "items")
     plan_id: str
@@ -78,7 +99,11 @@ class PlanItems(Base):
 
 @frozen
 class PlanMarkdown(Base):
-    """A plan that is a Markdown text."""
+    """A plan in a `PlanUpdate` that is a Markdown text.
+
+    `plan_id` tells it apart from the session's other plans, and `path` may name a file that holds
+    it.
+    """
 
     TAG = ("type", "markdown")
     plan_id: str
@@ -88,7 +113,11 @@ class PlanMarkdown(Base):
 
 @frozen
 class PlanUpdate(Base):
-    """Adds a plan, or replaces the one with the same id."""
+    """The update that adds a plan, or replaces the one with the same id.
+
+    Unlike `Plan`, it lets a session have several. An agent sends it only to a client that
+    advertises `plan`.
+    """
 
     TAG = ("sessionUpdate", "plan_update")
     plan: PlanItems | PlanMarkdown | Unknown
@@ -96,7 +125,7 @@ class PlanUpdate(Base):
 
 @frozen
 class PlanRemoved(Base):
-    """Says that a plan is no longer to be shown."""
+    """The update which says that a plan from a `PlanUpdate` is no longer to be shown."""
 
     TAG = ("sessionUpdate", "plan_removed")
     plan_id: str
@@ -104,14 +133,17 @@ class PlanRemoved(Base):
 
 @frozen
 class CommandInput(Base):
-    """Says that a slash command takes text, with a hint to show for it."""
+    """Says that a slash command takes text. Show `hint` until the user has typed some."""
 
     hint: str
 
 
 @frozen
 class AvailableCommand(Base):
-    """It runs as the prompt `/name arguments`."""
+    """A slash command that the agent offers in a session.
+
+    `name` has no slash. To run the command, send an ordinary prompt such as `/name arguments`.
+    """
 
     name: str
     description: str
@@ -120,7 +152,11 @@ class AvailableCommand(Base):
 
 @frozen
 class AvailableCommandsUpdate(Base):
-    """All the slash commands that the session now has."""
+    """The update that lists all the slash commands that a session now has.
+
+    Agents usually send one soon after the session opens. A client finds the latest list in
+    `session.state.available_commands`.
+    """
 
     TAG = ("sessionUpdate", "available_commands_update")
     available_commands: Items[AvailableCommand] = ()
@@ -128,7 +164,10 @@ class AvailableCommandsUpdate(Base):
 
 @frozen
 class CurrentModeUpdate(Base):
-    """Says that the agent has changed the session's mode."""
+    """The update which says that the agent has changed the session's mode by itself.
+
+    An agent may do that when it leaves planning, for example. `session.state.modes` follows it.
+    """
 
     TAG = ("sessionUpdate", "current_mode_update")
     current_mode_id: str
@@ -136,7 +175,10 @@ class CurrentModeUpdate(Base):
 
 @frozen
 class ConfigOptionUpdate(Base):
-    """All of the session's config options, after the agent has changed one."""
+    """The update that an agent sends when it has changed a config option by itself.
+
+    It has all of the session's options, and `session.state.config_options` follows it.
+    """
 
     TAG = ("sessionUpdate", "config_option_update")
     config_options: Items[ConfigOption] = ()
@@ -144,7 +186,11 @@ class ConfigOptionUpdate(Base):
 
 @frozen
 class SessionInfoUpdate(Base):
-    """A change of the session's title, or of the time of its last activity."""
+    """The update that changes a session's title, or the time of its last activity.
+
+    A field that is `ABSENT` keeps its old value, and None clears it. `session.state.title` follows
+    it.
+    """
 
     TAG = ("sessionUpdate", "session_info_update")
     title: Patch[str] = ABSENT
@@ -152,7 +198,11 @@ class SessionInfoUpdate(Base):
 
     @property
     def marks_failure(self) -> bool:
-        """Whether it says that the turn has failed, as codex-acp's does ahead of an `end_turn`."""
+        """Whether the update says that the running turn has failed.
+
+        codex-acp marks a failure of its provider in this way, and then ends the turn with
+        "end_turn" all the same.
+        """
         match self.meta:
             case {"codex": {"threadStatus": {"type": "systemError"}}}:
                 return True
@@ -161,7 +211,7 @@ class SessionInfoUpdate(Base):
 
 @frozen
 class Cost(Base):
-    """An amount of money."""
+    """An amount of money in a `UsageUpdate`. `currency` is an ISO 4217 code, such as "USD"."""
 
     amount: float
     currency: str
@@ -169,7 +219,11 @@ class Cost(Base):
 
 @frozen
 class UsageUpdate(Base):
-    """`used` of `size` tokens of context, and the session's whole cost."""
+    """The update which says how full the model's context is, and what the session has cost.
+
+    The context holds `size` tokens, of which `used` are taken. A client finds the latest one in
+    `session.state.usage`.
+    """
 
     TAG = ("sessionUpdate", "usage_update")
     used: int
@@ -179,7 +233,10 @@ class UsageUpdate(Base):
 
 @frozen
 class Notice(Base):
-    """Something for the user to see that is not part of the conversation."""
+    """The update for something that the user should see, but that is not part of the answer.
+
+    An agent sends it only to a client that advertises `session.notices`.
+    """
 
     TAG = ("sessionUpdate", "notice")
     severity: Literal["info", "warning", "error"] | str
@@ -198,7 +255,11 @@ class _Patching(Base):
 
 @frozen
 class CompactionUpdate(_Patching):
-    """Says how far the agent is with shortening the conversation's context."""
+    """The update which says how far the agent is with shortening the conversation's context.
+
+    Later ones with the same `compaction_id` change it, and a field that is `ABSENT` keeps its
+    value. It needs the client's capability `session.compaction`.
+    """
 
     TAG = ("sessionUpdate", "compaction_update")
     compaction_id: str
@@ -209,7 +270,10 @@ class CompactionUpdate(_Patching):
 
 @frozen
 class CompactionSummaryChunk(Base):
-    """The next piece of the summary that a compaction makes."""
+    """The update that adds a piece to the summary of the compaction `compaction_id`.
+
+    It needs the client's capability `session.compaction`.
+    """
 
     TAG = ("sessionUpdate", "compaction_summary_chunk")
     compaction_id: str
@@ -218,14 +282,17 @@ class CompactionSummaryChunk(Base):
 
 @frozen(kw_only=True)
 class SubagentCapabilities(Base):
-    """Whether the client may cancel a subagent."""
+    """What a client may do with a subagent's session. With `cancel`, it may cancel its work."""
 
     cancel: Maybe[Supported] = None
 
 
 @frozen
 class SubagentState(Base):
-    """Only an idle state has a `stop_reason`, and only the reason "error" has an `error`."""
+    """What a subagent is doing, as a `SubagentUpdate` reports it.
+
+    Only the state "idle" has a `stop_reason`, and only the stop reason "error" has an `error`.
+    """
 
     state: Literal["running", "idle", "requires_action", "unknown"] | str
     stop_reason: Maybe[StopReason | Literal["error"] | str] = None
@@ -234,7 +301,12 @@ class SubagentState(Base):
 
 @frozen
 class SubagentUpdate(_Patching):
-    """Sent on the parent's session, about the child `session_id`."""
+    """The update that announces a subagent, or changes what is known of one.
+
+    It is sent on the parent's session, and `session_id` names the subagent's own, which then gets
+    updates too. A field that is `ABSENT` keeps its value. It needs the client's capability
+    `subagents`.
+    """
 
     TAG = ("sessionUpdate", "subagent_update")
     session_id: str
@@ -248,7 +320,11 @@ class SubagentUpdate(_Patching):
 
 @frozen
 class SessionMessage(_Patching):
-    """A message from one session to another, as between an agent and its subagent."""
+    """The update for a message from one session to another, as to or from a subagent.
+
+    Later ones with the same `message_id` change it, and a field that is `ABSENT` keeps its value.
+    It needs the client's capability `subagents`.
+    """
 
     TAG = ("sessionUpdate", "session_message")
     message_id: str
@@ -261,7 +337,7 @@ class SessionMessage(_Patching):
 
 @frozen
 class SessionMessageChunk(Base):
-    """The next piece of a `SessionMessage`."""
+    """The update that adds a piece of content to the `SessionMessage` with this `message_id`."""
 
     TAG = ("sessionUpdate", "session_message_chunk")
     message_id: str
@@ -294,7 +370,11 @@ SessionUpdate: TypeAlias = (
 
 @frozen
 class SessionNotification(Base, Notification):
-    """Carries one update of a session from the agent to the client."""
+    """The notification that carries one update of a session from the agent to the client.
+
+    A client's `on_update` handler gets it whole, and a turn's stream yields only its `update`. An
+    update of a kind that this library does not know is a `sansio.jsonrpc.Unknown`.
+    """
 
     METHOD = "session/update"
     session_id: str

@@ -11,6 +11,9 @@ from urllib.parse import quote, unquote
 from .. import acp
 from ..a2a import Part
 
+# The metadata, in either protocol, which says that the user's next message is a secret.
+SECRET_INPUT = {"sansio": {"secretInput": True}}
+
 
 def last_segment(uri: str) -> str:
     return unquote(re.split("[?#]", uri)[0].rstrip("/").rpartition("/")[2])
@@ -61,13 +64,6 @@ def block_of(part: Part) -> acp.ContentBlock:
     except UnicodeDecodeError:
         pass
     return acp.EmbeddedResource(acp.BlobResourceContents(uri, _encoded(part.raw), kind))
-
-
-def quoted(resource: acp.TextResourceContents) -> str:
-    """A text file as part of a prompt's text, in a fence that nothing in it can close."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", resource.text))])
-    end = "" if resource.text.endswith("\n") else "\n"
-    return f"\n{resource.uri}\n{fence}\n{resource.text}{end}{fence}\n"
 
 
 def _encoded(raw: bytes) -> str:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import attrs
 
 from .. import a2a, acp
 from ..a2a import Part, TaskState
+from ..acp._content import quoted
 from ..jsonrpc import ErrorCode, RPCError
-from ._content import block_of, last_segment, part_of, quoted
+from ._content import SECRET_INPUT, block_of, last_segment, part_of
 
 __all__ = ["SessionTranslator"]
 
@@ -18,11 +20,15 @@ _Updates = Iterator[acp.SessionUpdate]
 
 
 class SessionTranslator:
-    """One session. A turn is `begin`, `receive` for each event of the stream, and `finish`.
+    """Translates between one ACP session and one context of an A2A agent, with no I/O.
 
-    The answer, by the rule of `a2a.AnswerReader`, is the agent's message, and so is a question.
-    Working messages are thoughts. `waiting_task_id` names the task that has asked for input, which
-    the next prompt answers; set it to "" once that task is cancelled.
+    For each turn, call `begin`, then `receive` with each event of the task's stream, and last
+    `finish` or `fail`. The answer and any question become the agent's message, and working messages
+    become thoughts.
+
+    `waiting_task_id` names the task that has asked for input, which the next prompt answers. Set it
+    to "" if you cancel that task. `meta` is for the turn's response, and says when the next prompt
+    may be a secret.
     """
 
     CAPABILITIES = acp.AgentCapabilities(
@@ -37,7 +43,10 @@ class SessionTranslator:
         self._reset()
 
     def begin(self, request: acp.PromptRequest) -> a2a.Message:
-        """Return the message to send, or raise the `RPCError` that refuses the prompt."""
+        """Take a prompt, and return the A2A message to send for it.
+
+        This raises the `RPCError` to answer the prompt with if one of its blocks has broken base64.
+        """
         try:
             parts = [_part(block) for block in request.prompt] or [Part(text="")]
         except ValueError as error:
@@ -53,14 +62,21 @@ class SessionTranslator:
         )
 
     def receive(self, event: a2a.Event) -> list[acp.SessionUpdate]:
-        """Take an event of a client's stream, which gives each piece of content once."""
+        """Take the next event of the task's stream, and return the updates to send to the editor.
+
+        The stream must give each piece of content once, as the library's A2A client does.
+        """
         self.context_id = event.context_id or self.context_id
         if isinstance(event, a2a.Task | a2a.StatusUpdate):
             return list(self._status_event(event))
         return [u for each in self._split(event) for u in self._updates(self._reader.receive(each))]
 
     def finish(self) -> acp.StopReason:
-        """Return the stop reason of a stream that has ended. A failed task raises `RPCError`."""
+        """Return the turn's stop reason, once the task's stream has ended.
+
+        If the task failed, this raises an `RPCError` with the agent's reason, which answers the
+        prompt.
+        """
         state = self._status.state
         if state is TaskState.FAILED:
             reason = self._status.text or "the task failed, and the agent gave no reason"
@@ -70,7 +86,10 @@ class SessionTranslator:
         return "cancelled" if state is TaskState.CANCELED else "end_turn"
 
     def fail(self, error: Exception) -> RPCError:
-        """Return the answer to a turn whose stream raised `error`."""
+        """Return the `RPCError` that answers the prompt, if the task's stream raised `error`.
+
+        If the task that waited for input is gone, the next prompt starts a new one.
+        """
         if isinstance(error, _GONE) and self.waiting_task_id:
             self.waiting_task_id = ""
             reason = f"{error.message.rstrip('.')}. The next prompt starts a new task."
@@ -81,6 +100,7 @@ class SessionTranslator:
 
     def _reset(self) -> None:
         self._status = a2a.TaskStatus()
+        self.meta: dict[str, Any] | None = None
         self._last = ""  # The last character of the agent's message.
         self._thinking = False  # Whether a line of thought is open.
         shown = [a2a.Artifact(artifact_id=k, parts=parts) for k, parts in self._artifacts.items()]
@@ -104,13 +124,12 @@ class SessionTranslator:
         task_id = event.id if isinstance(event, a2a.Task) else event.task_id
         self.waiting_task_id = task_id if event.state.interrupted else ""
         self._status, state, message = event.status, event.state, event.status.message
-        if (
-            message
-            and not state.settled
-            and any("acp" in (p.metadata or {}) for p in message.parts)
-        ):
+        is_marked = (event.metadata or {}).get("sansio") == SECRET_INPUT["sansio"]
+        self.meta = SECRET_INPUT if is_marked or state is TaskState.AUTH_REQUIRED else None
+        parts = message.parts if message else ()
+        if not state.settled and any("acp" in (part.metadata or {}) for part in parts):
             # An ACP agent's thought or tool call, by way of the other bridge, is never its answer.
-            yield from (acp.AgentThoughtChunk(block_of(part)) for part in message.parts)
+            yield from (acp.AgentThoughtChunk(block_of(part)) for part in parts)
             return
         pieces = self._reader.receive(event) + (self._reader.finish() if state.settled else [])
         if state is TaskState.FAILED:  # The reason goes in the error.
@@ -118,11 +137,10 @@ class SessionTranslator:
         elif state.interrupted and event.status.text:
             # Data beside a question's text is the same question, for programs.
             pieces = [each for each in pieces if (each.kind, each.part.kind) != ("message", "data")]
-        elif state.interrupted and not (message and message.parts):
+        elif state.interrupted and not parts:
             needs = "input" if state is TaskState.INPUT_REQUIRED else "authentication"
-            pieces.append(
-                a2a.AnswerPiece("message", Part(text=f"The agent needs {needs} to go on."))
-            )
+            question = Part(text=f"The agent needs {needs} to go on.")
+            pieces.append(a2a.AnswerPiece("message", question))
         yield from self._updates(pieces)
 
     def _updates(self, pieces: list[a2a.AnswerPiece]) -> _Updates:
@@ -140,7 +158,7 @@ class SessionTranslator:
                 breaks = 1 if piece.artifact and not piece.replaces else 2
                 breaks -= (self._last + piece.part.text[0]).count("\n")
                 block = acp.TextContent("\n" * breaks + piece.part.text)
-            self._last = getattr(block, "text", " ")[-1]
+            self._last = getattr(block, "text", " ")[-1:] or self._last
             # In the form of a UUID, which some clients insist on.
             yield acp.AgentMessageChunk(block, f"00000000-0000-4000-8000-{self._messages:012x}")
 

@@ -22,9 +22,10 @@ from ..a2a import (
     TaskState,
 )
 from ..acp import _settings
+from ..acp._content import quoted
 from ..acp._joining import track
 from ..jsonrpc import Request, RPCError
-from ._content import block_of, json_text, part_of, quoted
+from ._content import SECRET_INPUT, block_of, json_text, part_of
 
 __all__ = [
     "Chunk",
@@ -33,7 +34,7 @@ __all__ = [
     "Status",
     "TurnTranslator",
     "card_for",
-    "check_mode",
+    "fixed_mode",
     "login_of",
     "permission_response",
     "prompt_of",
@@ -54,21 +55,24 @@ _THOUGHT_SIZE = 500  # Every status message stays in the task's history, so none
 
 @attrs.frozen
 class Chunk:
-    """Add this text to the task's answer, which is one artifact."""
+    """An output of `TurnTranslator`: add this text to the task's answer, which is one artifact."""
 
     text: str
 
 
 @attrs.frozen
 class File:
-    """Give the task this part, as an artifact of its own."""
+    """An output of `TurnTranslator`: give the task this part, as an artifact of its own."""
 
     part: Part
 
 
 @attrs.frozen
 class Status:
-    """Put the task in this state, with a message if there are `parts`."""
+    """An output of `TurnTranslator`: put the task in this state.
+
+    If there are `parts`, they are the status's message. `metadata` goes with the update.
+    """
 
     state: TaskState
     parts: tuple[Part, ...] = ()
@@ -79,7 +83,10 @@ Output: TypeAlias = Chunk | File | Status
 
 
 def card_for(agent: acp.InitializeResponse) -> AgentCard:
-    """Describe the agent that gave this answer to `initialize`."""
+    """Return the A2A card for the ACP agent that gave this answer to `initialize`.
+
+    It has the agent's name and version, one skill, and the kinds of input that the agent takes.
+    """
     info = agent.agent_info or acp.Implementation("ACP agent", "")
     takes, name = agent.agent_capabilities.prompt_capabilities, info.title or info.name
     optional = {"image/*": takes.image, "audio/*": takes.audio, "*/*": takes.embedded_context}
@@ -94,7 +101,11 @@ def card_for(agent: acp.InitializeResponse) -> AgentCard:
 
 
 def prompt_of(message: Message, agent: acp.InitializeResponse) -> list[acp.ContentBlock]:
-    """Return the message's content, or raise `ContentTypeNotSupportedError`."""
+    """Return a caller's message as the content blocks of a prompt for this agent.
+
+    A text file that the agent cannot take as a resource is quoted in the prompt. Any other file
+    that it cannot take raises `ContentTypeNotSupportedError`.
+    """
     takes, blocks = agent.agent_capabilities.prompt_capabilities, list[acp.ContentBlock]()
     for part in message.parts:
         block = block_of(part)
@@ -113,7 +124,11 @@ def prompt_of(message: Message, agent: acp.InitializeResponse) -> list[acp.Conte
 
 
 def settings_of(*metadata: Mapping[str, Any] | None) -> dict[str, str]:
-    """Merge the `acpConfig` members of a request's and a message's metadata."""
+    """Return the settings that a caller asks for, from a message's and a request's metadata.
+
+    They are in the member `acpConfig`, and later arguments win. This raises `InvalidParamsError` if
+    that member does not map names to strings.
+    """
     settings: dict[str, str] = {}
     for each in metadata:
         given = (each or {}).get("acpConfig", {})
@@ -134,24 +149,30 @@ def setting_request(session: acp.SessionState, name: str, value: str) -> Request
         raise InvalidParamsError(str(error)) from None
 
 
-def check_mode(
+def fixed_mode(
     session: acp.SessionState, operators: Mapping[str, str], callers: Mapping[str, str]
-) -> bool:
-    """Return whether the operator's settings fix the mode.
+) -> dict[str, str]:
+    """Return those of the operator's settings that choose the session's mode.
 
-    Raise `InvalidParamsError` if the caller's would change it, by whichever name.
+    Callers may not change that choice, so this raises `InvalidParamsError` if the caller's
+    settings name another mode, whether as "mode" or by the id of a config option.
     """
-    fixed = [value for name, value in operators.items() if _settings.is_mode(session, name)]
+    fixed = {name: value for name, value in operators.items() if _settings.is_mode(session, name)}
     for name, value in callers.items():
-        if fixed and _settings.is_mode(session, name) and value not in fixed:
-            raise InvalidParamsError(f"The bridge's operator has fixed the mode as {fixed[-1]}")
-    return bool(fixed)
+        if fixed and _settings.is_mode(session, name) and value not in fixed.values():
+            mode = [*fixed.values()][-1]
+            raise InvalidParamsError(f"The bridge's operator has fixed the mode as {mode}")
+    return fixed
 
 
 def permission_response(
     request: acp.RequestPermissionRequest, answer: Message
 ) -> acp.RequestPermissionResponse | None:
-    """Select the one option that the answer names. If it names none, return None, and ask again."""
+    """Return the response to a permission request that a caller's answer amounts to.
+
+    The answer must be an option's id or name, or the data `{"optionId": ID}`. If it is neither,
+    this returns None, and `TurnTranslator.ask_again` gives the question to repeat.
+    """
     options = [(each.option_id, each.name) for each in request.options]
     if not options:
         return request.cancel()
@@ -159,15 +180,22 @@ def permission_response(
     return None if picked is None else request.select(picked)
 
 
-def login_of(task: Task, agent: acp.InitializeResponse) -> tuple[Message, str | None] | None:
-    """If the task's last message answers auth-required, give its prompt and the method named."""
+def login_of(
+    task: Task, agent: acp.InitializeResponse, answer: Message | None = None
+) -> tuple[Message, str | None] | None:
+    """Return the prompt to try again, and the login to try first, if a task said auth-required.
+
+    The login is the id of the method that `answer` names, or None if it names none. By default
+    `answer` is the last message of the task's history. If the task asked for no login, this returns
+    None.
+    """
     asked = [each for each in task.history if each.role is Role.AGENT][-1:]
     if not any(
         isinstance(p.data, dict) and "authMethods" in p.data for m in asked for p in m.parts
     ):
         return None
     methods = [(m.id, m.name) for m in agent.auth_methods if isinstance(m, acp.AuthMethodAgent)]
-    return task.history[0], _named(task.history[-1], "methodId", methods)
+    return task.history[0], _named(answer or task.history[-1], "methodId", methods)
 
 
 def _named(answer: Message, key: str, choices: Sequence[tuple[str, str]]) -> str | None:
@@ -197,7 +225,11 @@ class TurnTranslator:
         self._usage: acp.UsageUpdate | None = None
 
     def receive(self, item: acp.SessionUpdate | acp.RequestPermissionRequest) -> list[Output]:
-        """A permission request gives input-required: see `permission_response` for its answer."""
+        """Take the turn's next update or permission request, and return what to do to the task.
+
+        A permission request gives the state input-required. Pass the caller's answer to
+        `permission_response`.
+        """
         if isinstance(item, acp.AgentThoughtChunk):
             self._thought += item.text
             whole = self._thought.endswith("\n") or len(self._thought) >= _THOUGHT_SIZE
@@ -226,15 +258,19 @@ class TurnTranslator:
         return outputs
 
     def ask_again(self, request: acp.RequestPermissionRequest) -> Status:
-        """Return the question once more, after an answer that named none of its options."""
+        """Return the status that repeats a question, after an answer that named no option."""
         return self._question(request, "That answer names none of the options.\n")
 
     def finish(self, outcome: acp.PromptResponse | Exception) -> list[Output]:
-        """Return what was held back, and last the status that settles the task."""
+        """Take the turn's response or exception, and return the last things to do to the task.
+
+        They are any text that was held back, and then the status that settles the task.
+        """
         outputs = self._thoughts()
-        if rest := self._text.rest:
+        if rest := self._text.finish():
             outputs.append(Chunk(rest))
         facts: dict[str, Any] = {"usage": self._usage.to_json()} if self._usage else {}
+        metadata: dict[str, Any] = {}
         parts: tuple[Part, ...]
         if isinstance(outcome, acp.AuthenticationRequired):
             state, parts = TaskState.AUTH_REQUIRED, _login(outcome)
@@ -247,7 +283,9 @@ class TurnTranslator:
             if self._failed:
                 state, text = TaskState.FAILED, "The agent marked the turn as failed."
             parts = (Part(text=text),) if text else ()
-        return [*outputs, Status(state, parts, {"acp": facts} if facts else None)]
+            metadata |= SECRET_INPUT if outcome.expects_secret else {}
+        metadata |= {"acp": facts} if facts else {}
+        return [*outputs, Status(state, parts, metadata or None)]
 
     def _thoughts(self) -> list[Output]:
         if not self._thought:

@@ -1,13 +1,15 @@
 """Agents that misbehave, as real child processes."""
 
 import contextlib
+import json
 import re
+import sys
 
 import pytest
 
 from sansio import ConnectionClosed, RemoteProtocolError, acp
-from sansio.jsonrpc import Unknown
-from tests.acp.support import client, driver_of, is_running, program, text_of
+from sansio.jsonrpc import RPCError, Unknown
+from tests.acp.support import HERE, client, driver_of, is_running, program, text_of
 
 
 def rogue(rt, how, **options):
@@ -140,3 +142,15 @@ async def test_a_timeout_holds_behind_a_turn_that_will_not_end(rt):
         for prompting in session.prompt, session.prompt_text:
             with pytest.raises(TimeoutError, match="did not end a cancelled turn"):
                 await rt(prompting("", timeout=0.05))
+
+
+async def test_prompt_text_does_not_pass_off_a_marked_failure_as_an_answer(rt):
+    mark = {"codex": {"threadStatus": {"type": "systemError"}}}
+    steps = ["quota exceeded", {"sessionUpdate": "session_info_update", "_meta": mark}]
+    agent = [sys.executable, "-S", str(HERE.parent / "bridges" / "scripted_agent.py")]
+    async with client(rt, agent) as connected:
+        session = await rt(connected.new_session())
+        with pytest.raises(RPCError, match="marked the turn as failed: quota exceeded"):
+            await rt(session.prompt_text(json.dumps(steps)))
+        assert text_of(await rt(session.take_updates())) == "quota exceeded"
+        assert (await rt(session.prompt_text("again"))).text == "again"

@@ -234,6 +234,7 @@ def test_what_is_unknown_is_kept_and_null_is_not_absence():
     assert (info.title, info.updated_at, info.to_json()["title"]) == (None, ABSENT, None)
     server = acp.McpServerHttp("a", "https://a/?hunter2", [acp.HttpHeader("b", "hunter2")])
     assert "hunter2" not in repr([server, acp.EnvVariable("c", "hunter2")])
+    assert "hunter2" not in repr(acp.CreateElicitationResponse("accept", {"pin": "hunter2"}))
 
 
 @given(st.lists(st.text()), st.integers(0, 40))

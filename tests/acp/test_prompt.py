@@ -5,6 +5,7 @@ import io
 import json
 import sys
 import tarfile
+import zipfile
 
 import pytest
 
@@ -169,3 +170,46 @@ def test_a_piped_byte_order_mark_is_no_part_of_the_prompt(prompt, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(TELL.encode("utf-8-sig"))))
     status, out, _ = prompt("-", "--", *AGENT)
     assert (status, heard(out)["session/prompt"]["prompt"][0]["text"]) == (0, TELL)
+
+
+def test_a_folders_own_codex_rules_are_warned_of(prompt, tmp_path):
+    (tmp_path / ".codex" / "rules").mkdir(parents=True)
+    (tmp_path / "below").mkdir()
+    _, _, err = prompt("hi", "--cwd", tmp_path / "below", "--", *AGENT, "codex")
+    assert f"{tmp_path / '.codex' / 'rules'} allows without asking" in err
+
+
+def test_a_disabled_mcp_server_is_left_out(prompt, tmp_path):
+    servers = {"on": {"command": "a"}, "off": {"command": "b", "disabled": True}}
+    (path := tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": servers}), "utf-8")
+    told = heard(prompt(TELL, "--mcp-config", path, "--", *AGENT)[1])
+    assert [each["name"] for each in told["session/new"]["mcpServers"]] == ["on"]
+
+
+def registry_of(folder, archive, version="1"):
+    binary = {this_platform(): {"archive": archive, "cmd": "agent"}}
+    entry = {"id": "far", "name": "Far", "version": version, "distribution": {"binary": binary}}
+    (path := folder / "registry.json").write_text(json.dumps({"agents": [entry]}), "utf-8")
+    return path
+
+
+@pytest.mark.posix("a script that can be executed")
+def test_a_zipped_agent_can_run_its_helpers_and_a_new_version_is_fetched(prompt, tmp_path):
+    scripts = {"agent": '"${0%/*}/helper"', "helper": f'"{sys.executable}" -S "{SCRIPT}"'}
+    with zipfile.ZipFile(archive := io.BytesIO(), "w") as members:
+        for name, command in scripts.items():
+            member = zipfile.ZipInfo(name)
+            member.external_attr = 0o755 << 16
+            members.writestr(member, f"#!/bin/sh\nexec {command}\n")
+    with http.serve(lambda _: ServerResponse(archive.getvalue())) as server:
+        for version in "12":
+            registry = registry_of(tmp_path, f"{server.url}/latest.zip", version)
+            status, out, err = prompt("far", "hi", "--registry", registry, "--yes")
+            assert (status, out) == (0, "hi") and "with no checksum" in err
+
+
+def test_an_archive_that_nothing_vouches_for_is_not_fetched(prompt, tmp_path, monkeypatch):
+    monkeypatch.setattr("sansio.runtimes.cli._acp_names.Client", None)  # Nothing may connect.
+    registry = registry_of(tmp_path, "http://agents.invalid/a.tgz")
+    status, _, err = prompt("far", "hi", "--registry", registry, "--yes")
+    assert status == 1 and "neither https nor a checksum" in err

@@ -257,3 +257,18 @@ def test_a_replaced_artifact_is_not_said_twice():
     events = [status("working", "It is"), status("working", " 4."), status("completed", [])]
     updates = [each for event in events for each in session.receive(event)]
     assert [each.text for each in updates if type(each) is acp.AgentMessageChunk] == ["It is 4."]
+
+
+@pytest.mark.parametrize(
+    ("state", "metadata", "is_secret"),
+    [
+        (a2a.TaskState.AUTH_REQUIRED, None, True),
+        (a2a.TaskState.COMPLETED, {"sansio": {"secretInput": True}}, True),
+        (a2a.TaskState.INPUT_REQUIRED, None, False),
+    ],
+)
+def test_the_editor_is_told_when_the_next_prompt_may_be_a_key(state, metadata, is_secret):
+    session = SessionTranslator()
+    session.begin(acp.PromptRequest("s", [acp.TextContent("hi")]))
+    session.receive(a2a.Task(id="t", status=a2a.TaskStatus(state=state), metadata=metadata))
+    assert acp.PromptResponse(session.finish(), meta=session.meta).expects_secret == is_secret

@@ -12,6 +12,7 @@ import pytest
 
 from sansio import a2a
 from sansio.a2a import Part
+from sansio.runtimes.aio import TrafficLog
 from sansio.runtimes.aio.a2a import Client
 from sansio.runtimes.apps.acp_to_a2a import serve
 from sansio.runtimes.blocking.a2a import Client as BlockingClient
@@ -386,3 +387,31 @@ async def test_sessions_are_bounded(rt):
         await caller.tell()
         assert (await caller.tell(context_id="c"))["session"] == first["session"]
         assert len({(await caller.tell())["pid"] for _ in range(23)}) == 2
+
+
+@only("asyncio")
+async def test_a_login_key_reaches_no_task_and_no_log(rt, tmp_path):
+    eca = [sys.executable, str(HERE.parent / "eca" / "scripted_server.py")]
+    key, path = "sk-4f9a", tmp_path / "traffic"
+    with TrafficLog(file=path) as log:
+        async with (
+            serve([*BRIDGE, "eca-to-acp", "--", *eca], token_file=None, log=log) as server,
+            Client(server.url) as caller,
+        ):
+            tasks = [await caller.send(text, context_id="c") for text in ("/login", key, "later")]
+            assert tasks[0].metadata["sansio"] == {"secretInput": True}
+            assert tasks[1].text == "Login successful"
+            stored = [await caller.get_task(each.id) for each in tasks]
+    assert [each.history[0].text for each in stored] == ["/login", "*****", "later"]
+    assert key not in json.dumps([each.to_json() for each in (*tasks, *stored)])
+    assert key not in path.read_text("utf-8")
+
+
+@only("asyncio")
+async def test_a_key_in_answer_to_auth_required_reaches_no_task(rt):
+    async with bridged("login") as caller:
+        task = await caller.send("hi")
+        for answer in ("sk-4f9a", "key"):
+            await caller.send(answer, task_id=task.id)
+        stored = await caller.get_task(task.id)
+    assert stored.text == "hi" and "sk-4f9a" not in json.dumps(stored.to_json())

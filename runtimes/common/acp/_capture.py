@@ -17,7 +17,11 @@ from ..transports import spawn
 
 @attrs.frozen
 class Captured:
-    """What a helper command printed. `stderr` is the end of that stream, unless it was merged."""
+    """What `capture` returns: a helper command's `output` and its exit status.
+
+    If stderr was not merged into the output, `stderr` has the end of it. A status other than 0 is
+    not an error here, so check `returncode`.
+    """
 
     output: bytes
     returncode: int

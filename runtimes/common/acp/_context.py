@@ -45,14 +45,17 @@ class AgentContextBase(ContextBase):
 
     @property
     def session(self) -> acp.AgentSession:
-        """The session that the request is about: its `id`, `cwd`, `request`, and your `data`."""
+        """The session that the request is about, with its `id`, its `cwd` and your own `data`.
+
+        This raises `LookupError` if the request is about no open session, as `authenticate` is.
+        """
         if self._session is None:
             raise LookupError(f"this {self.method} is about no open session")
         return self._session
 
     @property
     def client(self) -> acp.InitializeRequest:
-        """The client's name and capabilities."""
+        """The client's `initialize` request, which has its name and its capabilities."""
         return self._driver.acp.client  # type: ignore[return-value]
 
     async def _update(self, update: acp.SessionUpdate) -> None:
@@ -80,32 +83,45 @@ class AgentContextBase(ContextBase):
 class TurnBase(AgentContextBase):
     @property
     def request(self) -> acp.PromptRequest:
-        """The prompt, with its content blocks and `meta`."""
+        """The whole prompt as the client sent it, with its content blocks and its `meta`."""
         return self._job.params  # type: ignore[no-any-return]
 
     @property
     def text(self) -> str:
-        """The prompt's text, with the URI of each file that it mentions in its place."""
+        """The prompt's text, with the URI of each file that it mentions in its place.
+
+        Images and the contents of embedded files are only in `request`.
+        """
         return self._job.params.text  # type: ignore[no-any-return]
 
 
 class AgentContext(AgentContextBase):
-    """A handler's way to the client. It stays usable after the handler has returned.
+    """The second argument of an agent's handlers, through which they talk to the client.
 
-    A cancel ends the handler at its next wait or send. Updates that it sends after that, as from
-    an `except` or `finally`, still precede the response. Whatever the client did not advertise
-    raises `acp.CapabilityError`.
+    It stays usable after the handler has returned. Whatever the client did not advertise raises
+    `acp.CapabilityError`.
+
+    A cancel ends the handler at its next wait or send. On threads it is raised there as an
+    `RPCError`, which you let through. Updates that you send after that, as from an `except` or a
+    `finally`, still go out ahead of the response.
     """
 
     async def update(self, update: acp.SessionUpdate) -> None:
-        """Send any update. This waits only while the client is behind."""
+        """Send any update of the session, such as an `acp.UsageUpdate`.
+
+        This waits only while the client is behind with its reading. `say`, `think` and `plan` are
+        short ways to send the commonest updates.
+        """
         if self._driver.ready():
             self._driver.update(self._session or self.session, update)
         else:
             await self._update(update)
 
     async def say(self, text: str) -> None:
-        """Add to the agent's message."""
+        """Add `text` to the agent's answer. Call it for each piece, as the pieces come.
+
+        This waits only while the client is behind with its reading.
+        """
         update = acp.AgentMessageChunk(acp.TextContent(text))
         if self._driver.ready():
             self._driver.update(self._session or self.session, update)
@@ -113,16 +129,26 @@ class AgentContext(AgentContextBase):
             await self._update(update)
 
     async def think(self, text: str) -> None:
-        """Add to the agent's reasoning."""
+        """Add `text` to the agent's reasoning, which clients show apart from the answer.
+
+        This waits only while the client is behind with its reading.
+        """
         await self.update(acp.AgentThoughtChunk(acp.TextContent(text)))
 
     async def plan(self, entries: Iterable[str | acp.PlanEntry]) -> None:
-        """Show the whole plan. A string is a pending entry."""
+        """Show the agent's plan, which replaces the one before, so give every step each time.
+
+        A string stands for a pending step. To give a step another status, use an `acp.PlanEntry`.
+        """
         steps = [acp.PlanEntry(each) if isinstance(each, str) else each for each in entries]
         await self._update(acp.Plan(steps))
 
     async def start_tool_call(self, title: str, **fields: Unpack[ToolFields]) -> str:
-        """Report a tool call, and return the id by which to update it or ask about it."""
+        """Tell the client that the agent is going to use a tool, and return the call's id.
+
+        Pass the id to `request_permission`, and last to `update_tool_call`. The options are the
+        fields of `acp.ToolCall`, such as `kind`, and `content` may be plain text.
+        """
         call_id = self.session.new_tool_call_id()
         if self.session.request.METHOD != "session/new":  # Its history has the plain numbers.
             call_id += f"-{os.urandom(4).hex()}"
@@ -130,13 +156,19 @@ class AgentContext(AgentContextBase):
         return call_id
 
     async def update_tool_call(self, tool_call_id: str, **fields: Unpack[ToolFields]) -> None:
-        """Report a tool call's progress or end."""
+        """Report a tool call's progress or its end, with only the fields that have changed.
+
+        End each call with `status="completed"` or `status="failed"`. New `content` replaces the
+        old.
+        """
         await self._update(acp.ToolCallUpdate(tool_call_id, **_converted(fields)))
 
     async def request_permission(self, tool_call_id: str, **fields: Unpack[ToolFields]) -> bool:
-        """Return whether the user allows a tool call. A cancelled outcome cancels the handler.
+        """Ask the user whether a tool call may run, and return True if they allow it.
 
-        For options of your own, `call` a `RequestPermissionRequest`.
+        The wait has no deadline. If the client answers that the turn was cancelled, the handler is
+        cancelled. To offer other choices than allow and reject, `call` an
+        `acp.RequestPermissionRequest`.
         """
         allow = acp.PermissionOption("allow", "Allow", "allow_once")
         reject = acp.PermissionOption("reject", "Reject", "reject_once")
@@ -160,7 +192,10 @@ class AgentContext(AgentContextBase):
         return (await self._call(request)).content  # type: ignore[no-any-return]
 
     async def write_text_file(self, path: str | os.PathLike[str], content: str) -> None:
-        """Have the client write a file. A relative path starts at the session's `cwd`."""
+        """Have the client create or replace a text file, so that its editor sees the change.
+
+        A relative path starts at the session's `cwd`. This raises `RPCError` if the client refuses.
+        """
         await self._call(acp.WriteTextFileRequest(self.session.id, self._path(path), content))
 
     async def run_command(
@@ -209,15 +244,26 @@ class AgentContext(AgentContextBase):
     async def call(
         self, request: Any, /, params: Any = None, *, timeout: float | None = None
     ) -> Any:
-        """Make any call, such as an elicitation or an extension. It raises as `Peer.call` does."""
+        """Make any call to the client, such as an elicitation, and return its result.
+
+        Give a typed request, or a method and params. It raises as `Peer.call` does, and
+        `acp.CapabilityError` for what the client did not advertise.
+        """
         return await self._call(request, params, timeout)
 
     async def notify(self, notification: Notification | str, /, params: Any = None) -> None:
-        """Send any notification."""
+        """Send any notification to the client, given as a typed one or as a method and params.
+
+        This waits only while the client is behind with its reading.
+        """
         await self._driver.notify(notification, params)
 
     sleep = ContextBase._sleep
 
 
 class Turn(TurnBase, AgentContext):
-    """What a prompt handler gets: the prompt, and an `AgentContext` to answer it with."""
+    """What a prompt handler gets: the user's prompt, and the means to answer it.
+
+    Read the prompt from `text` or `request`, and stream the answer with `say`. It has all the
+    methods of `AgentContext`. The turn ends when the handler returns.
+    """

@@ -73,7 +73,7 @@ class AgentEndpoint:
     async def __call__(
         self, request: ServerRequest
     ) -> ServerResponse | StreamResponse[Any] | Upgrade:
-        """Answer a request."""
+        """Answer one HTTP request, or raise `RequestRejected`. The server calls this for you."""
         if self._guard:
             self._guard.check(request)
         if request.path != self._path:
@@ -99,7 +99,10 @@ class AgentEndpoint:
         return _ACCEPTED
 
     async def aclose(self) -> None:
-        """End every connection, and wait until their handlers and children have ended."""
+        """End every connection, and wait until their handlers and children have ended.
+
+        Leaving the `with` block does the same. New clients are then refused with 503.
+        """
         self._closed = True
         for link in list(self._links.values()):
             link.leave()

@@ -311,7 +311,7 @@ async def test_cancelling_still_shuts_down(rt):
             async for update in turn:
                 if update.text:
                     scope.cancel()
-    assert scope.cancelled_caught and client.stderr.endswith("exiting\n")
+    assert scope.cancelled_caught and client.stderr.split()[-1] == "exiting"
 
 
 @pytest.mark.posix("a script that can be executed")

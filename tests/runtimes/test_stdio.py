@@ -99,6 +99,10 @@ def test_a_broken_stdout_is_an_error_of_the_send(rt):
     with server(rt) as process:
         process.stdout.close()
         os.write(process.stdin.fileno(), b"x")
+        while sys.platform == "win32" and process.poll() is None:  # There, it is of a later send.
+            with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+                os.write(process.stdin.fileno(), b"x")
+                process.wait(0.1)
         assert (process.wait(), process.stderr.read()) == (3, STRAY)
 
 

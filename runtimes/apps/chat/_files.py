@@ -8,14 +8,15 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from pathspec import GitIgnoreSpec
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]+)"|(\S+))')
 OPEN_MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]*)|([^\s"]*))\Z')
 
-_Rules: TypeAlias = list[tuple[str, GitIgnoreSpec]]  # Each with its folder, the outermost first.
+_Rules: TypeAlias = list[tuple[str, "GitIgnoreSpec"]]  # Each with its folder, the outermost first.
 
 _MAX_LOOKED_AT = 20_000
 _MAX_OFFERED = 200
@@ -78,6 +79,8 @@ def _walk(root: str, rules: _Rules) -> Iterator[str]:
 
 
 def _rules_in(folder: str) -> _Rules:
+    from pathspec import GitIgnoreSpec  # Only completion needs it.
+
     patterns: list[Any] = []
     for name in (".git/info/exclude", ".gitignore"):
         if os.path.isfile(path := os.path.join(folder, name)):

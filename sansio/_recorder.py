@@ -9,6 +9,7 @@ from typing import Any, Literal
 from . import _json, content_length
 from ._errors import RemoteProtocolError
 from ._masking import Masker, StreamMasker
+from ._whole_body import WholeBody
 from .ndjson import NDJSONDecoder
 from .sse import SSEDecoder
 from .traffic import Record
@@ -20,27 +21,11 @@ _MAX_PENDING = 4096
 _MAX_JSON_BODY = 16 * 1024 * 1024
 
 
-class _WholeBody:
-    """The decoder of a body that is one JSON value."""
-
-    def __init__(self) -> None:
-        self._body = bytearray()
-
-    def receive_data(self, data: bytes) -> list[bytes]:
-        self._body += data
-        if len(self._body) > _MAX_JSON_BODY:
-            raise RemoteProtocolError(f"the body is over {_MAX_JSON_BODY} bytes")
-        return []
-
-    def receive_eof(self) -> list[bytes]:
-        return [bytes(self._body)] if self._body else []
-
-
 _DECODERS: dict[str, Any] = {
     "sse": SSEDecoder,
     "ndjson": NDJSONDecoder,
     "content-length": content_length.ContentLengthDecoder,
-    "json": _WholeBody,
+    "json": lambda: WholeBody("the body", _MAX_JSON_BODY),
 }
 
 

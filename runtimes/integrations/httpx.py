@@ -10,6 +10,7 @@ from __future__ import annotations
 import importlib
 import socket
 import ssl
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -19,7 +20,7 @@ from typing import Any, TypedDict, Unpack
 from sansio import ConnectionClosed
 from sansio.http import Backoff, CertificateError, ConnectError, ConnectTimeout, Headers
 from sansio.http._requests import public_fields
-from sansio.http._steps import Connect
+from sansio.http._steps import Connect, Lookup, StartTLS
 
 from ..aio import http as _aio
 from ..blocking import http as _blocking
@@ -29,6 +30,8 @@ from ..common.http._dialling import Dialler
 from ..common.transports import Stream
 
 __all__ = ["AsyncClient", "Client", "Options"]
+
+_READ_AHEAD = 8  # Pieces of a body that are read unasked, once its end is near.
 
 
 class Options(TypedDict, total=False):
@@ -77,44 +80,45 @@ def _options(client: Any, kind: str) -> Any:
 
 class _Through(Dialler):
     def __init__(self, rt: Runtime, client: Any) -> None:
-        super().__init__(rt, None, None, None)
+        super().__init__(rt)
         self._client, self._httpx = client, _library(client)
 
-    async def perform(self, step: object, timeout: float | None) -> Any:
+    async def perform(self, step: Lookup | Connect | StartTLS, timeout: float | None) -> Any:
         if isinstance(step, Connect):
             return _Reply(self._rt, self._client, self._httpx, step)
-        return await super().perform(step, timeout)
+        return (
+            step.transport if isinstance(step, StartTLS) else await super().perform(step, timeout)
+        )
 
 
 class _Reply(Stream):
-    """Stands in for a connection, and spells httpx's reply out again, as HTTP/1.0.
+    """Stands in for a connection, and spells one reply of httpx's out again as HTTP/1.1.
 
     A task of its own calls httpx, so that a wait can time out or be cancelled, as a read of
-    httpx cannot without ending the reply. It reads only when asked to.
+    httpx cannot without ending the reply. It reads only when asked to, until the end is near.
     """
 
     def __init__(self, rt: Runtime, client: Any, httpx: Any, step: Connect) -> None:
         self._rt, self._client, self._httpx, self._step = rt, client, httpx, step
         self._peer_name = step.request.origin
         self._changed, self._scope = rt.signal(), rt.scope()
-        self._arrived: bytes | Exception | None = None
+        self._arrived: deque[bytes | Exception] = deque()
         self._reply: Any = None
         self._wanted = True
         rt.start(self._run)
 
     async def receive(self, max_bytes: int = 0, *, timeout: float | None = None) -> bytes:
-        if self._arrived is None and not self._wanted:
+        if not self._arrived:
             self._wanted = True
             self._changed.notify_all()
-        if not await until(self._rt, self._changed, lambda: self._arrived is not None, timeout):
+        if not await until(self._rt, self._changed, lambda: self._arrived, timeout):
             raise self._timed_out("receiving from")
-        if isinstance(data := self._arrived, Exception):
+        if isinstance(data := self._arrived.popleft(), Exception):
             raise data
-        self._arrived = None
-        return data or b""
+        return data
 
     async def send(self, data: bytes, *, timeout: float | None = None) -> None:
-        """httpx spells the request itself."""
+        """Do nothing, since httpx spells the request itself."""
 
     async def send_eof(self) -> None:
         pass
@@ -122,17 +126,21 @@ class _Reply(Stream):
     async def aclose(self) -> None:
         self._abort()
 
+    def _readable(self) -> bool:
+        return True  # So it is not given a second request. httpx reuses the real connection.
+
     def _abort(self) -> None:
         with self._rt.lock:
             reply, reading = self._reply, self._wanted
-            self._arrived = ConnectionClosed("the reply was closed")
+            self._arrived = deque([ConnectionClosed("the reply was closed")])
             self._scope.cancel()
             self._changed.notify_all()
         # Only this wakes a thread that is reading. On HTTP/2 the socket is others' too.
         if reading and reply and not self._rt.suspends and reply.http_version == "HTTP/1.1":
             with suppress(KeyError, AttributeError, OSError):
-                wire = reply.extensions["network_stream"].get_extra_info("socket")
-                socket.socket.shutdown(wire, socket.SHUT_RDWR)
+                if not reply.is_closed:
+                    wire = reply.extensions["network_stream"].get_extra_info("socket")
+                    socket.socket.shutdown(wire, socket.SHUT_RDWR)
 
     async def _run(self) -> None:
         rt = self._rt
@@ -179,27 +187,32 @@ class _Reply(Stream):
     async def _relay(self, reply: Any) -> None:
         rt, headers = self._rt, Headers.from_bytes(reply.headers.raw)
         if reply.is_stream_consumed:  # By a hook, or it is a mock. Its coding has been undone.
-            headers = headers.without("content-encoding", "content-length", "transfer-encoding")
-            self._give(_head(reply, headers) + reply.content)
-            if await self._asked():
-                self._give(b"")
-            return
-        if "transfer-encoding" in headers:
-            headers = headers.without("content-length", "transfer-encoding")
+            headers = headers.without("content-encoding", "transfer-encoding")
+            headers |= {"Content-Length": str(len(reply.content))}
+            return self._give(_head(reply, headers) + reply.content)
+        left: float = inf
+        if reply.status_code in (204, 304) or self._step.request.method == "HEAD":
+            left = 0
+        elif "content-length" in headers and "transfer-encoding" not in headers:
+            left = int(headers.get_all("content-length")[0].partition(",")[0])
+        else:
+            headers = headers.without("content-length") | {"Transfer-Encoding": "chunked"}
         chunks = reply.aiter_raw() if rt.suspends else reply.iter_raw()
         read: Callable[[], Any] = partial(anext if rt.suspends else next, chunks, b"")
-        length = headers.get("content-length", "")
-        empty = reply.status_code in (204, 304) or self._step.request.method == "HEAD"
-        data, left = _head(reply, headers), 0 if empty else int(length) if length.isdigit() else inf
+        data = wire = _head(reply, headers)
+        done = False
         try:
-            while data:
-                if left <= 0:  # Nobody will ask again, and httpx reuses what it read to the end.
-                    await rt.call(read)
-                self._give(data)
-                if not await self._asked():
-                    return
+            while data and left > 0:
+                self._give(wire)
+                # A caller leaves at [DONE], and httpx reuses only what was read to its end.
+                done = done or b"[DONE]" in data
+                self._wanted = done and len(self._arrived) < _READ_AHEAD
+                await until(rt, self._changed, lambda: self._wanted or self._scope.cancel_called)
+                await rt.check_cancelled()
                 left -= len(data := await rt.call(read))
-            self._give(b"")
+                wire = b"%x\r\n%b\r\n" % (len(data), data) if left == inf else data
+            await rt.call(read)  # For the same reason, since nobody will ask for more.
+            self._give(wire)
         finally:
             # httpx leaves its inner generators open, unless an exception passes through them.
             with rt.scope() as unwinding, suppress(Exception):
@@ -208,13 +221,8 @@ class _Reply(Stream):
                     pass
 
     def _give(self, data: bytes | Exception) -> None:
-        if not self._scope.cancel_called:
-            self._arrived, self._wanted = data, False
-            self._changed.notify_all()
-
-    async def _asked(self) -> bool:
-        await until(self._rt, self._changed, lambda: self._wanted or self._scope.cancel_called)
-        return not self._scope.cancel_called
+        self._arrived.append(data)
+        self._changed.notify_all()
 
     def _translate(self, error: Exception) -> Exception:
         httpx, text = self._httpx, str(error) or type(error).__name__
@@ -239,4 +247,4 @@ class _Reply(Stream):
 
 def _head(reply: Any, headers: Headers) -> bytes:
     fields = "".join(f"{name}: {value}\r\n" for name, value in headers)
-    return f"HTTP/1.0 {reply.status_code} {reply.reason_phrase}\r\n{fields}\r\n".encode("latin-1")
+    return f"HTTP/1.1 {reply.status_code} {reply.reason_phrase}\r\n{fields}\r\n".encode("latin-1")

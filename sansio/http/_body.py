@@ -1,4 +1,4 @@
-"""Undoing a response body's chunks and compression, as its bytes arrive."""
+"""Finding the end of a body, and undoing its chunks and compression, as its bytes arrive."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import re
 import zlib
 from io import BytesIO
 
+import attrs
 import h11
 
 from .._errors import RemoteProtocolError
 from .._framing import ACCELERATED
+from ._head import MAX_HEAD
 
-MAX_HEAD = 64 * 1024
 _PIECE = 64 * 1024
 
 # RFC 9112 §7.1, with the trailing blanks that h11 allows too.
@@ -41,8 +42,23 @@ if ACCELERATED:
     from .._speedups import whole_chunks
 
 
+@attrs.define
+class Sized:
+    """Reads a body of a known length. It is used like a `Dechunker`."""
+
+    left: int
+    rest: bytes | None = None
+    error: None = None
+
+    def receive_data(self, data: bytes) -> bytes:
+        if len(data) >= self.left:
+            data, self.rest = data[: self.left], data[self.left :]
+        self.left -= len(data)
+        return data
+
+
 class Dechunker:
-    """Decodes the chunked coding as h11 does, which costs too much per chunk for a stream.
+    """Decodes the chunked coding by the same rules as h11, which is too slow for each chunk.
 
     `receive_data` returns the body bytes that came before any fault, and leaves the fault in
     `error`. After the last chunk and its trailers, `rest` holds whatever followed.
@@ -145,11 +161,9 @@ class Inflater:
         """Whether the input could end here."""
         return not self._input and (self._zlib is None or self._zlib.eof)
 
-    def receive_data(self, data: bytes) -> None:
+    def inflate(self, data: bytes) -> bytes:
+        """Take any new input, and return the next piece, or b"" if that needs more input."""
         self._input += data
-
-    def read(self) -> bytes:
-        """Return the next piece, or b"" if that needs more input."""
         while True:
             if self._zlib is None or self._zlib.eof:  # A gzip body may have many members.
                 if len(self._input) < 2:

@@ -9,11 +9,12 @@ import attrs
 
 from .._errors import ConnectionClosed, RemoteProtocolError
 from .._framing import MAX_SIZE, Decoder
+from .._whole_body import WholeBody
 from ..ndjson import NDJSONDecoder
 from ..sse import Event, SSEDecoder
 from ._effects import Close, Emit, Flow, Read
 from ._messages import ContentTypeError, Request, Response, parse_json, with_defaults
-from ._requests import check, follow, too_large
+from ._requests import check, follow
 
 SSE_TYPE = "text/event-stream"
 NDJSON_TYPE = "application/x-ndjson"
@@ -154,7 +155,7 @@ class MessageReader:
         elif _is_ndjson(kind):
             decoder = NDJSONDecoder(max_size=self._max_size)
         elif kind.endswith(("/json", "+json", "/json-rpc")):
-            decoder = _WholeBody(response, self._max_size)
+            decoder = WholeBody(f"the reply to {response.request}", self._max_size)
         else:
             yield from (
                 _wrong_type(response, ahead, *expected) if ahead else check(response, *expected)
@@ -162,26 +163,6 @@ class MessageReader:
         reader = FrameReader[Any](response, decoder)
         reader._ahead = ahead
         return reader
-
-
-class _WholeBody:
-    """The decoder of a body that is one message."""
-
-    def __init__(self, response: Response, max_size: int) -> None:
-        self._response, self._max_size = response, max_size
-        self._body = bytearray()
-
-    def receive_data(self, data: bytes) -> list[bytes]:
-        self._body += data
-        if len(self._body) > self._max_size:
-            self._body.clear()
-            raise too_large(self._response, self._max_size)
-        return []
-
-    def receive_eof(self) -> list[bytes]:
-        body = bytes(self._body).removeprefix(b"\xef\xbb\xbf")
-        self._body.clear()
-        return [body] if body.strip() else []
 
 
 class _Values:

@@ -38,9 +38,9 @@ class Headers:
     """
 
     __slots__ = ("_fields",)
+    _fields: tuple[tuple[str, str], ...]
 
     def __init__(self, fields: HeadersLike = ()) -> None:
-        self._fields: tuple[tuple[str, str], ...]
         if isinstance(fields, Headers):
             self._fields = fields._fields
         else:
@@ -94,8 +94,7 @@ class Headers:
         return headers
 
     def __getitem__(self, name: str) -> str:
-        value = self.get(name)
-        if value is None:
+        if (value := self.get(name)) is None:
             raise KeyError(name)
         return value
 
@@ -125,3 +124,8 @@ class Headers:
 def media_type(headers: Headers) -> str:
     """Return the Content-Type in lower case and without parameters, or "" if there is none."""
     return headers.get("content-type", "").partition(";")[0].partition(",")[0].strip().lower()
+
+
+def tokens(headers: Headers, name: str) -> list[str]:
+    """Return the items of a field that is a list, such as Connection, in lower case."""
+    return headers.get(name, "").lower().replace(",", " ").split()

@@ -9,6 +9,7 @@ import attrs
 
 from .. import _json
 from .._errors import LocalProtocolError, RemoteProtocolError, SansioError
+from .._framing import BOM
 from .._masking import Masker
 from ._backoff import Backoff
 from ._headers import TOKEN, Headers, HeadersLike, media_type
@@ -121,15 +122,9 @@ class Request:
 
     def replace(self, url: str | None = None, **changes: Unpack[RequestOptions]) -> Request:
         """Return a copy with these changes."""
-        kept: RequestOptions = {
-            "method": self.method,
-            "headers": self.headers,
-            "body": None if "json" in changes else self.body,
-            "idle_timeout": self.idle_timeout,
-            "total_timeout": self.total_timeout,
-            "retry": self.retry,
-            "anonymous": self.anonymous,
-        }
+        kept: Any = {name: getattr(self, name, None) for name in RequestOptions.__annotations__}
+        if "json" in changes:
+            kept["body"] = None
         return Request(url or self.url, **(kept | changes))
 
     def __str__(self) -> str:
@@ -168,7 +163,7 @@ class Response:
 
     def json(self) -> Any:
         """Parse the body, or raise RemoteProtocolError."""
-        return parse_json(self.body.removeprefix(b"\xef\xbb\xbf"), self)
+        return parse_json(self.body.removeprefix(BOM), self)
 
     def __repr__(self) -> str:
         return f"<Response {self.status} to {self.request}>"

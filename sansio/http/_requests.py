@@ -10,6 +10,7 @@ import attrs
 
 from .._errors import LocalProtocolError, RemoteProtocolError
 from .._framing import MAX_SIZE
+from .._whole_body import too_large
 from ._effects import Close, Emit, Flow, Now, Open, Read
 from ._headers import Headers
 from ._messages import ContentTypeError, HTTPError, Request, Response
@@ -137,17 +138,10 @@ def read_body(response: Response, *, max_size: int = MAX_SIZE) -> Flow[Response]
             body += data
             if len(body) > max_size:
                 yield Close(response)
-                raise too_large(response, max_size)
+                raise too_large(f"the reply to {response.request}", max_size)
         return attrs.evolve(response, body=bytes(body))
     finally:
         body.clear()  # An error's traceback would keep it until the collector next runs.
-
-
-def too_large(response: Response, max_size: int) -> RemoteProtocolError:
-    return RemoteProtocolError(
-        f"the reply to {response.request} is over the limit of {max_size} bytes; "
-        "raise max_size if bodies this large are expected"
-    )
 
 
 def fetch(request: Request, *, max_size: int = MAX_SIZE) -> Flow[Response]:
@@ -167,5 +161,5 @@ def chunks(request: Request, *, max_size: int | None = None) -> Flow[None]:
         size += len(data)
         if max_size is not None and size > max_size:
             yield Close(response)
-            raise too_large(response, max_size)
+            raise too_large(f"the reply to {response.request}", max_size)
         yield Emit([data])

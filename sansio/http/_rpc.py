@@ -12,12 +12,12 @@ from .._framing import MAX_SIZE
 from ._effects import Close, Emit, Flow, Random, Read
 from ._frames import JSON_TYPE, NDJSON_TYPE, SSE_TYPE, MessageReader
 from ._messages import HTTPError, Request, Response, parse_json, quoted, with_defaults
+from ._pool import LAST_CHUNK
 from ._requests import check, follow
 
 _HEADERS = {"Content-Type": JSON_TYPE, "Accept": f"{JSON_TYPE}, {NDJSON_TYPE}, {SSE_TYPE}"}
 # What to do about these is in their headers, whatever the body says.
 _ABOUT_HTTP = (401, 403, 407, 429, 503)
-_LAST_CHUNK = 0.25  # Seconds by which the end of a stream may follow its last response.
 
 
 def call(
@@ -42,43 +42,55 @@ def call(
     call_id = connection.send_request(method, params)
     response = yield from _post(request, *connection.messages_to_send())
     yield Emit()
-    reader = MessageReader(response, max_size=max_size)
-    stray = ""
+    try:
+        result = yield from _result(request, response, connection, call_id, max_size)
+    except Exception:
+        yield Close(response)  # The flow that called this one may go on.
+        raise
+    yield Close(response)
+    return result
+
+
+def _result(
+    request: Request,
+    response: Response,
+    connection: jsonrpc.Connection,
+    call_id: int,
+    max_size: int,
+) -> Flow[Any]:
+    reader, stray = MessageReader(response, max_size=max_size), ""
     while response.status not in (202, 204) and (messages := (yield from reader.read())):
-        events = [event for message in messages for event in connection.receive_message(message)]
-        notifications: list[jsonrpc.NotificationReceived] = []
-        for event in events:
+        notifications = []
+        for event in [event for text in messages for event in connection.receive_message(text)]:
             if isinstance(event, jsonrpc.NotificationReceived):
                 notifications.append(event)
                 continue
             yield Emit(notifications)
             notifications = []
-            error: Exception | None = None
             match event:
                 case jsonrpc.CallSucceeded():
-                    yield Close(response)
                     return event.result
                 case jsonrpc.CallFailed():
-                    error = event.error
+                    raise event.error
                 case jsonrpc.InvalidMessage():
                     reason = quoted(event.reason, request)
-                    error = RemoteProtocolError(f"{response.request} got a bad message: {reason}")
+                    raise RemoteProtocolError(f"{response.request} got a bad message: {reason}")
                 case jsonrpc.StrayResponse(message):
-                    its_id = message.get("id")
+                    if (its_id := message.get("id")) is None and (error := _error_in(message)):
+                        raise error
                     stray = f"; it answers the id {quoted(repr(its_id), request)}, not {call_id}"
-                    error = _error_in(message) if its_id is None else None
                 case jsonrpc.RequestReceived():
                     refusal = jsonrpc.RPCError(jsonrpc.ErrorCode.METHOD_NOT_FOUND, "no such method")
                     connection.send_error(event, refusal)
                     for answer in connection.messages_to_send():
                         yield Close((yield from _post(request, answer)))
-            if error is not None:
-                yield Close(response)
-                raise error
         yield Emit(notifications)
-    yield Close(response)
-    raise ConnectionClosed(
-        f"the {response.status} reply to {response.request} ended with no result{stray}"
+    raise _no_result(response, stray)
+
+
+def _no_result(response: Response, detail: str = "") -> ConnectionClosed:
+    return ConnectionClosed(
+        f"the {response.status} reply to {response.request} ended with no result{detail}"
     )
 
 
@@ -127,13 +139,11 @@ def post_message(request: Request, body: bytes, owed: set[Any], max_size: int) -
                     raise error  # With no id, it can only be about this POST.
             yield Emit([text])
     if owed:
-        raise ConnectionClosed(
-            f"the {response.status} reply to {response.request} ended with no result"
-        )
+        raise _no_result(response)
     # A connection can be used again only once its reply has been read to the end.
     with suppress(OSError, ProtocolError):
-        if (yield Read(response, _LAST_CHUNK)):
-            yield Read(response, _LAST_CHUNK)
+        if (yield Read(response, LAST_CHUNK)):
+            yield Read(response, LAST_CHUNK)
 
 
 def _post(request: Request, body: bytes) -> Flow[Response]:

@@ -10,12 +10,13 @@ from functools import partial
 from math import inf
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from .._errors import ConnectionClosed, LocalProtocolError, RemoteProtocolError
-from ._body import MAX_HEAD
+from .._errors import ConnectionClosed, LocalProtocolError
 from ._effects import Close, Emit, Flow, Now, Open, Random, Read, Resolve, Sleep
 from ._exchange import Exchange, wire_headers
+from ._head import MAX_HEAD
 from ._headers import Headers
 from ._messages import CertificateError, ConnectError, ConnectTimeout, Request, Response, through
+from ._pool import Idle, Pool
 from ._requests import public_fields
 from ._steps import (
     Clock,
@@ -23,7 +24,6 @@ from ._steps import (
     Disconnect,
     Lookup,
     Pause,
-    Probe,
     Receive,
     Relay,
     Send,
@@ -33,15 +33,9 @@ from ._steps import (
 )
 from ._url import URL, choose_proxy, parse_url
 
-# Node and uvicorn close an idle connection after 5 s. A POST that crossed such a close could
-# not be sent again, so the pool lets go first.
-_KEEP_ALIVE = 4.0
-_POOL_SIZE = 16
-_LAST_CHUNK = 0.25  # Seconds by which the end of a body may follow its "[DONE]".
 _SEND_SIZE = 256 * 1024  # The idle timeout applies to each piece of a large body.
 
 _T = TypeVar("_T")
-_Route = tuple[str, tuple[str, ...], object]  # An origin, its pinned addresses, and a `place`.
 
 
 class Tap(Protocol):
@@ -53,12 +47,6 @@ class Tap(Protocol):
     def close(self, reason: str = "") -> None: ...
 
 
-class _Idle(NamedTuple):
-    route: _Route
-    since: float
-    unfinished: Exchange | None = None  # Its caller left at "[DONE]", ahead of the body's end.
-
-
 class Shared(NamedTuple):
     """What the flows of one client have in common."""
 
@@ -66,9 +54,7 @@ class Shared(NamedTuple):
     connect_timeout: float
     idle_timeout: float
     tap: Callable[[str, str, Headers], Tap] | None
-    # Idle transports, oldest first. Whoever pops one has it, and that is atomic, so threads
-    # need no lock.
-    pool: dict[Any, _Idle]
+    pool: Pool
     max_header_size: int = MAX_HEAD
     headers: Headers = Headers()
     origin: str | None = None  # The only one that `headers` are for.
@@ -87,12 +73,12 @@ class _Call:
     """An exchange in progress. It has no transport once the last byte has arrived."""
 
     exchange: Exchange
-    route: _Route
 
     def __init__(self, request: Request, timeout: float, deadline: _Deadline) -> None:
         self.request = request
         self.timeout = timeout
         self.deadline = deadline
+        self.route: object = None
         self.tap: Tap | None = None
         self.transport: Any = None
         self.response: Response | None = None
@@ -106,13 +92,16 @@ class _Call:
 
 
 class Session:
-    """One run of a flow. The runtime adds each new transport to `transports`, and at the end,
-    however that comes, calls `abandon` and closes those that are left."""
+    """One run of a flow.
+
+    The runtime carries out the steps of `run`, and adds each new transport to `transports`. At the
+    end, however that comes, it calls `abandon` and closes the transports that are left.
+    """
 
     def __init__(self, shared: Shared) -> None:
         self.transports: set[Any] = set()
         self.response: Response | None = None
-        self.place: object = None  # Only runs in the same place share a transport.
+        self.place: object = None  # The event loop, since a transport works only on its own.
         self._shared = shared
         self._calls: list[_Call] = []
         self._deadline = _Deadline(inf, inf)
@@ -150,11 +139,11 @@ class Session:
             call = self._calls.pop()
             if call.tap:
                 call.tap.close(reason)
-            pool = self._shared.pool
             unread = call.response and call.transport is not None and call.exchange.reusable
-            if unread and call.exchange.said_done and not reason and len(pool) < _POOL_SIZE:
+            if unread and call.exchange.said_done and not reason:
                 self.transports.discard(call.transport)
-                pool[call.transport] = _Idle(call.route, now, call.exchange)
+                idle = Idle(call.route, now, call.exchange)
+                self.transports.update(self._shared.pool.put(call.transport, idle))
 
     def _perform(self, effect: object) -> Steps[Any]:
         match effect:
@@ -163,7 +152,8 @@ class Session:
             case Close(response):
                 return (yield from self._end(self._find(response)))
             case Sleep(seconds):
-                return (yield from self._wait(Pause(seconds), self._deadline, self._subject()))
+                subject = self.response.request if self.response else "waiting to try again"
+                return (yield from self._wait(Pause(seconds), self._deadline, subject))
             case Resolve(host):
                 step = Lookup(host, self._shared.connect_timeout)
                 try:
@@ -174,9 +164,6 @@ class Session:
             f"a flow yielded a {type(effect).__name__}, which is not an effect; "
             "use `yield from` to run another flow"
         )
-
-    def _subject(self) -> object:
-        return self.response.request if self.response else "waiting to try again"
 
     def _wait(self, step: Wait, deadline: _Deadline, subject: object) -> Steps[Any]:
         if deadline.when == inf or (left := deadline.when - (yield Clock())) > step.timeout:
@@ -192,10 +179,7 @@ class Session:
         raise _Overdue(message, deadline)
 
     def _find(self, response: Response) -> _Call | None:
-        for call in self._calls:
-            if call.response is response:
-                return call
-        return None
+        return next((call for call in self._calls if call.response is response), None)
 
     def _open(self, request: Request, addresses: tuple[str, ...]) -> Steps[Response]:
         shared = self._shared
@@ -218,12 +202,12 @@ class Session:
         try:
             if tap and request.body:
                 tap.sent(request.body)
-            call.transport = pooled = yield from self._take(call.route, now)
+            call.transport = pooled = yield from shared.pool.take(call.route, now, self.transports)
             while True:
                 target = request.url if forwarder else url.target
-                call.exchange = Exchange(request, target, headers, self._shared.max_header_size)
+                call.exchange = Exchange(request, target, headers, shared.max_header_size)
                 if pooled is None:
-                    yield from self._connect(call, url, proxy)
+                    yield from self._connect(call, url, proxy, addresses)
                 try:
                     response = yield from self._ask(call)
                     break
@@ -231,7 +215,7 @@ class Session:
                     # RFC 9112 §9.3.1: the server may have closed it as the request set out.
                     if pooled is None or call.exchange.answered or not request.idempotent:
                         raise
-                    yield from self._disconnect(pooled)
+                    yield Disconnect(pooled)
                     pooled = call.transport = None
         except Exception as error:
             yield from self._end(call, _cause(error))
@@ -243,50 +227,30 @@ class Session:
             yield from self._release(call)
         return response
 
-    def _take(self, route: _Route, now: float) -> Steps[Any]:
-        pool = self._shared.pool
-        for transport, idle in pool.copy().items():
-            if now >= idle.since + _KEEP_ALIVE and pool.pop(transport, None) is not None:
-                yield Disconnect(transport)
-        for transport, idle in reversed(pool.copy().items()):
-            if idle.route == route and (taken := pool.pop(transport, None)):
-                self.transports.add(transport)
-                if (yield from _finished(transport, taken)) and not (yield Probe(transport)):
-                    return transport
-                yield from self._disconnect(transport)
-        return None
-
     def _release(self, call: _Call) -> Steps[None]:
-        transport, call.transport = call.transport, None
-        if not call.exchange.reusable:
-            yield from self._disconnect(transport)
-            return
-        pool = self._shared.pool
-        idle = _Idle(call.route, (yield Clock()))
-        self.transports.discard(transport)
-        pool[transport] = idle
-        for oldest in list(pool)[:-_POOL_SIZE]:
-            if pool.pop(oldest, None) is not None:
-                yield Disconnect(oldest)
+        spent, call.transport = [call.transport], None
+        if call.exchange.reusable:
+            idle = Idle(call.route, (yield Clock()))
+            self.transports.difference_update(spent)
+            spent = self._shared.pool.put(spent[0], idle)
+        for transport in spent:
+            yield Disconnect(transport)
 
-    def _disconnect(self, transport: Any) -> Steps[None]:
-        self.transports.discard(transport)
-        yield Disconnect(transport)
-
-    def _connect(self, call: _Call, url: URL, proxy: URL | None) -> Steps[None]:
-        timeout = self._shared.connect_timeout
-        hop = proxy or url
-        tls_name = hop.host if hop.scheme == "https" else None
+    def _connect(
+        self, call: _Call, url: URL, proxy: URL | None, addresses: tuple[str, ...]
+    ) -> Steps[None]:
+        timeout, hop, began = self._shared.connect_timeout, proxy or url, (yield Clock())
         where = url.address + (f" through the proxy {proxy.address}" if proxy else "")
         try:
-            step: Wait = Connect(hop.host, hop.port, tls_name, call.route[1], call.request, timeout)
-            call.transport = yield from self._wait(step, call.deadline, call.request)
-            if proxy and url.scheme == "https":
-                yield from self._tunnel(call, url, proxy)
-                step = StartTLS(call.transport, url.host, timeout)
-                secured = yield from self._wait(step, call.deadline, call.request)
-                self.transports.discard(call.transport)
-                call.transport = secured
+            step: Wait = Connect(hop.host, hop.port, addresses, call.request, timeout)
+            call.transport = plain = yield from self._wait(step, call.deadline, call.request)
+            if url.scheme == "https":
+                if proxy:
+                    yield from self._tunnel(call, url, proxy)
+                step = StartTLS(plain, url.host, max(0, began + timeout - (yield Clock())))
+                call.transport = yield from self._wait(step, call.deadline, call.request)
+                if call.transport is not plain:
+                    self.transports.discard(plain)
         except TimeoutError as error:
             raise ConnectTimeout(
                 f"cannot connect to {where}: timed out (connect_timeout is {timeout:g} s)"
@@ -342,7 +306,7 @@ class Session:
                         yield Relay(call.transport, partial(call.relay, read.relay), timeout)
                     else:
                         step = Receive(call.transport, timeout)
-                        _feed(exchange, (yield from self._wait(step, call.deadline, call.request)))
+                        exchange.receive((yield from self._wait(step, call.deadline, call.request)))
                 except OSError as error:
                     raise _failure(call.request, timeout, error) from error
                 if exchange.done:
@@ -362,33 +326,7 @@ class Session:
             if call.tap:
                 call.tap.close(reason)
             if call.transport is not None:
-                yield from self._disconnect(call.transport)
-
-
-def _feed(exchange: Exchange, data: bytes) -> None:
-    if data:
-        exchange.receive_data(data)
-    else:
-        exchange.receive_eof()
-
-
-def _finished(transport: Any, idle: _Idle) -> Steps[bool]:
-    """Read to the end of the reply that was left on a connection, if nothing else is in it."""
-    if (exchange := idle.unfinished) is None:
-        return True
-    try:
-        while (rest := exchange.read()) != b"":
-            left = idle.since + _LAST_CHUNK - (yield Clock())
-            if rest is not None:
-                if rest.strip():
-                    return False
-            elif left > 0 or (yield Probe(transport)):
-                _feed(exchange, (yield Receive(transport, max(left, _LAST_CHUNK / 10))))
-            else:
-                return False
-    except (OSError, RemoteProtocolError):
-        return False
-    return exchange.reusable
+                yield Disconnect(call.transport)
 
 
 def _cause(error: Exception) -> str:

@@ -17,23 +17,20 @@ class Lookup(NamedTuple):
 
 
 class Connect(NamedTuple):
-    """Gives a transport: over TLS to the server of that name, if there is a `tls_name`.
-
-    `addresses`, if there are any, stand for the host, which is then not looked up.
-
-    An OSError that is also a ValueError is a refused certificate, as in the ssl module.
-    """
+    """Gives a transport. `addresses`, if there are any, are dialled in place of a look-up."""
 
     host: str
     port: int
-    tls_name: str | None
     addresses: tuple[str, ...]
     request: Request
     timeout: float
 
 
 class StartTLS(NamedTuple):
-    """Gives a transport that has taken over the first."""
+    """Gives a transport that has taken over the first.
+
+    An OSError that is also a ValueError is a refused certificate, as in the ssl module.
+    """
 
     transport: Any
     tls_name: str
@@ -73,6 +70,8 @@ class Probe(NamedTuple):
 
 
 class Disconnect(NamedTuple):
+    """Closes the transport, and takes it out of the session's `transports`."""
+
     transport: Any
 
 

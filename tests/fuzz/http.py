@@ -10,6 +10,7 @@ import h11
 from sansio import RemoteProtocolError, ndjson, sse
 from sansio.http import Backoff, HTTPError, Request, _steps, flows
 from sansio.http._exchange import Exchange, wire_headers
+from sansio.http._pool import Pool
 from sansio.http._session import Session, Shared
 from sansio.http.server import (
     Limits,
@@ -175,7 +176,7 @@ FLOWS = [
 
 def drive(flow, chunks):
     """Answer the first two connections with `chunks`. Return the items, and how it ended."""
-    session = Session(Shared({}, 30, math.inf, None, {}))
+    session = Session(Shared({}, 30, math.inf, None, Pool()))
     steps = session.run(flow, math.inf)
     items, dialled, resume, outcome = [], 0, steps.send, None
     while True:
@@ -192,6 +193,8 @@ def drive(flow, chunks):
                 dialled, outcome = dialled + 1, filter(None, chunks)
             case _steps.Connect():
                 resume, outcome = steps.throw, ConnectionRefusedError("refused")
+            case _steps.StartTLS(transport):
+                outcome = transport
             case _steps.Receive(transport):
                 outcome = next(transport, b"")
             case _steps.Relay(transport, take):

@@ -88,8 +88,8 @@ def test_lines_are_bounded(start):
 def test_gzip_members_inflate_however_they_are_cut(members, cuts):
     inflater, body = Inflater("gzip"), b""
     for piece in cut(b"".join(gzip.compress(member * 5000) for member in members), cuts):
-        inflater.receive_data(piece)
-        while data := inflater.read():
+        while data := inflater.inflate(piece):
+            piece = b""
             assert len(data) <= 65536
             body += data
     assert inflater.complete

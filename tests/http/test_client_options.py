@@ -90,12 +90,16 @@ async def test_a_streaming_post_is_answered_once(rt, replies, options, posts):
     assert len(server.requests) == posts
 
 
-@pytest.mark.parametrize("last", [b"data: [DONE]\n\n", b"data: more to come\n\n"])
-async def test_the_connection_is_kept_only_when_the_caller_leaves_at_done(rt, last):
+DONE, PING = b"data: [DONE]\n\n", b": ping\n\n"
+
+
+@pytest.mark.parametrize("rest", [[], [chunk(PING)]])
+@pytest.mark.parametrize("last", [DONE, DONE + 9 * PING, b"data: more to come\n\n"])
+async def test_the_connection_is_kept_only_when_the_caller_leaves_at_done(rt, last, rest):
     left, sent = threading.Event(), threading.Event()
 
     def reply(request):
-        yield from (head(), chunk(last), left, chunk(b""))
+        yield from (head(), chunk(last), left, *rest, chunk(b""))
         sent.set()
 
     with Scripted(reply, whole(b"next")) as server:

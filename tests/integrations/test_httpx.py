@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import importlib
+import threading
 
 import pytest
 
@@ -68,6 +69,24 @@ async def test_connections_are_reused_and_errors_are_ours(rt, over):
                 await rt(client.fetch(server.url))
             assert [(await rt(client.fetch(server.url))).body for _ in "12"] == [b"", b"2"]
     assert server.connections == 1
+
+
+@pytest.mark.parametrize("last", [b"data: [DONE]\n\n: ping\n\n", b"data: more to come\n\n"])
+async def test_the_connection_is_kept_only_when_the_caller_leaves_at_done(rt, over, last):
+    left, sent = threading.Event(), threading.Event()
+
+    def reply(request):
+        yield from (head(), chunk(last), left, chunk(b": ping\n\n"), chunk(b""))
+        sent.set()
+
+    with Scripted(reply, whole(b"next")) as server:
+        async with over() as client:
+            async with rt.enter(client.events(server.url, json={})) as stream:
+                await anext(rt.iterate(stream))
+            left.set()
+            await rt.until(lambda: sent.is_set() or not server.open)
+            assert (await rt(client.fetch(server.url, json={}))).body == b"next"
+    assert server.connections == (1 if b"DONE" in last else 2)
 
 
 async def test_credentials_do_not_follow_a_redirect_to_another_origin(rt, over):

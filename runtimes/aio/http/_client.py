@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Unpack
+from typing import Any
 
 from ...common import http as common
-from ...common._binding import options_of
+from ...common._binding import parameters_of
 from .._runtime import AnyLoop
 
 
 class Client(common.Client):
     __doc__ = common.Client.__doc__
 
-    @options_of(common.Client)
-    def __init__(self, **options: Unpack[common.ClientOptions]) -> None:
+    @parameters_of(common.Client)
+    def __init__(self, **options: Any) -> None:
         super().__init__(AnyLoop(), **options)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Unpack
+from typing import Any, Unpack
 
 from ...common import http as common
-from ...common._binding import options_of
+from ...common._binding import options_of, parameters_of
 from ...common.jsonrpc._peer import PeerOptions
 from .._jsonrpc import Context, Peer
 from .._runtime import EventLoop
@@ -15,15 +15,9 @@ from .._runtime import EventLoop
 class PostTransport(common.PostTransport):
     __doc__ = common.PostTransport.__doc__
 
-    @options_of(common.PostTransport)
-    def __init__(
-        self,
-        url: str,
-        *,
-        client: common.Client | None = None,
-        **options: Unpack[common.PostOptions],
-    ) -> None:
-        super().__init__(EventLoop(), url, client=client, **options)
+    @parameters_of(common.PostTransport)
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(EventLoop(), *args, **options)
 
 
 class RPCApp(common.RPCApp):

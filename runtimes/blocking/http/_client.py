@@ -9,8 +9,9 @@ from sansio.http import Headers, Request, Response
 from sansio.sse import Event
 
 from ...common import http as common
-from ...common._binding import options_of
-from ...common.http._client import OnNotification
+from ...common._binding import parameters_of
+from ...common.http._client import NoParams
+from ...common.http._options import CallOptions
 from .._face import Closes, Items, Shown, blocks, plain
 from .._runtime import Threads
 
@@ -26,8 +27,8 @@ class ClientStream(Items[T], of=common.ClientStream):
 
 
 class Client(Closes, of=common.Client):
-    @options_of(common.Client)
-    def __init__(self, **options: Unpack[common.ClientOptions]) -> None:
+    @parameters_of(common.Client)
+    def __init__(self, **options: Any) -> None:
         self._wrap(common.Client(Threads(), **options))
 
     close = blocks(common.Client.aclose)
@@ -41,12 +42,7 @@ class Client(Closes, of=common.Client):
 
     @overload
     def call(
-        self,
-        url: str | Request,
-        method: jsonrpc.Request[T] | jsonrpc.Method[None, T],
-        *,
-        on_notification: OnNotification | None = None,
-        **options: Unpack[common.CallOptions],
+        self, url: str | Request, method: NoParams[T], **options: Unpack[CallOptions]
     ) -> T: ...
     @overload
     def call(
@@ -54,30 +50,13 @@ class Client(Closes, of=common.Client):
         url: str | Request,
         method: jsonrpc.Method[Params, T],
         params: Params,
-        *,
-        on_notification: OnNotification | None = None,
-        **options: Unpack[common.CallOptions],
+        **options: Unpack[CallOptions],
     ) -> T: ...
     @overload
     def call(
-        self,
-        url: str | Request,
-        method: str,
-        params: Any = None,
-        *,
-        on_notification: OnNotification | None = None,
-        **options: Unpack[common.CallOptions],
+        self, url: str | Request, method: str, params: Any = None, **options: Unpack[CallOptions]
     ) -> Any: ...
-    def call(
-        self,
-        url: str | Request,
-        method: Any,
-        params: Any = None,
-        *,
-        on_notification: OnNotification | None = None,
-        **rest: Any,
-    ) -> Any:
-        call = self._inner.call(url, method, params, on_notification=on_notification, **rest)
-        return self._run(call)
+    def call(self, url: Any, method: Any, params: Any = None, **options: Any) -> Any:
+        return self._run(self._inner.call(url, method, params, **options))
 
     call.__doc__ = common.Client.call.__doc__

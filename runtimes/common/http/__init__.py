@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from ._client_stream import ClientStream
     from ._dialling import Dial
     from ._guard import Guard
-    from ._options import BodyOptions, CallOptions, ClientOptions, EventOptions, NotifyOptions
+    from ._options import BodyOptions, CallOptions, EventOptions, NotifyOptions
     from ._post_transport import PostOptions, PostTransport
     from ._response_stream import ResponseStream
     from ._rpc_app import Post, RPCApp
@@ -25,9 +25,7 @@ else:
             "._client": ["Client"],
             "._client_stream": ["ClientStream"],
             "._dialling": ["Dial"],
-            "._options": [
-                *("BodyOptions", "CallOptions", "ClientOptions", "EventOptions", "NotifyOptions")
-            ],
+            "._options": ["BodyOptions", "CallOptions", "EventOptions", "NotifyOptions"],
             "._response_stream": ["ResponseStream"],
             "._server": ["Application", "Server", "serve"],
             "._service": ["Upgrade"],
@@ -39,7 +37,6 @@ __all__ = [
     "BodyOptions",
     "CallOptions",
     "Client",
-    "ClientOptions",
     "ClientStream",
     "Dial",
     "EventOptions",

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 from sansio import ConnectionClosed, jsonrpc
 from sansio._framing import checked_limit
 from sansio.http import Backoff, Headers, HeadersLike, Request, RequestOptions, Response, flows
-from sansio.http._body import MAX_HEAD
+from sansio.http._head import MAX_HEAD
 from sansio.http._messages import checked_timeout
+from sansio.http._pool import Pool
 from sansio.http._session import Shared
 from sansio.http._url import PROXY_KEYS, join_url, proxies_from
 from sansio.sse import Event
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 
 Params = TypeVar("Params")
 Result = TypeVar("Result")
-OnNotification = Callable[[jsonrpc.NotificationReceived], object]
+NoParams = jsonrpc.Request[Result] | jsonrpc.Method[None, Result]
 
 
 class Client:
@@ -96,7 +97,7 @@ class Client:
             connect_timeout=checked_timeout("connect_timeout", connect_timeout) or inf,
             idle_timeout=checked_timeout("idle_timeout", idle_timeout) or inf,
             tap=log.http if log else None,
-            pool={},
+            pool=Pool(),
             max_header_size=checked_limit("max_header_size", max_header_size),
             headers=self._base.headers if self._base else Headers(headers),
             origin=self._base.origin if self._base else None,
@@ -127,7 +128,8 @@ class Client:
 
     async def fetch(self, url: str | Request, **options: Unpack[BodyOptions]) -> Response:
         """Return a 2xx reply with its whole body, of at most `max_size`, or raise `HTTPError`."""
-        return await self._drain(self._start(flows.fetch, url, options))  # type: ignore[no-any-return]
+        response: Response = await self._drain(self._start(flows.fetch, url, options))
+        return response
 
     def events(self, url: str | Request, **options: Unpack[EventOptions]) -> ClientStream[Event]:
         """Follow an event stream. A GET is resumed whenever it ends or breaks, until a 204.
@@ -147,12 +149,7 @@ class Client:
 
     @overload
     async def call(
-        self,
-        url: str | Request,
-        method: jsonrpc.Request[Result] | jsonrpc.Method[None, Result],
-        *,
-        on_notification: OnNotification | None = None,
-        **options: Unpack[CallOptions],
+        self, url: str | Request, method: NoParams[Result], **options: Unpack[CallOptions]
     ) -> Result: ...
     @overload
     async def call(
@@ -160,30 +157,21 @@ class Client:
         url: str | Request,
         method: jsonrpc.Method[Params, Result],
         params: Params,
-        *,
-        on_notification: OnNotification | None = None,
         **options: Unpack[CallOptions],
     ) -> Result: ...
     @overload
     async def call(
-        self,
-        url: str | Request,
-        method: str,
-        params: Any = None,
-        *,
-        on_notification: OnNotification | None = None,
-        **options: Unpack[CallOptions],
+        self, url: str | Request, method: str, params: Any = None, **options: Unpack[CallOptions]
     ) -> Any: ...
-    async def call(
-        self, url: Any, method: Any, params: Any = None, *, on_notification: Any = None, **rest: Any
-    ) -> Any:
+    async def call(self, url: Any, method: Any, params: Any = None, **options: Any) -> Any:
         """Make one JSON-RPC call, and return its result or raise its `RPCError`.
 
         The reply may be JSON, NDJSON or an event stream, and `on_notification` gets each
         notification that comes ahead of the result. No two calls of a client have the same id.
         """
+        on_notification = options.pop("on_notification", None)
         check_callback(self._rt, "on_notification", on_notification)
-        stream = self._start(flows.call, url, {**rest, "id": next(self._ids)}, method, params)
+        stream = self._start(flows.call, url, {**options, "id": next(self._ids)}, method, params)
         return await self._drain(stream, on_notification)
 
     async def notify(

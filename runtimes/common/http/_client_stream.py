@@ -4,29 +4,20 @@ from __future__ import annotations
 
 import random
 import time
-from collections.abc import Callable
 from math import inf
 from typing import TYPE_CHECKING, Any, Self
 
 from sansio import ConnectionClosed, LocalProtocolError
 from sansio.http import Headers, Response
 from sansio.http._session import Session
-from sansio.http._steps import Clock, Disconnect, Pause, Probe, Receive, Relay, Send, Wait
-from sansio.http.flows import Emit, Flow, Now, Random
+from sansio.http._steps import Clock, Disconnect, Instant, Pause, Probe, Receive, Relay, Send
+from sansio.http.flows import Emit, Flow, Now
 
 from .._batches import Batches, Item
-from .._runtime import Runtime, Scope
+from .._runtime import Scope
 
 if TYPE_CHECKING:
     from ._client import Client
-
-_INSTANT: dict[type, Callable[[Runtime, Any], object]] = {
-    Clock: lambda rt, _: rt.now(),
-    Now: lambda rt, _: time.time(),
-    Random: lambda rt, _: random.random(),
-    Probe: lambda rt, step: step.transport._readable(),
-    Disconnect: lambda rt, step: step.transport._abort(),
-}
 
 
 class ClientStream(Batches[Item]):
@@ -45,8 +36,8 @@ class ClientStream(Batches[Item]):
         self._client, self._rt = client, client._rt
         self._session = Session(client._shared)
         self._steps = self._session.run(flow, total_timeout)
-        # The wait in hand, which outlives a cancelled read, and then what came of it.
-        self._step: Wait | None = None
+        # The step that is being waited for, which outlives a cancelled read, and its result.
+        self._step: Any = None
         self._deadline = inf
         self._outcome: Any = None
         self._scope: Scope | None = None
@@ -125,7 +116,7 @@ class ClientStream(Batches[Item]):
 
     def _relay(self, data: bytes) -> bool:
         """Decode a read where it lands. Return whether the reader has anything to wake for."""
-        step: Any = self._step
+        step = self._step
         try:
             items = step.take(data)
         except Exception as error:
@@ -141,7 +132,7 @@ class ClientStream(Batches[Item]):
         return True
 
     async def _advance(self) -> None:
-        """Tell the session how the last wait went, and go on to its next, or to new items."""
+        """Give the session the last step's result, and run it until it waits or emits."""
         rt, outcome, self._outcome = self._rt, self._outcome, None
         self._advancing = True
         try:
@@ -151,9 +142,9 @@ class ClientStream(Batches[Item]):
                 step = (
                     self._resume(outcome) if rt.suspends else await rt.call(self._resume, outcome)
                 )
-                if self._ended or (act := _INSTANT.get(type(step))) is None:
+                if self._ended or not isinstance(step, Instant):
                     break
-                outcome = act(rt, step)
+                outcome = self._do_at_once(step)
         finally:
             self._advancing = False
         if self._ended or step is None:
@@ -164,6 +155,17 @@ class ClientStream(Batches[Item]):
             self._step = step
             self._deadline = inf if step.timeout == inf else rt.now() + step.timeout
 
+    def _do_at_once(self, step: Instant) -> object:
+        match step:
+            case Clock():
+                return self._rt.now()
+            case Probe(transport):
+                return transport._readable()
+            case Disconnect(transport):
+                self._session.transports.discard(transport)
+                return transport._abort()
+        return time.time() if isinstance(step, Now) else random.random()
+
     def _resume(self, outcome: Any) -> Any:
         try:
             if isinstance(outcome, Exception):
@@ -173,7 +175,7 @@ class ClientStream(Batches[Item]):
             self.result = end.value
             return None
 
-    async def _wait(self, step: Wait, timeout: float | None) -> Any:
+    async def _wait(self, step: Any, timeout: float | None) -> Any:
         # Closing a transport ends the waits on it, which spares them the cost of a scope.
         if type(step) is Receive:
             return await step.transport.receive(timeout=timeout)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any, Protocol
 
+import attrs
+
 from sansio.http._steps import Connect, Lookup, StartTLS
 
 from .. import transports
 from .._runtime import Runtime
-from .._waits import deadline_after, time_left
 
 if TYPE_CHECKING:
     import ssl
@@ -24,32 +25,26 @@ class Dial(Protocol):
     def __call__(self, host: str, port: int, /, *, timeout: float | None) -> Any: ...
 
 
+@attrs.define
 class Dialler:
-    def __init__(
-        self,
-        rt: Runtime,
-        tls: ssl.SSLContext | None,
-        unix_socket: str | os.PathLike[str] | None,
-        dial: Dial | None,
-    ) -> None:
-        self._rt, self._tls, self._unix_socket, self._dial = rt, tls, unix_socket, dial
+    """Carries out the steps that make a connection."""
 
-    async def perform(self, step: object, timeout: float | None) -> Any:
-        deadline = deadline_after(self._rt, timeout)
+    _rt: Runtime
+    _tls: ssl.SSLContext | None = None
+    _unix_socket: str | os.PathLike[str] | None = None
+    _dial: Dial | None = None
+
+    async def perform(self, step: Lookup | Connect | StartTLS, timeout: float | None) -> Any:
         if isinstance(step, Lookup):
             return await transports.look_up(self._rt, step.host, timeout=timeout)
-        assert isinstance(step, Connect | StartTLS)
-        plain = await self._connect(step, timeout) if isinstance(step, Connect) else step.transport
-        if step.tls_name is None:
-            return plain
-        try:
-            left = time_left(self._rt, deadline)
-            return await transports.start_tls(
-                self._rt, plain, self._context(), server_hostname=step.tls_name, timeout=left
-            )
-        except BaseException:
-            plain._abort()
-            raise
+        if isinstance(step, Connect):
+            return await self._connect(step, timeout)
+        import ssl  # It is slow to load, as the system's certificates are, so both wait for https.
+
+        self._tls = self._tls or ssl.create_default_context()
+        return await transports.start_tls(
+            self._rt, step.transport, self._tls, server_hostname=step.tls_name, timeout=timeout
+        )
 
     async def _connect(self, step: Connect, timeout: float | None) -> transports.Stream:
         rt = self._rt
@@ -61,10 +56,3 @@ class Dialler:
         return await transports.connect_tcp(
             rt, step.host, step.port, addresses=step.addresses, timeout=timeout
         )
-
-    def _context(self) -> ssl.SSLContext:
-        if self._tls is None:
-            import ssl  # Loading it and the system's certificates is slow, so it waits for https.
-
-            self._tls = ssl.create_default_context()
-        return self._tls

@@ -1,35 +1,12 @@
-"""The keywords that the HTTP client's constructors and methods pass on."""
+"""The keywords that the HTTP client's methods pass on."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, TypedDict
+from collections.abc import Callable
+from typing import TypedDict
 
 from sansio.http import Backoff, HeadersLike, Reconnect, RequestOptions
-
-if TYPE_CHECKING:
-    import ssl
-
-    from ..._os.traffic import TrafficLog
-    from ._dialling import Dial
-
-
-class ClientOptions(TypedDict, total=False):
-    """The keywords of `Client`."""
-
-    base_url: str | None
-    headers: HeadersLike
-    retry: Backoff | None
-    tls: ssl.SSLContext | None
-    proxies: Mapping[str, str] | None
-    unix_socket: str | os.PathLike[str] | None
-    dial: Dial | None
-    connect_timeout: float | None
-    idle_timeout: float | None
-    total_timeout: float | None
-    max_header_size: int
-    log: TrafficLog | None
+from sansio.jsonrpc import NotificationReceived
 
 
 class BodyOptions(RequestOptions, total=False):
@@ -61,3 +38,4 @@ class CallOptions(NotifyOptions, total=False):
     """The keywords of `Client.call`, with the limit for one message."""
 
     max_size: int
+    on_notification: Callable[[NotificationReceived], object] | None

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from http import HTTPStatus
 from typing import TYPE_CHECKING
 
 from sansio import LocalProtocolError, RemoteProtocolError
 from sansio._framing import MAX_SIZE
-from sansio.http import Headers, HTTPError, Request, Response
-from sansio.http._headers import HeadersLike
+from sansio.http import Headers, HeadersLike, HTTPError, Request, Response
 from sansio.http._url import parse_url
+from sansio.http.server._connection import PHRASES
 
 from .._runtime import Runtime
 from .._waits import deadline_after, time_left
@@ -21,7 +20,6 @@ from ._socket import Settings, WebSocket, require_wsproto
 if TYPE_CHECKING:
     from ssl import SSLContext
 
-_PHRASES = {status.value: status.phrase for status in HTTPStatus}
 _MAX_REFUSAL = 4096  # How much of a refusal's body is kept.
 
 
@@ -63,16 +61,13 @@ async def connect(
     if not (url := url.strip()).lower().startswith(("ws://", "wss://")):
         raise LocalProtocolError("the URL must start with ws:// or wss://")
     request = Request("http" + url[2:], headers=headers)
-    where, deadline = parse_url("http" + url[2:]), deadline_after(rt, timeout)
+    where, deadline = parse_url(request.url), deadline_after(rt, timeout)
     if tls and where.scheme != "https":
         raise LocalProtocolError("tls is given, but a ws:// URL is not encrypted; use wss://")
-    fields = Headers({"Host": where.authority}) | request.headers
     secure = where.scheme == "https" and (tls or True)
     wire = await connect_tcp(rt, where.host, where.port, tls=secure, timeout=timeout)
     try:
-        return await _shake_hands(
-            wire, request, where.target, fields, subprotocols, settings, deadline
-        )
+        return await _shake_hands(wire, request, subprotocols, settings, deadline)
     except BaseException:
         wire._abort()
         raise
@@ -81,8 +76,6 @@ async def connect(
 async def _shake_hands(
     wire: Stream,
     request: Request,
-    target: str,
-    fields: Headers,
     subprotocols: Sequence[str],
     settings: Settings,
     deadline: float | None,
@@ -92,13 +85,13 @@ async def _shake_hands(
     from ._framed import FramedWebSocket
 
     rt, opening = wire._rt, handshake.H11Handshake(handshake.ConnectionType.CLIENT)  # type: ignore[attr-defined]
-    extra = fields.without("host").to_bytes()
-    hello = events.Request(fields["host"], target, [], extra, list(subprotocols))
+    where, extra = parse_url(request.url), request.headers.without("host").to_bytes()
+    host = request.headers.get("host", where.authority)
+    hello = events.Request(host, where.target, [], extra, list(subprotocols))
     await wire.send(opening.send(hello), timeout=time_left(rt, deadline))
     refusal, body, more = None, b"", True
     while more and len(body) < _MAX_REFUSAL:
-        data = await wire.receive(timeout=time_left(rt, deadline))
-        if not (more := bool(data)):
+        if not (data := await wire.receive(timeout=time_left(rt, deadline))):
             break
         try:
             opening.receive_data(data)
@@ -116,4 +109,4 @@ async def _shake_hands(
     if refusal is None:
         raise ConnectionResetError(f"{wire._peer_name} left during the WebSocket handshake")
     status, headers = refusal.status_code, Headers.from_bytes(refusal.headers)
-    raise HTTPError(Response(request, status, headers, _PHRASES.get(status, ""), body))
+    raise HTTPError(Response(request, status, headers, PHRASES.get(status, ""), body))

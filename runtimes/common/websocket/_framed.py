@@ -176,10 +176,7 @@ class FramedWebSocket(WebSocket):
         await self._send(Message(message), deadline_after(self._rt, timeout))  # type: ignore[type-var]
 
     async def _send(self, event: Event, deadline: float | None) -> None:
-        place = self._senders.join()
-        try:
-            if place:
-                await self._senders.wait(place, deadline)
+        with await self._senders.take(deadline):
             if isinstance(event, CloseConnection):
                 if self._said_close:
                     return
@@ -189,8 +186,6 @@ class FramedWebSocket(WebSocket):
             elif self._tap and isinstance(event, Message):
                 self._tap._message("sent", event.data)
             await self._wire.send(self._frames.send(event), timeout=time_left(self._rt, deadline))
-        finally:
-            self._senders.leave(place)
 
     def _try_send(self, data: bytes) -> int:
         # A large message would be framed in vain if the wire took none of it.

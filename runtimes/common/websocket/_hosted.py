@@ -77,19 +77,15 @@ class HostedWebSocket(WebSocket):
         await self._timeouts.send(timeout, self._send, event)
 
     async def _send(self, event: dict[str, Any] | None) -> None:
-        place = self._senders.join()
         try:
-            if place:
-                await self._senders.wait(place, None)
-            if self._opening:
-                await self._opening()
-                self._opening = None
-            if event:
-                await self._host_send(event)
+            with await self._senders.take():
+                if self._opening:
+                    await self._opening()
+                    self._opening = None
+                if event:
+                    await self._host_send(event)
         except Exception as error:  # Each host and framework has its own for a client that left.
             raise ConnectionClosed(f"the WebSocket to {self._peer_name} is closed") from error
-        finally:
-            self._senders.leave(place)
 
     async def _ping(self, timeout: float | None) -> None:
         raise LocalProtocolError("ASGI has no pings; its host sends them by itself")
@@ -99,13 +95,9 @@ class HostedWebSocket(WebSocket):
         self._note_end(NORMAL, "")
         if not self._said_close and self.close_code != LOST:
             self._said_close = True
-            event = {
-                "type": "websocket.close",
-                "code": self.close_code,
-                "reason": self.close_reason,
-            }
+            code, reason = self.close_code, self.close_reason
             with contextlib.suppress(OSError):
-                await self._send(event)
+                await self._send({"type": "websocket.close", "code": code, "reason": reason})
 
     async def _close(self) -> None:
         self._closed = True

@@ -1,7 +1,7 @@
 """One server connection: bytes and the time come in, requests and bytes go out.
 
-h11 parses each request. Replies are spelled here, from values that were checked when they were
-made, since h11 would check every field again and costs several times the rest for each chunk.
+h11 parses the head of each request. Bodies are read, and replies are written, without it: a
+reply's fields were checked when it was made, and h11 costs several times the rest for each event.
 """
 
 from __future__ import annotations
@@ -17,18 +17,20 @@ from urllib.parse import unquote
 import h11
 
 from ..._errors import LocalProtocolError
-from .._headers import Headers
+from .._body import Dechunker, Sized
+from .._head import next_head
+from .._headers import Headers, tokens
 from ._limits import Limits, cut_short, head_too_large, too_slow
 from ._messages import RequestRejected, ServerRequest, ServerResponse, StreamResponse
 from ._upload import Budget, Upload
 
-_PHRASES = {status.value: status.phrase for status in HTTPStatus}
+PHRASES = {status.value: status.phrase for status in HTTPStatus}
 _ABSOLUTE = re.compile(r"https?://(?:[^/?#]*@)?([^/?#]+)(.*)", re.I)
 _FRAMING = frozenset({"connection", "content-length", "transfer-encoding"})
 
 
 def status_text(status: int) -> str:
-    return f"{status:d} {_PHRASES.get(status, 'Unknown')}"
+    return f"{status:d} {PHRASES.get(status, 'Unknown')}"
 
 
 def fields_of(response: ServerResponse | StreamResponse) -> list[tuple[str, str]]:
@@ -46,8 +48,8 @@ def _http_date(second: int) -> str:
     return f"{weekday}, {day:0>2} {month} {year} {clock} GMT"
 
 
-def _says_close(value: str) -> bool:
-    return "close" in value.lower().replace(",", " ").split()
+def _says_close(headers: Headers) -> bool:
+    return "close" in tokens(headers, "connection")
 
 
 class _State(enum.Enum):
@@ -76,7 +78,7 @@ class ServerConnection:
         self._deadline = now + self._limits.request_timeout
         self._input = self._output = b""
         self._parser: h11.Connection | None = None
-        self._fed = 0
+        self._body: Dechunker | Sized | None = None
         self._head: ServerRequest | None = None
         self._budget = Budget(self._limits)
         self._upload: Upload | None = None
@@ -146,7 +148,7 @@ class ServerConnection:
         if self._state not in (_State.IDLE, _State.READING):
             return None
         try:
-            request = self._parse(self._parser, now) if self._parser else None
+            request = self._parse(now)
             if request is None and self._eof:
                 raise cut_short()
             if request is None and now >= self._deadline:
@@ -172,16 +174,12 @@ class ServerConnection:
         """Queue a reply, or a stream's head. `date`, in seconds since the epoch, fills in Date."""
         if self._state is not _State.HANDLING:
             raise LocalProtocolError("there is no request to respond to")
-        if self._upload:
-            self._release()
+        self._release()
         fields = fields_of(response)
-        for name, value in response.headers:
-            name = name.lower()
-            if name == "date":
-                date = None
-            elif name == "connection" and _says_close(value):
-                self._reusable = False
-        if date is not None:
+        names = [name.lower() for name, _ in response.headers]
+        if "connection" in names and _says_close(response.headers):
+            self._reusable = False
+        if date is not None and "date" not in names:
             fields.append(("Date", _http_date(int(date))))
         if isinstance(response, StreamResponse):
             if self._input.strip(b"\r\n"):
@@ -234,53 +232,45 @@ class ServerConnection:
 
     def _await_reply(self) -> None:
         self._state, self._deadline = _State.HANDLING, math.inf
-        self._parser, self._fed = None, 0
+        self._parser = self._body = None
 
     def _release(self) -> None:
         if self._upload is not None:
             self._upload.release()
             self._upload = None
 
-    def _parse(self, parser: h11.Connection, now: float) -> ServerRequest | None:
-        limits = self._limits
-        data, self._input = self._input, b""
-        if data:
-            parser.receive_data(data)
-            self._fed += len(data)
-        while True:
-            oversize = self._head is None and self._fed > limits.max_header_size
-            start = parser.trailing_data[0][: limits.max_header_size] if oversize else b"\n"
-            try:
-                event = parser.next_event()
-            except h11.RemoteProtocolError as error:
-                if error.error_status_hint == 431:
-                    raise head_too_large(limits, in_url=b"\n" not in start) from None
-                # What h11 quotes after the colon is the client's line, and may be a credential.
-                reason = str(error).partition(":")[0]
-                raise RequestRejected(error.error_status_hint, f"bad request: {reason}") from None
-            if type(event) is h11.Request:
-                # h11 measures only a head that is still incomplete.
-                if oversize and self._fed - len(parser.trailing_data[0]) > limits.max_header_size:
-                    raise head_too_large(limits, in_url=b"\n" not in start)
-                self._begin(event)
-                if self._upload is None:  # There is no body, and h11 is slow to say so.
-                    break
-                if parser.they_are_waiting_for_100_continue:
-                    self._output += b"HTTP/1.1 100 Continue\r\n\r\n"
-            elif type(event) is h11.Data:
-                assert self._upload is not None
-                self._upload.add(event.data, now)
-                self._deadline = self._upload.deadline
-            elif type(event) is h11.EndOfMessage:
-                assert self._head is not None and self._upload is not None
-                # Nobody has seen the value yet, and a copy would cost as much as making it.
-                object.__setattr__(self._head, "body", self._upload.finish())
-                break
-            else:
+    def _parse(self, now: float) -> ServerRequest | None:
+        if self._parser and self._input:
+            self._parse_head(self._parser)
+        if self._head is None:
+            return None
+        if self._body and self._upload:
+            self._upload.add(self._body.receive_data(self._input), now)
+            self._input, self._deadline = self._body.rest or b"", self._upload.deadline
+            if self._body.error:
+                raise RequestRejected(400, "bad request: the chunks of its body are malformed")
+            if self._body.rest is None:
                 return None
-        self._input = parser.trailing_data[0]
+            # Nobody has seen the value yet, and a copy would cost as much as making it.
+            object.__setattr__(self._head, "body", self._upload.finish())
         self._await_reply()
         return self._head
+
+    def _parse_head(self, parser: h11.Connection) -> None:
+        try:
+            event, self._input = next_head(parser, self._input, self._limits.max_header_size)
+        except h11.RemoteProtocolError as error:
+            if error.error_status_hint == 431:
+                in_url = b"\n" not in parser.trailing_data[0]
+                raise head_too_large(self._limits, in_url=in_url) from None
+            # What h11 quotes after the colon is the client's line, and may be a credential.
+            reason = str(error).partition(":")[0]
+            raise RequestRejected(error.error_status_hint, f"bad request: {reason}") from None
+        if type(event) is h11.Request:
+            self._parser, self._input = None, parser.trailing_data[0] + self._input
+            self._begin(event)
+            if self._body and parser.they_are_waiting_for_100_continue:
+                self._output += b"HTTP/1.1 100 Continue\r\n\r\n"
 
     def _begin(self, event: h11.Request) -> None:
         headers = Headers._parsed(event.headers.raw_items())
@@ -302,21 +292,13 @@ class ServerConnection:
             raise RequestRejected(505, "this server speaks HTTP/1.1")
         if target[0] != "/" and (event.method, target) != (b"OPTIONS", "*"):
             raise RequestRejected(400, "the request's target must start with a slash")
+        fields = {name.lower(): value for name, value in headers}
+        length, coded = fields.get("content-length"), "transfer-encoding" in fields
         self._chunked = event.http_version != b"1.0"
-        if not self._chunked:
+        if not self._chunked or ("connection" in fields and _says_close(headers)):
             self._reusable = False
-        sized = coded = False
-        for name, value in headers:
-            name = name.lower()
-            if name == "content-length":
-                sized = True
-            elif name == "transfer-encoding":
-                coded = True
-            elif name == "connection" and _says_close(value):
-                self._reusable = False
-        if sized and coded:  # RFC 9112 §6.3: a proxy in front may have read the other one.
+        if length and coded:  # RFC 9112 §6.3: a proxy in front may have read the other one.
             raise RequestRejected(400, "the request has both Content-Length and Transfer-Encoding")
-        if sized or coded:
+        if length or coded:
             self._upload = Upload(self._limits, self._budget, self._deadline)
-        if self._upload and sized:
-            self._upload.expect(headers["content-length"])
+            self._body = Sized(self._upload.expect(length)) if length else Dechunker()

@@ -42,7 +42,7 @@ class Upload:
         self._limits, self._budget = limits, budget
         self._body = BytesIO()
 
-    def expect(self, content_length: str) -> None:
+    def expect(self, content_length: str) -> int:
         """Read a Content-Length, and refuse at once a body that could not be taken."""
         if not (content_length.isascii() and content_length.isdigit()):
             raise RequestRejected(400, "the Content-Length is not a number")
@@ -51,6 +51,7 @@ class Upload:
         if size - _FREE > self._budget.left:
             raise too_full(self._limits)
         self.length = size
+        return size
 
     def add(self, data: bytes | bytearray, now: float) -> None:
         limits = self._limits

@@ -37,9 +37,18 @@ def _printable(text: str) -> str:
 class Record:
     """One thing that happened on a connection, with its secrets already masked.
 
-    `kind` is "open", "request", "reply", "message", "headers", "data", "close" or "note".
-    A request and its reply have the same `connection` and `call`, and the reply's `elapsed` is
-    the time between them. `time` counts seconds since the epoch.
+    Attributes:
+        time: When it happened, in seconds since 1970.
+        connection: The number of the byte stream or HTTP exchange.
+        kind: "open", "request", "reply", "message", "headers", "data", "close" or "note".
+        direction: "sent" or "received", where that applies.
+        text: A summary in one line.
+        call: A number that a request and its reply share. It is 0 for HTTP's own.
+        elapsed: The seconds since the request, or for "close" since the start.
+        status: The status of an HTTP reply.
+        framing: "sse", "ndjson", "content-length" or "json", if that is known.
+        headers: The fields of a "headers" record.
+        data: The bytes of a "data" record.
     """
 
     time: float
@@ -56,7 +65,9 @@ class Record:
 
     @property
     def level(self) -> Literal["info", "debug"]:
-        """Headers and bodies are "debug", and all else is "info"."""
+        """The level of detail at which a log keeps this record. Headers and bodies are "debug", and
+        all else is "info".
+        """
         return "debug" if self.kind in ("headers", "data") else "info"
 
     def __str__(self) -> str:
@@ -81,7 +92,9 @@ _TYPES: dict[str, Any] = {
 
 
 def dump_record(record: Record) -> bytes:
-    """Spell a record as one line of a saved log."""
+    """Return a record as one line of a saved log, with its line end. A file starts with
+    `FILE_HEADER`, and `load_records` reads it back.
+    """
     fields = {name: value for name in _TYPES if (value := getattr(record, name)) not in (None, "")}
     if record.headers:
         fields["headers"] = record.headers

@@ -45,12 +45,20 @@ def _create_private(path: str | os.PathLike[str]) -> BinaryIO:
 
 
 class TrafficLog:
-    """Keeps masked records of what went each way. Pass it as `log=` to whatever talks.
+    """Records what goes each way, with secrets masked. Pass it as `log=` to a client or a server.
 
-    At `level` "info" it has connections, requests, replies and messages; "debug" adds headers
-    and bodies. Each record goes to a buffer of about the last `max_bytes`, to `logger` (by
-    default "sansio.traffic"), and to `file` if there is one, which is replaced, gets mode 600,
-    and stays open until `close`. Any task or thread may use the log.
+    One log may serve many connections, tasks and threads. Use it in a `with` block if it has a
+    file.
+
+    Args:
+        level: "info" keeps connections, requests, replies and messages. "debug" adds headers and
+            bodies.
+        file: A path to which each record is written at once, by the caller's own thread. The file
+            is replaced, and only its owner can read it.
+        secrets: Texts to mask wherever they appear, beside the credentials that are recognized.
+        max_bytes: About how much `records` keeps. The oldest records go first.
+        logger: Gets each record at INFO or DEBUG, with the `Record` as the attribute `traffic`. By
+            default it is "sansio.traffic".
     """
 
     def __init__(
@@ -80,28 +88,35 @@ class TrafficLog:
 
     @property
     def records(self) -> list[Record]:
-        """The buffer, oldest first."""
+        """A list of the latest records, oldest first, up to about `max_bytes` of them. It is a
+        copy, which later traffic does not change.
+        """
         with self._lock:
             return list(self._buffer)
 
     def mask(self, secret: str) -> None:
-        """Hide `secret` from now on, on open connections too."""
+        """Hide the text `secret` from now on, on open connections too, also where JSON or a URL
+        escapes it. Earlier records do not change.
+        """
         with self._lock:
             self._masker.add(secret)
 
     def stream(self, peer: str, framing: str) -> Tap:
-        """Start to record a byte stream.
+        """Start to record a byte stream of your own, and return the `Tap` to give its bytes to.
 
-        Its messages are listed if `framing` is "sse", "ndjson" or "content-length".
+        `peer` names the other end. If `framing` is "sse", "ndjson" or "content-length", each
+        message gets a record too.
         """
         tap = Tap(self)
         self._record(tap._recorder, Recorder.open, peer, framing)
         return tap
 
     def http(self, method: str, url: str, headers: _HeaderItems, *, served: bool = False) -> Tap:
-        """Start to record one HTTP exchange, from its request's head.
+        """Start to record an HTTP exchange of your own, and return the `Tap` to give the rest of it
+        to.
 
-        That was sent, unless `served` says that this side is the server.
+        The arguments are the head of the request. It counts as sent, unless `served` says that this
+        side is the server.
         """
         tap = Tap(self)
         self._record(tap._recorder, Recorder.request, method, url, _pairs(headers), served)
@@ -118,7 +133,9 @@ class TrafficLog:
         return tap
 
     def close(self) -> None:
-        """Close the file. If writing to it had failed, raise that `OSError` now."""
+        """Close the file, if there is one. A failed write does not disturb the connection that is
+        logged, so its `OSError` is raised here.
+        """
         with self._lock:
             self._close_file()
             failure, self._failure = self._failure, None
@@ -167,18 +184,24 @@ class TrafficLog:
 
 
 class Tap:
-    """Records one byte stream or one HTTP exchange. No method blocks on the peer or raises."""
+    """Records one byte stream or one HTTP exchange. `TrafficLog.stream` and `TrafficLog.http` make
+    one. Call `close` at the end, since the last bytes may be held back until then.
+    """
 
     def __init__(self, log: TrafficLog) -> None:
         self._log = log
         self._recorder = Recorder(next(log._numbers), log._masker)
 
     def sent(self, data: bytes) -> None:
-        """Record bytes that go out: raw for a stream, the decoded body for HTTP."""
+        """Record bytes that go out. For a stream, pass them as they are. For HTTP, pass the body
+        without its chunks or compression.
+        """
         self._log._record(self._recorder, Recorder.data, "sent", bytes(data))
 
     def received(self, data: bytes) -> None:
-        """Record bytes that came in: raw for a stream, the decoded body for HTTP."""
+        """Record bytes that came in. For a stream, pass them as they are. For HTTP, pass the body
+        without its chunks or compression.
+        """
         self._log._record(self._recorder, Recorder.data, "received", bytes(data))
 
     def _message(self, direction: Direction, message: str | bytes | bytearray) -> None:
@@ -193,7 +216,9 @@ class Tap:
             (logins.add if hidden else logins.discard)(login)
 
     def response(self, status: int, headers: _HeaderItems) -> None:
-        """Record the head of the final HTTP response, before its body."""
+        """Record the status and headers of the HTTP response. Call it after the request's body, and
+        before the body of the response.
+        """
         self._log._record(self._recorder, Recorder.response, status, _pairs(headers))
 
     def close(self, reason: str = "") -> None:

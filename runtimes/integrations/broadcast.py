@@ -73,7 +73,9 @@ class Broadcast:
         return its_id
 
     def close(self) -> None:
-        """End each subscription, once it has had every event."""
+        """Take no more events, and end each subscription once it has been sent all that was
+        published. Any thread may call this.
+        """
         with self._lock:
             self._closed = True
         self._wake()
@@ -91,7 +93,9 @@ class Broadcast:
     def subscribe_blocking(
         self, last_event_id: str | None = None, *, replay: bool = False
     ) -> Iterator[bytes]:
-        """Like `subscribe`, for a thread, as under Flask or any other WSGI framework."""
+        """Return the bytes of an event stream as a plain iterator that blocks, for Flask or any
+        other WSGI framework. The arguments are those of `subscribe`.
+        """
         subscription = _Subscription(self, rt := Threads(), last_event_id, replay)
         return iter(lambda: rt.run(subscription.read()), b"")
 

@@ -35,7 +35,9 @@ _READ_AHEAD = 8  # Pieces of a body that are read unasked, once its end is near.
 
 
 class Options(TypedDict, total=False):
-    """The options of this library's own `Client` that still apply."""
+    """The keyword arguments of `Client` and `AsyncClient`, as a type. They mean the same as on this
+    library's own HTTP client. Set all else on the httpx client.
+    """
 
     retry: Backoff | None
     idle_timeout: float | None
@@ -56,9 +58,10 @@ class Client(_blocking.Client):
 
 
 class AsyncClient(_aio.Client):
-    """A `sansio.runtimes.aio.http.Client` that sends through an `httpx.AsyncClient`.
+    """A `sansio.runtimes.aio.http.Client` that sends through an `httpx.AsyncClient`, on asyncio or
+    trio.
 
-    Otherwise it is like `Client`.
+    It treats that client's settings as `Client` does, and leaves it open.
     """
 
     def __init__(self, client: Any, **options: Unpack[Options]) -> None:

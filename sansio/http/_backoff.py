@@ -9,11 +9,17 @@ import attrs
 
 @attrs.frozen(kw_only=True)
 class Backoff:
-    """How long to wait before each try in a row of failures, and how many to make.
+    """A policy for trying again: how long to wait before each try, and how many tries to make.
 
-    The wait starts at `initial`, or at the server's `retry:`, and doubles each time or, if
-    `growth` is "linear", gains its first value. `jitter` adds up to that fraction at random.
-    Only a server's own demand takes a wait past `maximum`. With `max_tries=None` it never ends.
+    Pass one as `reconnect=` to `Client.events`, or as `retry=` to a client or a request.
+
+    Attributes:
+        initial: The first wait, in seconds. An event stream's `retry:` field takes its place.
+        maximum: The longest wait. Only the server's `retry:` or Retry-After can make one longer.
+        growth: "exponential" doubles the wait each time, and "linear" adds the first wait to it.
+        jitter: Up to this fraction is added at random, so that clients do not all return at once.
+        max_tries: After this many failed tries in a row, the last error is raised. None means no
+            limit.
     """
 
     initial: float = attrs.field(default=1.0, validator=attrs.validators.ge(0))
@@ -25,7 +31,11 @@ class Backoff:
     max_tries: int | None = 10
 
     def delay(self, attempt: int, random: float, *, retry: float | None = None) -> float:
-        """Return the wait before try number `attempt`, from 1, given a number from 0 up to 1."""
+        """Return the seconds to wait before try number `attempt`, which counts from 1.
+
+        `random` is a number from 0 up to 1 that you have drawn. `retry` is the server's `retry:`
+        field in seconds, if it has sent one.
+        """
         start = self.initial if retry is None else retry
         if attempt > 1:
             start = max(start, min(self.initial, 0.01))  # Or "retry: 0" would never grow.
@@ -37,7 +47,13 @@ class Backoff:
 
 @attrs.frozen
 class Reconnect:
-    """Try number `attempt` since the last progress comes in `delay` seconds, because of `error`."""
+    """What an `on_reconnect` callback is told, just before the client waits to try again.
+
+    Attributes:
+        attempt: The number of the coming try. It counts from 1, and starts afresh after progress.
+        delay: The seconds that the client is about to wait.
+        error: Why the last connection ended or failed.
+    """
 
     attempt: int
     delay: float

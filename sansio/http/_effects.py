@@ -12,11 +12,13 @@ from ._messages import Request, Response
 
 @attrs.frozen
 class Open:
-    """Send the request. The result is its `Response`, whatever the status, with the body unread.
+    """The effect that sends a request. Its result is the `Response`, whatever the status.
 
-    Raises ConnectError if the server was not reached, and another OSError if it may have been.
-    With `addresses`, those are dialled in turn, with no look-up and no proxy, so that a flow
-    can vet what `Resolve` gave and know that nothing else is reached.
+    The body is still unread, so yield `Read` or `Close` next. No redirect is followed. The flow
+    gets `ConnectError` if the server was not reached, and another `OSError` if it may have been.
+
+    If there are `addresses`, they are dialled with no look-up and no proxy. So a flow can check
+    what `Resolve` gave it, and be sure that nothing else is reached.
     """
 
     request: Request
@@ -25,14 +27,14 @@ class Open:
 
 @attrs.frozen
 class Read:
-    """Wait for more of the body. The result is some bytes, decompressed, or b"" at its end.
+    """The effect that waits for more of a body. Its result is some bytes, or b"" at the end.
 
-    A body that is cut short raises an OSError. The end and any error close the response.
-    A `timeout` shortens the idle timeout, for this one read.
+    The bytes are already decompressed. A body that is cut short raises an `OSError`. The end and
+    any error close the response. `timeout` shortens the idle timeout for this one read.
 
-    `relay` offers a short cut, which a driver may ignore: it may give the bytes to that function,
-    emit what comes back, and read on, with no return to the flow. What the function raises is
-    then thrown into the flow.
+    `relay` is an optimization that a driver may ignore. The driver may pass each piece to that
+    function, emit the items that it returns, and read on, without resuming the flow. Whatever the
+    function raises is then thrown into the flow.
     """
 
     response: Response
@@ -42,40 +44,53 @@ class Read:
 
 @attrs.frozen
 class Close:
-    """Let go of the response, if it is still open."""
+    """The effect that lets go of a response whose body is no longer wanted.
+
+    It has no result, and does nothing if the response is already closed. When a flow ends, its
+    driver closes all that is still open.
+    """
 
     response: Response
 
 
 @attrs.frozen
 class Resolve:
-    """Look the host up. The result is a list of its IP addresses. Raises ConnectError."""
+    """The effect that looks a host name up. Its result is a list of IP addresses, as strings, which
+    `Open` can be given. A failed look-up raises `ConnectError` in the flow.
+    """
 
     host: str
 
 
 @attrs.frozen
 class Sleep:
-    """Wait this long."""
+    """The effect that waits for a number of seconds, as before a reconnect. It has no result. The
+    time counts towards the `total_timeout` of the flow.
+    """
 
     seconds: float
 
 
 @attrs.frozen
 class Now:
-    """The result is the time, in seconds since 1970."""
+    """The effect that reads the clock, which a flow may not do by itself. Its result is the time in
+    seconds since 1970, as `time.time()` gives it.
+    """
 
 
 @attrs.frozen
 class Random:
-    """The result is a random number from 0 up to 1."""
+    """The effect that draws a random number, which a flow may not do by itself. Its result is at
+    least 0 and below 1, and is not fit for secrets.
+    """
 
 
 @attrs.frozen
 class Emit:
-    """Hand these items to the user. The flow goes on when the user wants more.
+    """The effect that hands items to whoever iterates over the flow. It has no result.
 
-    Entering a stream runs its flow to the first `Emit`, so an empty one says "it is open".
+    The flow goes on when that reader wants more. Entering a stream runs its flow up to the first
+    `Emit`, so yield an empty one to say that the stream is open.
     """
 
     items: Sequence[Any] = ()

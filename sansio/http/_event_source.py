@@ -47,16 +47,26 @@ def events(
     on_reconnect: Callable[[Reconnect], object] | None = None,
     max_size: int = MAX_SIZE,
 ) -> Flow[None]:
-    """Emit a stream's events, reconnecting whenever it ends or breaks, until a 204.
+    """Emit the events of a stream of server-sent events. This is the flow behind `Client.events`.
 
-    With `reconnect=None` there is one request, and the stream's clean end is the end.
+    Whenever a GET stream ends or breaks, it is resumed with the Last-Event-ID of the last whole
+    event, until the server answers 204. A POST is sent only once, since it may do its work again.
 
-    A POST is sent once, since it may do its work again. If you pass a `Backoff` of your own, it
-    is sent again after a 429 or a 503, which say that no work was done. With `resend` it is sent
-    again whenever it breaks, and after a clean end if the stream gave a new event id.
+    Args:
+        request: The request for the stream.
+        last_event_id: The id of the event after which to start.
+        reconnect: Paces the tries. None makes one request only. If you pass a `Backoff` of your
+            own, a POST is also sent again after a 429 or a 503, which say that no work was done.
+        resend: Send a POST again whenever its stream breaks. After a clean end, it is sent again
+            only if the stream gave a new event id.
+        wait_for_server: Keep trying if even the first connection cannot be made.
+        on_reconnect: A plain function that is called with a `Reconnect` before each wait.
+        max_size: The most bytes in one event.
 
-    A server that cannot be reached at the first try is an error at once, unless
-    `wait_for_server` is set. `max_size` is the limit for one event.
+    Raises:
+        HTTPError: The status is an error that will not pass, or the tries are spent.
+        ContentTypeError: The reply is not an event stream.
+        OSError: The connection failed, and is not to be tried again.
     """
     if not last_event_id:
         given = request.headers.get("last-event-id", "")

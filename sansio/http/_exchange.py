@@ -16,6 +16,7 @@ from ._url import URL, parse_url
 
 _DEFAULTS = Headers({"User-Agent": "sansio", "Accept": "*/*", "Accept-Encoding": "gzip, deflate"})
 _DONE = re.compile(rb"data: ?\[DONE\](?:\s|:.*)*+\Z")  # Only blank lines and comments follow it.
+_TAIL = 64  # A read this short may have only the end of that line, so the one before is kept too.
 
 
 def wire_headers(request: Request, proxy: URL | None) -> Headers:
@@ -55,7 +56,7 @@ class Exchange:
         self._ends_with_connection = False
         self._inflater: Inflater | None = None
         self._ready = b""
-        self._tail = b""  # The last piece of the body that was read, and a little before that.
+        self._tail = b""  # The end of what has been read.
         self._error: Exception | None = None
 
     @property
@@ -131,7 +132,7 @@ class Exchange:
         if self._inflater:
             data = self._inflater.inflate(data)
         if data:
-            self._tail = self._tail[-16:] + data
+            self._tail = data if len(data) > _TAIL else self._tail[-_TAIL:] + data
             return data
         if self._error is not None:
             raise self._error

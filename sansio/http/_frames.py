@@ -58,7 +58,8 @@ def _wrong_type(response: Response, reads: list[bytes], *expected: str) -> Flow[
 class FrameReader(Generic[_Frame]):
     """Reads a response's body through a decoder, such as `SSEDecoder` or `NDJSONDecoder`.
 
-    `delivered` says whether it has given any frame yet.
+    In a flow, call `yield from reader.read()` in a loop, or `yield from reader.emit()` once. The
+    attribute `delivered` says whether any frame has come yet.
     """
 
     def __init__(self, response: Response, decoder: Decoder[_Frame]) -> None:
@@ -70,9 +71,10 @@ class FrameReader(Generic[_Frame]):
         self._error: RemoteProtocolError | None = None
 
     def read(self) -> Flow[list[_Frame]]:
-        """Return the frames of the next read that completes any, or none at the end.
+        """Wait for at least one frame, and return all that are complete. At the end, return [].
 
-        The frames ahead of a fault are returned first, and the next call raises it.
+        If the body is malformed, the frames ahead of the fault are returned first, and the next
+        call raises `RemoteProtocolError`. A body that is cut short raises an `OSError`.
         """
         frames: list[_Frame] = []
         while not frames and not self._ended:
@@ -89,7 +91,9 @@ class FrameReader(Generic[_Frame]):
         return frames
 
     def emit(self) -> Flow[None]:
-        """Emit every frame to the end. This costs less for each than a loop over `read`."""
+        """Emit every frame, up to the end of the body. It raises what `read` does, and costs less
+        for each frame than a loop over `read`.
+        """
         self._read = Read(self._read.response, relay=self._decode)
         try:
             while frames := (yield from self.read()):
@@ -129,9 +133,10 @@ class MessageReader:
         self._frames: FrameReader[Any] | None = None
 
     def read(self) -> Flow[list[bytes]]:
-        """Return the next messages, unparsed, or none at the end.
+        """Wait for at least one message, and return their JSON texts. At the end, return [].
 
-        Any other type of reply raises `ContentTypeError`.
+        Empty events and pings are skipped. A reply of any other type raises `ContentTypeError`, and
+        an event stream that ends inside an event raises `ConnectionClosed`.
         """
         if self._frames is None:
             self._frames = yield from self._start()
@@ -206,7 +211,11 @@ def open_lines(request: Request) -> Flow[Response]:
 
 
 def ndjson(request: Request, *, max_size: int = MAX_SIZE) -> Flow[None]:
-    """Emit the JSON value on each line of the reply. `max_size` is the limit for one line."""
+    """Emit the JSON value on each line of the reply. This is the flow behind `Client.ndjson`.
+
+    A line that is not JSON, or is longer than `max_size`, raises `RemoteProtocolError` after the
+    values before it.
+    """
     response = yield from open_lines(request)
     yield Emit()
     decoder: Any = _Values(response, max_size)

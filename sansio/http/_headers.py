@@ -33,8 +33,10 @@ def _checked(name: str, value: str) -> tuple[str, str]:
 class Headers:
     """An immutable list of header fields, whose names match in any case.
 
-    Iterating gives `(name, value)` pairs, in order and as spelled. A name or value that could
-    not be sent as one field raises LocalProtocolError.
+    Make one from a mapping or from `(name, value)` pairs. Iterating gives the pairs, in order and
+    as they were spelled. `headers | other` is a copy in which the fields of `other` replace those
+    of the same names. A name or value that could not be sent raises `LocalProtocolError`. The repr
+    hides credentials.
     """
 
     __slots__ = ("_fields",)
@@ -49,7 +51,9 @@ class Headers:
 
     @classmethod
     def from_bytes(cls, fields: Iterable[tuple[bytes, bytes]]) -> Headers:
-        """Take fields as h11 and ASGI spell them."""
+        """Make headers from pairs of bytes, which is how h11 and ASGI hold them. The bytes are read
+        as Latin-1, so `to_bytes` gives the same ones back.
+        """
         return cls([(name.decode("latin-1"), value.decode("latin-1")) for name, value in fields])
 
     @classmethod
@@ -58,7 +62,9 @@ class Headers:
         return cls._of([(name.decode(), value.decode("latin-1")) for name, value in fields])
 
     def to_bytes(self) -> list[tuple[bytes, bytes]]:
-        """Spell the fields for h11 or ASGI."""
+        """Return the fields as pairs of bytes, which is how h11 and ASGI take them. Names keep
+        their case.
+        """
         return [(name.encode("ascii"), value.encode("latin-1")) for name, value in self._fields]
 
     @overload
@@ -66,17 +72,23 @@ class Headers:
     @overload
     def get(self, name: str, default: str) -> str: ...
     def get(self, name: str, default: str | None = None) -> str | None:
-        """Return the field's value; that of a repeated field is joined by commas."""
+        """Return a field's value, or `default` if there is no such field. The values of a repeated
+        field are joined by commas; `get_all` keeps them apart.
+        """
         values = self.get_all(name)
         return ", ".join(values) if values else default
 
     def get_all(self, name: str) -> list[str]:
-        """Return each value of the field, in order."""
+        """Return a list of every value of a field, in order, which is empty if there is none. Use
+        it for Set-Cookie, whose values may contain commas.
+        """
         name = name.lower()
         return [value for key, value in self._fields if key.lower() == name]
 
     def without(self, *names: str) -> Headers:
-        """Return a copy that lacks these fields."""
+        """Return a copy that has no field of any of these names. A name that is not present is
+        ignored.
+        """
         dropped = {name.lower() for name in names}
         return self._of([field for field in self._fields if field[0].lower() not in dropped])
 

@@ -19,7 +19,9 @@ _IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"})  #
 
 
 class RequestOptions(TypedDict, total=False):
-    """The keywords of `Request`, for the methods that pass them on."""
+    """The keyword arguments of `Request`, as a type. The client's methods accept them too, and
+    `Request` says what each one means.
+    """
 
     method: str | None
     headers: HeadersLike
@@ -39,20 +41,23 @@ def checked_timeout(name: str, seconds: float | None) -> float | None:
 
 @attrs.frozen(init=False, repr=False)
 class Request:
-    """A request, checked when it is made: a fault raises LocalProtocolError.
+    """An HTTP request, as an immutable value. Give it to a client's method in place of a URL.
 
-    `json`, unless None, is encoded as the body. The method is POST if there is a body, and
-    otherwise GET. A user and password in the URL become an Authorization header.
-    `idle_timeout` takes the place of the client's, and `math.inf` turns that off.
-    `total_timeout` bounds the exchange, from connecting to the reply's last byte.
+    It is checked when it is made, and anything that could not be sent raises `LocalProtocolError`.
+    On the request of a response, `via` is the address of the proxy that carried it, or "".
 
-    With `retry`, a request that is refused with 429 or 503 is sent again, as that `Backoff` and
-    the server's Retry-After say. It is never sent again after any other status.
-
-    An `anonymous` request gets none of the credentials that its client adds by itself. Use it
-    for a URL that a server named. A redirect to another origin is always anonymous.
-
-    On a response's request, `via` is the address of the proxy that carried it, or "".
+    Args:
+        url: An http or https URL. A user and password in it become an Authorization header.
+        method: By default, POST if there is a body, and otherwise GET.
+        headers: A mapping, a list of pairs, or `Headers`.
+        body: The bytes to send.
+        json: A value to send as JSON, in place of `body`.
+        idle_timeout: Seconds for any one silence, in place of the client's. `math.inf` is no limit.
+        total_timeout: Seconds for the whole exchange, from connecting to the reply's last byte.
+        retry: Send the request again after a 429 or a 503, as this and the server's Retry-After
+            say. No other status is tried again.
+        anonymous: Add none of the client's own credentials. Use it for a URL that a server has
+            named. A redirect to another origin is always anonymous.
     """
 
     url: str
@@ -107,21 +112,29 @@ class Request:
 
     @property
     def origin(self) -> str:
-        """The scheme, host and port, in one spelling: the scope of a credential."""
+        """The scheme, host and port, such as "https://example.com:8443". Equal origins are spelled
+        alike, so compare these to decide where a credential may go.
+        """
         return parse_url(self.url).origin
 
     @property
     def host(self) -> str:
-        """The host that is dialled, in lower-case ASCII."""
+        """The URL's host, in lower case and without a port or brackets. An international name is in
+        its ASCII form.
+        """
         return parse_url(self.url).host
 
     @property
     def idempotent(self) -> bool:
-        """Whether the method says that sending this twice does no harm."""
+        """Whether the method is one that may safely be sent twice, as GET and PUT may, and POST may
+        not.
+        """
         return self.method in _IDEMPOTENT
 
     def replace(self, url: str | None = None, **changes: Unpack[RequestOptions]) -> Request:
-        """Return a copy with these changes."""
+        """Return a copy that has another URL, or other values for any of the keyword arguments of
+        `Request`. New `headers` replace all of the old ones.
+        """
         kept: Any = {name: getattr(self, name, None) for name in RequestOptions.__annotations__}
         if "json" in changes:
             kept["body"] = None
@@ -148,7 +161,11 @@ def through(request: Request, proxy: str) -> Request:
 
 @attrs.frozen(eq=False, repr=False)
 class Response:
-    """The head of the reply to `request`. It has a `body` only where that was read whole."""
+    """A server's reply to `request`, which after a redirect is the last request that was sent.
+
+    `status`, `reason` and `headers` are its head. `body` is filled in where it was read whole, as
+    by `Client.fetch`. For a stream it is empty.
+    """
 
     request: Request
     status: int
@@ -162,7 +179,9 @@ class Response:
         return media_type(self.headers)
 
     def json(self) -> Any:
-        """Parse the body, or raise RemoteProtocolError."""
+        """Parse `body` as JSON, whatever the Content-Type says. If it is not JSON, this raises
+        `RemoteProtocolError`, whose message quotes the start of the body.
+        """
         return parse_json(self.body.removeprefix(BOM), self)
 
     def __repr__(self) -> str:
@@ -203,8 +222,11 @@ def printable(text: str) -> str:
 class HTTPError(SansioError):
     """The server answered with a status other than 2xx.
 
-    `body` is the start of the reply's body. `retry_after` is that header in seconds from now,
-    whether it was a number or a date, and like `www_authenticate` is None when absent.
+    Attributes:
+        response: The whole `Response`, whose `status` and `headers` are attributes here too.
+        body: Up to the first 64 KiB of the reply's body.
+        www_authenticate: That header, or None.
+        retry_after: The Retry-After header in seconds from now, be it a number or a date, or None.
     """
 
     def __init__(self, response: Response, retry_after: float | None = None) -> None:
@@ -227,7 +249,10 @@ class HTTPError(SansioError):
 
 
 class ContentTypeError(RemoteProtocolError):
-    """A 2xx reply is not of the type that was asked for. `response.body` has its start."""
+    """A 2xx reply is not of the type that was asked for, as when a login page comes in place of
+    events. `expected` lists the types that would have done, and `response.body` has the start of
+    the body.
+    """
 
     def __init__(self, response: Response, expected: tuple[str, ...]) -> None:
         wanted = " or ".join(expected)
@@ -241,12 +266,18 @@ class ContentTypeError(RemoteProtocolError):
 
 
 class ConnectError(SansioError, ConnectionError):
-    """No connection was made, so the request did not reach the server."""
+    """No connection was made, so the request did not reach the server, and is safe to send again.
+    Any other `OSError` from a client means that the server may have received it.
+    """
 
 
 class CertificateError(ConnectError):
-    """The server's certificate was refused. Trying again will not help."""
+    """The server's TLS certificate was refused, so the client does not try again. To trust a
+    private authority, give the client an `ssl.SSLContext` as `tls=`.
+    """
 
 
 class ConnectTimeout(ConnectError, TimeoutError):
-    """Connecting took too long."""
+    """The look-up, the connection and the TLS handshake together took longer than the client's
+    `connect_timeout`. The request was not sent.
+    """

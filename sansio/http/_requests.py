@@ -83,8 +83,11 @@ def _redirect(response: Response) -> Request:
 
 
 def check(response: Response, *media_types: str) -> Flow[None]:
-    """Raise HTTPError unless the status is 2xx, and then ContentTypeError unless the reply has
-    one of the `media_types`, if any are given. Either error closes the response."""
+    """Raise `HTTPError` unless the status is 2xx. Call this between `follow` and reading the body.
+
+    If any `media_types` are given and the reply has none of them, it raises `ContentTypeError`.
+    Either error holds the start of the body, and closes the response.
+    """
     if not 200 <= response.status < 300:
         wait = yield from _retry_after(response.headers)
         raise HTTPError((yield from _with_start_of_body(response)), wait)
@@ -131,7 +134,10 @@ def _timestamp(text: str) -> float | None:
 
 
 def read_body(response: Response, *, max_size: int = MAX_SIZE) -> Flow[Response]:
-    """Return a copy of the response with its whole body, of at most `max_size` once inflated."""
+    """Read a response to its end, and return a copy of it that has the whole `body`.
+
+    A body of more than `max_size` bytes, once it is decompressed, raises `RemoteProtocolError`.
+    """
     body = bytearray()
     try:
         while data := (yield Read(response)):
@@ -145,14 +151,20 @@ def read_body(response: Response, *, max_size: int = MAX_SIZE) -> Flow[Response]
 
 
 def fetch(request: Request, *, max_size: int = MAX_SIZE) -> Flow[Response]:
-    """`follow`, `check` and `read_body` in one."""
+    """Return a 2xx response with its whole body. This is the flow behind `Client.fetch`.
+
+    It runs `follow`, `check` and `read_body` in turn, and raises what they do.
+    """
     response = yield from follow(request)
     yield from check(response)
     return (yield from read_body(response, max_size=max_size))
 
 
 def chunks(request: Request, *, max_size: int | None = None) -> Flow[None]:
-    """Emit the body of a 2xx reply in pieces, as they arrive, up to `max_size` once inflated."""
+    """Emit a 2xx reply's body in pieces, as they arrive. This is the flow behind `Client.chunks`.
+
+    Past `max_size` bytes in all, once they are decompressed, it raises `RemoteProtocolError`.
+    """
     response = yield from follow(request)
     yield from check(response)
     yield Emit()

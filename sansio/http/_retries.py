@@ -16,7 +16,11 @@ _TRANSIENT = frozenset({*REFUSALS, 408, 425, 500, 502, 504, *range(520, 525), 52
 
 
 class Retries:
-    """Counts the failures since the last progress, and waits as the backoff and server say."""
+    """Paces the tries of a flow that reconnects, by counting its failures in a row.
+
+    After each failure, call `yield from retries.wait(error)`, and call `progress()` when something
+    has worked. `on_reconnect` is a plain function that is given a `Reconnect` before each wait.
+    """
 
     def __init__(
         self, backoff: Backoff, *, on_reconnect: Callable[[Reconnect], object] | None = None
@@ -28,13 +32,17 @@ class Retries:
         self._attempt = 0
 
     def progress(self) -> None:
-        """Start the count afresh."""
+        """Note that the work has moved on, so that the next failure counts as the first, and has
+        the shortest wait.
+        """
         self._attempt = 0
 
     def wait(self, error: Exception, *, retry: float | None = None) -> Flow[None]:
-        """Wait until the next try, or raise `error` if it will not heal or the tries are spent.
+        """Wait until the next try is due, or raise `error` if there is to be no other.
 
-        `retry` is the stream's last `retry:` field, in seconds.
+        Network faults, timeouts and the statuses 408, 425, 429, 500, 502 to 504, 520 to 524 and 529
+        are tried again, up to the backoff's `max_tries`. `retry` is the stream's last `retry:`
+        field, in seconds. The wait is never shorter than that or Retry-After asks, up to a day.
         """
         if isinstance(error, HTTPError):
             heals, retry_after = error.status in _TRANSIENT, error.retry_after

@@ -99,7 +99,11 @@ def notify(
     method: jsonrpc.Notification | jsonrpc.NotificationMethod[Any] | str,
     params: Any = None,
 ) -> Flow[None]:
-    """POST a JSON-RPC notification. Any 2xx reply is a success."""
+    """POST a JSON-RPC notification. This is the flow behind `Client.notify`.
+
+    Any 2xx reply is a success. Another status raises `HTTPError`, or `RPCError` if its body is a
+    JSON-RPC error.
+    """
     connection = jsonrpc.Connection(None, max_size=sys.maxsize)
     connection.send_notification(method, params)
     yield Close((yield from _post(request, *connection.messages_to_send())))

@@ -68,7 +68,7 @@ class RPCApp(Face, of=common.RPCApp):
         self._wrap(_ThreadApp(rt, session_header=session_header, origins=origins, **options))
 
     def __call__(self, request: ServerRequest) -> ServerResponse | StreamResponse | common.Upgrade:
-        """Answer one request."""
+        """Answer one HTTP request, which your own application has routed and authenticated."""
         response = self._run(self._inner(request))
         if not isinstance(response, StreamResponse):
             return response  # type: ignore[no-any-return]

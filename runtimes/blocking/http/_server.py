@@ -21,10 +21,10 @@ if TYPE_CHECKING:
 class ResponseStream(Face, of=common.ResponseStream):
     closed = Shown[bool]()
     sleep = blocks(common.ResponseStream.sleep)
+    on_close = plain(common.ResponseStream.on_close)
     abort = plain(common.ResponseStream.abort)
 
     def send(self, data: bytes) -> None:
-        """Send bytes that are already framed: one event, or a batch of them."""
         with self._rt.lock:
             if not self._inner._offer(data):
                 self._run(self._inner._send(data))
@@ -37,7 +37,6 @@ class ResponseStream(Face, of=common.ResponseStream):
         id: str | None = None,
         retry: int | None = None,
     ) -> None:
-        """Send one server-sent event, as `sansio.sse.encode` frames it."""
         inner = self._inner
         frame = inner._body.encode_event(data, event=event, id=id, retry=retry)
         with self._rt.lock:
@@ -45,15 +44,11 @@ class ResponseStream(Face, of=common.ResponseStream):
                 self._run(inner._send(frame))
 
     def send_json(self, value: Any, *, event: str | None = None, id: str | None = None) -> None:
-        """Send a value as one event of an SSE stream, or as one line of any other."""
         self.send(self._inner._body.encode_json(value, event, id))
 
-    def on_close(self, callback: Callable[[], object]) -> None:
-        """Call a function once the stream ends for any reason, or now if it has ended.
-
-        It must not block. Use it to wake a producer that waits for something of its own.
-        """
-        self._inner.on_close(callback)
+    send.__doc__ = common.ResponseStream.send.__doc__
+    send_event.__doc__ = common.ResponseStream.send_event.__doc__
+    send_json.__doc__ = common.ResponseStream.send_json.__doc__
 
 
 Application: TypeAlias = Callable[

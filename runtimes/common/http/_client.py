@@ -39,9 +39,10 @@ NoParams = jsonrpc.Request[Result] | jsonrpc.Method[None, Result]
 
 
 class Client:
-    """An HTTP/1.1 client with a small pool of connections. Tasks or threads may share it.
+    """An HTTP/1.1 client for event streams, NDJSON and JSON-RPC. Use it in a `with` block.
 
-    An async client may be used under one event loop after another. Each gets its own connections.
+    Tasks or threads may share it, and its pool of connections. An async client may be used under
+    one event loop after another.
 
     Where a method takes a URL, it takes a `sansio.http.Request` too, and its options are those
     of `Request`: `method`, `headers`, `json`, `body`, `idle_timeout`, `total_timeout`, `retry`.
@@ -118,7 +119,9 @@ class Client:
         await self.aclose()
 
     async def aclose(self) -> None:
-        """Close every connection. Calls and streams in progress raise `ConnectionClosed`."""
+        """Close every connection. Calls and streams that are in progress raise `ConnectionClosed`,
+        and so do later ones. Leaving the `with` block does the same.
+        """
         self._closed = True
         for stream in list(self._streams):
             stream._finish(ConnectionClosed("the HTTP client was closed"))
@@ -127,24 +130,45 @@ class Client:
                 transport._abort()
 
     async def fetch(self, url: str | Request, **options: Unpack[BodyOptions]) -> Response:
-        """Return a 2xx reply with its whole body, of at most `max_size`, or raise `HTTPError`."""
+        """Send a request, follow redirects, and return the `Response` with its whole body.
+
+        `max_size` is the most bytes in that body, once it is decompressed, and is 64 MiB by
+        default.
+
+        Raises:
+            HTTPError: The status is not 2xx.
+            ConnectError: No connection was made, so the request did not go out.
+            ConnectionClosed: The reply was cut short, or never came.
+            TimeoutError: The idle timeout or the total timeout ran out.
+            RemoteProtocolError: The reply is malformed, or over a limit.
+            LocalProtocolError: The URL, a header or the body cannot be sent.
+        """
         response: Response = await self._drain(self._start(flows.fetch, url, options))
         return response
 
     def events(self, url: str | Request, **options: Unpack[EventOptions]) -> ClientStream[Event]:
-        """Follow an event stream. A GET is resumed whenever it ends or breaks, until a 204.
+        """Return a stream of server-sent events. Enter it with `with`, and iterate over it.
 
-        `sansio.http.flows.events` describes the options that say when to reconnect.
+        A GET is resumed whenever it ends or breaks, until the server answers 204. A POST is sent
+        once. `sansio.http.flows.events` describes the options that say when to reconnect. The
+        stream raises what `fetch` does, and `ContentTypeError` if the reply is not an event stream.
         """
         check_callback(self._rt, "on_reconnect", options.get("on_reconnect"), awaited=False)
         return self._start(flows.events, url, options)
 
     def ndjson(self, url: str | Request, **options: Unpack[BodyOptions]) -> ClientStream[Any]:
-        """Stream the JSON value on each line of the reply. `max_size` is the limit for a line."""
+        """Return a stream of the JSON value on each line of the reply. It does not reconnect.
+
+        Besides the types of NDJSON and JSON Lines, it accepts `application/json`, `text/plain` and
+        `application/octet-stream`. `max_size` is the most bytes in a line. The stream raises what
+        `fetch` does, and `ContentTypeError` for any other type.
+        """
         return self._start(flows.ndjson, url, options)
 
     def chunks(self, url: str | Request, **options: Unpack[BodyOptions]) -> ClientStream[bytes]:
-        """Stream the bytes of the reply as they arrive. They have no limit but `max_size`."""
+        """Return a stream of the bytes of the reply's body, decompressed, as they arrive. Their
+        total has no limit unless you give a `max_size`. The stream raises what `fetch` does.
+        """
         return self._start(flows.chunks, url, options)
 
     @overload
@@ -164,10 +188,12 @@ class Client:
         self, url: str | Request, method: str, params: Any = None, **options: Unpack[CallOptions]
     ) -> Any: ...
     async def call(self, url: Any, method: Any, params: Any = None, **options: Any) -> Any:
-        """Make one JSON-RPC call, and return its result or raise its `RPCError`.
+        """POST one JSON-RPC call, and return its result or raise its `RPCError`.
 
-        The reply may be JSON, NDJSON or an event stream, and `on_notification` gets each
-        notification that comes ahead of the result. No two calls of a client have the same id.
+        `method` is a name, a typed request or a `Method`. The reply may be JSON, NDJSON or an event
+        stream, and `on_notification` is called with each notification that comes ahead of the
+        result. It also raises what `fetch` does. To answer the server's own requests, use a `Peer`
+        on a `PostTransport`.
         """
         on_notification = options.pop("on_notification", None)
         check_callback(self._rt, "on_notification", on_notification)
@@ -181,13 +207,17 @@ class Client:
         params: Any = None,
         **options: Unpack[NotifyOptions],
     ) -> None:
-        """Send a JSON-RPC notification. Any 2xx reply is a success."""
+        """POST one JSON-RPC notification, and return once the server has answered with any 2xx
+        status. It raises what `call` does.
+        """
         await self._drain(self._start(flows.notify, url, options, method, params))
 
     def stream(
         self, flow: flows.Flow[Any], *, total_timeout: float | None = None
     ) -> ClientStream[Any]:
-        """Stream what a flow emits. `total_timeout` takes the place of the client's."""
+        """Return a stream of the items that a flow emits. The flow starts when the stream is
+        entered or first read. `total_timeout` takes the place of the client's.
+        """
         total_timeout = checked_timeout("total_timeout", total_timeout) or self._total_timeout
         with self._rt.lock:
             if self._closed:
@@ -203,7 +233,9 @@ class Client:
         on_item: Callable[[Any], object] | None = None,
         total_timeout: float | None = None,
     ) -> Result:
-        """Run a flow to its end and return its result. What it emits goes to `on_item`."""
+        """Run a flow to its end, and return its result or raise its error. `on_item` is called with
+        each item that it emits. `total_timeout` takes the place of the client's.
+        """
         check_callback(self._rt, "on_item", on_item)
         return await self._drain(self.stream(flow, total_timeout=total_timeout), on_item)  # type: ignore[no-any-return]
 

@@ -47,19 +47,25 @@ class ClientStream(Batches[Item]):
 
     @property
     def response(self) -> Response:
-        """The head of the latest reply."""
+        """The `Response` that is being read, without its body. It changes after a reconnect. Until
+        the stream has been entered or read, this raises `LocalProtocolError`.
+        """
         if self._session.response is None:
             raise LocalProtocolError("there is no reply yet; enter the stream's `with` block first")
         return self._session.response
 
     @property
     def status(self) -> int:
-        """The status of the latest reply."""
+        """The status code of the reply that is being read. It is short for `response.status`, so
+        enter the stream first.
+        """
         return self.response.status
 
     @property
     def headers(self) -> Headers:
-        """The headers of the latest reply."""
+        """The headers of the reply that is being read. It is short for `response.headers`, so enter
+        the stream first.
+        """
         return self.response.headers
 
     async def __aenter__(self) -> Self:
@@ -69,7 +75,9 @@ class ClientStream(Batches[Item]):
         return self
 
     async def aclose(self) -> None:
-        """End the stream, from any task or thread. To its reader, that is a clean end."""
+        """End the stream and let go of its connection. Any task or thread may call this, and the
+        reader then sees a clean end.
+        """
         self._close()
 
     def _close(self) -> None:

@@ -35,14 +35,18 @@ class Guard:
 
     @staticmethod
     def is_loopback(host: str) -> bool:
-        """Return whether a host is this machine. No name but "localhost" counts."""
+        """Return whether `host` is a loopback address or "localhost". No other name counts, since
+        its owner decides what it resolves to.
+        """
         try:
             return ipaddress.ip_address(host).is_loopback
-        except ValueError:  # What another name resolves to is its owner's choice.
+        except ValueError:
             return host.lower() == "localhost"
 
     def check(self, request: ServerRequest, *, public: bool = False) -> None:
-        """Raise `RequestRejected` unless the request may go on. A `public` one needs no token."""
+        """Raise `RequestRejected` unless the request may go on: with 403 for its Origin or Host,
+        and with 401 for its token. A `public` request needs no token.
+        """
         headers = request.headers
         if headers.get("origin") is not None:
             raise RequestRejected(403, "a request with an Origin, as from a web page, is refused")

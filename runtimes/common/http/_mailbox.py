@@ -28,7 +28,9 @@ class Mailbox(Stream):
         self._reason: ConnectionClosed | None = None
 
     async def receive(self, max_bytes: int = CHUNK, *, timeout: float | None = None) -> bytes:
-        """Wait for one whole message, or return b"" at the end."""
+        """Wait for the next whole message, whatever `max_bytes` is, or return b"" at the end. After
+        `timeout` seconds it raises `TimeoutError`.
+        """
         if self._readable():
             await self._checkpoint()
         if not await until(self._rt, self._arrived, self._readable, timeout):
@@ -42,7 +44,9 @@ class Mailbox(Stream):
         return message
 
     async def send_eof(self) -> None:
-        """Do nothing: HTTP has no way to say it."""
+        """Do nothing, because HTTP has no way to tell the other side that no more messages will
+        come.
+        """
 
     async def aclose(self) -> None:
         """Close. Waiting and later calls raise `ConnectionClosed`."""

@@ -10,13 +10,17 @@ from sansio.jsonrpc import NotificationReceived
 
 
 class BodyOptions(RequestOptions, total=False):
-    """The keywords of `Request`, and the limit for a body, an event or a line."""
+    """The keyword arguments of the client's `fetch`, `ndjson` and `chunks`, as a type. They are
+    those of `sansio.http.Request`, and `max_size`.
+    """
 
     max_size: int
 
 
 class EventOptions(BodyOptions, total=False):
-    """The keywords of `Client.events`: those of `Request` and of `sansio.http.flows.events`."""
+    """The keyword arguments of `Client.events`, as a type. `sansio.http.Request` and
+    `sansio.http.flows.events` say what each one means.
+    """
 
     last_event_id: str
     reconnect: Backoff | None
@@ -26,7 +30,9 @@ class EventOptions(BodyOptions, total=False):
 
 
 class NotifyOptions(TypedDict, total=False):
-    """The keywords of `Client.notify`, which are those of `Request`."""
+    """The keyword arguments of `Client.notify`, as a type. They mean the same as those of
+    `sansio.http.Request`.
+    """
 
     headers: HeadersLike
     idle_timeout: float | None
@@ -35,7 +41,9 @@ class NotifyOptions(TypedDict, total=False):
 
 
 class CallOptions(NotifyOptions, total=False):
-    """The keywords of `Client.call`, with the limit for one message."""
+    """The keyword arguments of `Client.call`, as a type. Beside those of `notify`, there is a limit
+    in bytes for one message, and a callback for notifications.
+    """
 
     max_size: int
     on_notification: Callable[[NotificationReceived], object] | None

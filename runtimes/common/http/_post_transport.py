@@ -21,12 +21,14 @@ from ._mailbox import Mailbox
 
 LOGGER = logging.getLogger("sansio.jsonrpc")
 
-_ORDER = 1.0  # Seconds for which a message waits for the server to take the notification before.
+_ORDER = 1.0  # Seconds for which a notification that is unanswered holds later messages back.
 _LAST_POSTS = 0.9  # Seconds that closing gives to notifications and answers on their way.
 
 
 class PostOptions(TypedDict, total=False):
-    """The keywords of `PostTransport`, but for its `client`."""
+    """The keyword arguments of `PostTransport` other than `client`, as a type. That class says what
+    each one means.
+    """
 
     headers: HeadersLike
     headers_for: Callable[[Any], HeadersLike] | None
@@ -97,7 +99,9 @@ class PostTransport(Mailbox):
         self._posted = rt.signal()
 
     async def send(self, data: bytes, *, timeout: float | None = None) -> None:
-        """Start the POST of one whole message."""
+        """Start to POST one whole JSON-RPC message, without waiting for the reply to a call. The
+        `Peer` calls this, and gets the replies from `receive`.
+        """
         if self._closed:
             raise ConnectionClosed(CLOSED)
         post = _Post(data, _json.loads(data), self._rt.scope())
@@ -107,7 +111,7 @@ class PostTransport(Mailbox):
             if self._callers < self._max_posts:
                 self._rt.start(self._post_calls)
                 self._callers += 1
-        else:  # It passes the calls that wait, as those that are open may wait for it.
+        else:  # It overtakes the queued calls, since an open call may be waiting for this message.
             self._rt.start(self._post, post)
             self._open.add(post)
             await until(self._rt, self._posted, lambda: post not in self._open, _ORDER)

@@ -70,12 +70,15 @@ class ResponseStream:
 
     @property
     def closed(self) -> bool:
-        """Whether the stream has ended, so that nothing more can be sent."""
+        """Whether the stream has ended for any reason, as when the client has left. Once it has,
+        every send raises `ConnectionClosed`.
+        """
         return self._reason is not None
 
     async def send(self, data: bytes) -> None:
-        """Send bytes that are already framed: one event, or a batch of them.
+        """Send bytes that are already framed, such as one encoded event or a batch of them.
 
+        It waits while the client is behind, and raises `ConnectionClosed` if the stream has ended.
         A send that is cancelled has sent nothing.
         """
         if not self._offer(data):
@@ -89,19 +92,29 @@ class ResponseStream:
         id: str | None = None,
         retry: int | None = None,
     ) -> None:
-        """Send one server-sent event, as `sansio.sse.encode` frames it."""
+        """Send one server-sent event, whose `data` may have several lines.
+
+        `event` is its type, `id` is what a client sends back as Last-Event-ID, and `retry` is the
+        milliseconds that a client should wait before it reconnects. It waits and raises as `send`
+        does. On a stream that is not SSE, it raises `LocalProtocolError`.
+        """
         if not self._offer(frame := self._body.encode_event(data, event=event, id=id, retry=retry)):
             await self._send(frame)
 
     async def send_json(
         self, value: Any, *, event: str | None = None, id: str | None = None
     ) -> None:
-        """Send a value as one event of an SSE stream, or as one line of any other."""
+        """Send a value as JSON: as the data of one event on an SSE stream, and as one line on any
+        other. `event` and `id` are for SSE only. It waits and raises as `send` does.
+        """
         if not self._offer(frame := self._body.encode_json(value, event, id)):
             await self._send(frame)
 
     async def sleep(self, seconds: float = inf) -> None:
-        """Wait for that long, or until the stream ends, which raises as a send would."""
+        """Wait for that many seconds, or by default until the stream ends. If the stream ends
+        first, this raises as a send would. On threads, use it in place of `time.sleep`, which
+        nothing wakes.
+        """
         if self.closed or await self._ended.wait(finite(seconds)):
             await self._rt.check_cancelled()
             raise self._closed_error()
@@ -119,7 +132,9 @@ class ResponseStream:
         callback()
 
     def abort(self) -> None:
-        """Cut the stream off after what was sent, so that the client sees an error."""
+        """Cut the connection once all that was sent has gone out, so that the client sees an error
+        and not a clean end. Nothing is logged.
+        """
         with self._rt.lock:
             self._end("the producer aborted the stream")
 

@@ -39,14 +39,9 @@ _NO_STREAM = (
 _JSON = Headers({"Content-Type": "application/json"})
 
 
-class _HasState(Protocol):
-    @property
-    def state(self) -> dict[Any, Any]: ...
-
-
 class _HasPeer(Protocol):
     @property
-    def peer(self) -> _HasState: ...
+    def peer(self) -> Any: ...
 
 
 class Post:
@@ -65,7 +60,8 @@ class Post:
     @classmethod
     def of(cls, context: _HasPeer) -> Post | None:
         """Return the request behind a handler's context, or None if it did not come by HTTP."""
-        return context.peer.state.get(Post)
+        post: Post | None = context.peer.state.get(Post)
+        return post
 
 
 class RPCApp:
@@ -75,7 +71,8 @@ class RPCApp:
     a handler notifies or calls `context.peer` first. Then it is an event stream of those messages,
     which ends with the result. The client answers such a call in a later POST, which has to reach
     the same process. A handler is cancelled when its client leaves. A POST of notifications gets
-    a 202 once they have been handled, and has no stream.
+    a 202 once they have been handled. It has no stream, and nor has a call that accepts only JSON,
+    so there a handler's calls fail, and its notifications are logged as undeliverable.
 
     It answers on every path, so put your routing and authentication in a function around it.
 
@@ -104,12 +101,14 @@ class RPCApp:
         self._origins = Origins(None, origins, session_header or "", "origins=")
         cancellation = options.get("cancellation")
         self._cancellation = choose_cancellation(cancellation) if cancellation else None
-        # Connections on any thread share this, by single operations: it finds a POST in progress
-        # by its session and an id, which is of the client's call or of a handler's request.
+        # The POSTs in progress, by ("call", session, the client's id) and by ("asked", session, the
+        # id of a handler's request). Each use is one atomic operation, so threads need no lock.
         self._posts: dict[tuple[str, str, Any], _Reply] = {}
 
     async def __call__(self, request: ServerRequest) -> ServerResponse | StreamResponse | Upgrade:
-        """Answer one request."""
+        """Answer one HTTP request. Call this from an application of your own, once that has routed
+        and authenticated the request.
+        """
         if websocket.requested(request):
             limit: Any = {k: v for k, v in self._options.items() if k == "max_size"}
             return websocket.accept(request, self._speaker(request), origins=self._sites, **limit)

@@ -30,7 +30,9 @@ _HEAD_TIMEOUT = 30
 
 
 def requested(request: ServerRequest) -> bool:
-    """Return whether a request asks for a WebSocket, so that one path can serve both kinds."""
+    """Return whether a request asks for a WebSocket, so that one path can serve both that and plain
+    HTTP. If it does, return `accept(request, handler)`.
+    """
     # Over HTTP/2 there is no Upgrade header (RFC 8441).
     upgrade = request.headers.get("upgrade", "").lower()
     return upgrade == "websocket" or "sec-websocket-version" in request.headers

@@ -94,7 +94,10 @@ class WebSocket(Stream):
         return await self._receive_message(timeout)
 
     async def send_message(self, message: str | bytes, *, timeout: float | None = None) -> None:
-        """Send a text or a binary message, waiting while the peer is behind."""
+        """Send a `str` as a text message, or `bytes` as a binary one. It waits while the peer is
+        behind, for up to `timeout` seconds, and raises `ConnectionClosed` once either side has
+        closed.
+        """
         if not isinstance(message, str | bytes):
             raise TypeError(f"a message is str or bytes, not {type(message).__name__}")
         await self._checkpoint()

@@ -86,17 +86,23 @@ class ServerConnection:
         self._reusable = self._chunked = True
 
     def next_deadline(self) -> float:
-        """When to call `next_request` if nothing arrives; infinite while a reply is due."""
+        """Return the time at which to call `next_request` even if nothing has arrived, so that it
+        can apply a timeout. It is infinite while a request is being answered.
+        """
         return self._deadline
 
     @property
     def closed(self) -> bool:
-        """Whether nothing more will be read or sent, after `data_to_send()`."""
+        """Whether the connection is over. Once it is, write the last `data_to_send()`, look at
+        `should_linger`, and close the transport.
+        """
         return self._state is _State.CLOSED
 
     @property
     def streaming(self) -> bool:
-        """Whether a stream's body is open. It is not after the reply to a HEAD request."""
+        """Whether the body of a `StreamResponse` is open, so that `send_chunk` may be called. The
+        reply to a HEAD request has no body, so check this after `respond`.
+        """
         return self._state is _State.STREAMING
 
     @property
@@ -109,11 +115,16 @@ class ServerConnection:
 
     @property
     def pending(self) -> ServerRequest | None:
-        """The head of the request being read or rejected, if it got that far."""
+        """The request that is being read or has just been rejected, without its body, as for a log.
+        It is None until the whole head has arrived.
+        """
         return self._head
 
     def receive_data(self, data: bytes) -> None:
-        """Take bytes. A request sent behind an open stream is dropped, and ends keep-alive."""
+        """Take bytes from the client, and then call `next_request`. A request that arrives behind
+        an open stream is not answered: the connection closes after that stream, which tells the
+        client to send it again.
+        """
         if self._state in (_State.STREAMING, _State.CLOSED):
             if data.strip(b"\r\n"):
                 self._reusable, self._unread = False, True
@@ -121,11 +132,15 @@ class ServerConnection:
             self._input += data
 
     def receive_eof(self) -> None:
-        """Note that the client will send no more. Requests that came whole are still answered."""
+        """Note that the client will send no more, and then call `next_request`. Requests that have
+        arrived whole can still be answered.
+        """
         self._eof = True
 
     def data_to_send(self) -> bytes:
-        """Return all that is queued, for one write."""
+        """Return the bytes that are queued for the client, and empty the queue. Call it after
+        `next_request` too, which may queue a 100 Continue.
+        """
         data, self._output = self._output, b""
         return data
 
@@ -159,19 +174,28 @@ class ServerConnection:
         return request
 
     def refuse(self) -> None:
-        """Stop reading, so that `respond` can answer a client whose request is not wanted."""
+        """Stop reading, so that `respond` can answer at once, as when the server is full. The
+        connection closes after that reply.
+        """
         self._reusable, self._unread = False, True
         self._release()
         self._await_reply()
 
     def close_after_reply(self) -> None:
-        """Take no more requests after the one in hand."""
+        """Make the present request the last, as for a shutdown. If its reply has not begun, that
+        will say `Connection: close`.
+        """
         self._reusable = False
 
     def respond(
         self, response: ServerResponse | StreamResponse, *, date: float | None = None
     ) -> None:
-        """Queue a reply, or a stream's head. `date`, in seconds since the epoch, fills in Date."""
+        """Queue the reply to the request that `next_request` gave, or the head of a stream.
+
+        `date`, in seconds since 1970, fills in the Date header. Write `data_to_send()` next, and
+        call `reply_sent` once the whole reply has gone. With no request to answer, this raises
+        `LocalProtocolError`.
+        """
         if self._state is not _State.HANDLING:
             raise LocalProtocolError("there is no request to respond to")
         self._release()
@@ -200,7 +224,9 @@ class ServerConnection:
             self._state = _State.STREAMING
 
     def send_chunk(self, data: bytes) -> None:
-        """Queue a part of the open stream's body."""
+        """Queue a piece of the open stream's body for `data_to_send`. Empty bytes are ignored.
+        Unless `streaming` is true, this raises `LocalProtocolError`.
+        """
         if self._state is not _State.STREAMING:
             raise LocalProtocolError("there is no open stream to send on")
         if data:
@@ -215,7 +241,9 @@ class ServerConnection:
         self._finish()
 
     def reply_sent(self, now: float) -> None:
-        """Start the wait for the next request: the last byte of the reply has been written."""
+        """Note that the last byte of the reply has been written, which starts the `idle_timeout`.
+        Call `next_request` next, as another request may have arrived already.
+        """
         if self._state is _State.IDLE:
             self._deadline = now + self._limits.idle_timeout
 

@@ -16,19 +16,27 @@ def _positive(_: object, field: attrs.Attribute[Any], value: float) -> None:
 
 @attrs.frozen(kw_only=True)
 class Limits:
-    """Sizes are in bytes, and times in seconds; `math.inf` turns a timeout off.
+    """What a server allows its clients. Pass it as `limits=` to `serve`, `ASGIApp` or `WSGIApp`.
+
+    Sizes are in bytes and times in seconds, and `math.inf` turns a timeout off. The reply to a
+    client that passes a limit names that limit.
 
     Attributes:
-        max_header_size: For a request's line and headers. Past it, 431, or 414 for the URL alone.
-        max_body_size: For one body. Past it, 413, before it is read if its length is declared.
-        max_buffered_size: For the bodies of all the requests that are being read or handled.
-            Past it, a request of over 64 KiB gets a 503. One body of `max_body_size` always fits.
-        max_connections: Past it, an idle connection makes room, or else the new one gets a 503.
-        request_timeout: For a request's head, and for any stall in its body. Past it, 408.
-        min_body_rate: The bytes a second at which a body may take longer than `request_timeout`.
-        idle_timeout: The wait for the next request on a connection.
+        max_header_size: For a request's line and headers. Past it the client gets a 431, or a 414
+            if the URL alone is too long.
+        max_body_size: For one body. Past it the client gets a 413, before the body is read if its
+            length is declared.
+        max_buffered_size: For the bodies of all the requests that are being read or handled. Past
+            it, a request of over 64 KiB gets a 503. One body of `max_body_size` always fits.
+        max_connections: Past it, an idle connection is closed to make room. If there is none, the
+            new one gets a 503.
+        request_timeout: For a request's head, and for any stall in its body. Past it the client
+            gets a 408.
+        min_body_rate: A body may take longer than `request_timeout` if it comes at this many bytes
+            a second.
+        idle_timeout: How long a connection is kept open for the client's next request.
         send_timeout: How long a client may leave a reply unread before it is dropped.
-        close_timeout: What running handlers get to reply when the server closes.
+        close_timeout: How long running handlers get to reply when the server closes.
     """
 
     max_header_size: int = attrs.field(default=64 * 1024, validator=_positive)

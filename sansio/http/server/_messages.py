@@ -42,10 +42,17 @@ def _check_status(status: int, *, has_body: bool) -> None:
 
 @attrs.frozen(repr=False)
 class ServerRequest:
-    """A request, with its whole body.
+    """A client's request, as an application is given it. Make one yourself to test an application.
 
-    `path` is percent-decoded and starts below `prefix`, the point where the application is
-    mounted. `query` is as it was sent, without the "?". `peer` is the client's address.
+    Attributes:
+        method: The method, such as "GET".
+        path: The path below `prefix`, percent-decoded.
+        query: The query as it was sent, without the "?". `params` has it decoded.
+        headers: The request's headers. `Forwarded` and its like change no other attribute.
+        body: The whole body. No Content-Encoding is undone.
+        prefix: The path at which the application is mounted, or "".
+        scheme: "http" or "https".
+        peer: The client's address and port.
     """
 
     method: str
@@ -63,16 +70,22 @@ class ServerRequest:
 
     @property
     def params(self) -> dict[str, str]:
-        """The query, decoded. A repeated name has its last value."""
+        """The names and values of the query, percent-decoded, in a new dict. A name that is
+        repeated has its last value.
+        """
         return dict(parse_qsl(self.query, keep_blank_values=True))
 
     @property
     def base_url(self) -> str:
-        """The URL of the mount point, without a last slash. Its host is the client's claim."""
+        """The URL at which the application is mounted, without a last slash. Its host comes from
+        the Host header, which the client chooses, so do not trust it.
+        """
         return f"{self.scheme}://{self.headers.get('host', 'localhost')}{quote(self.prefix)}"
 
     def json(self) -> Any:
-        """Parse the body, or raise `RequestRejected` with status 400."""
+        """Parse the body as JSON, whatever the Content-Type says. If it is not JSON, this raises
+        `RequestRejected`, which gives the client a 400 unless you catch it.
+        """
         try:
             return _json.loads(self.body.removeprefix(b"\xef\xbb\xbf"))
         except ValueError as error:
@@ -88,10 +101,11 @@ class ServerRequest:
             self._watch(callback)
 
     def confidential(self) -> ServerRequest:
-        """Return the request for an authenticator: a traffic log masks what is read from it.
+        """Return a view of the request from which to read credentials, so that they are not logged.
 
-        That is each header that is read, and the query's values if `query` or `params` is. If
-        nothing is read, it is the query's values and every header but a few plain ones.
+        The server's traffic log masks each header that you read from the view, whatever its name,
+        and all of the query's values if you read `query` or `params`. If you read nothing, it masks
+        the query's values and every header but a few harmless ones.
         """
         if self._secrets is None:
             return self
@@ -101,7 +115,9 @@ class ServerRequest:
         return _Confidential(**fields)
 
     def under(self, prefix: str) -> ServerRequest | None:
-        """Return the request as an application mounted at `prefix` sees it, or None if outside."""
+        """Return the request as an application that is mounted at `prefix`, such as "/api", should
+        see it. If its path is not under that prefix, return None.
+        """
         prefix = prefix.rstrip("/")
         if prefix[:1] not in ("", "/"):
             raise LocalProtocolError(f"a prefix starts with a slash, unlike {prefix!r}")
@@ -122,7 +138,13 @@ class _Confidential(ServerRequest):
 
 @attrs.frozen(init=False, repr=False)
 class ServerResponse:
-    """A reply whose body is known. One value may answer many requests."""
+    """A reply whose whole body is known, for an application to return.
+
+    `text` and `json` make one with the right Content-Type. The server sets Content-Length itself,
+    and leaves the body out for HEAD. The value is immutable, so one may answer many requests. A
+    status outside 200 to 599, or a body with a status that allows none, raises
+    `LocalProtocolError`.
+    """
 
     body: bytes
     status: int
@@ -139,12 +161,16 @@ class ServerResponse:
 
     @classmethod
     def json(cls, value: Any, *, status: int = 200, headers: HeadersLike = ()) -> Self:
-        """Reply with `value` as JSON."""
+        """Make a reply whose body is `value` as JSON, with the type `application/json`. A value
+        that JSON cannot hold raises `ValueError`.
+        """
         return cls(_json.dumps(value), status=status, headers=_over(_JSON, headers))
 
     @classmethod
     def text(cls, text: str, *, status: int = 200, headers: HeadersLike = ()) -> Self:
-        """Reply with plain text."""
+        """Make a reply whose body is `text` in UTF-8, with the type `text/plain`. A Content-Type in
+        `headers` replaces that type.
+        """
         body = text.encode("utf-8", "backslashreplace")
         return cls(body, status=status, headers=_over(_TEXT, headers))
 
@@ -164,12 +190,11 @@ _Stream = TypeVar("_Stream")
 
 @attrs.frozen(init=False)
 class StreamResponse(Generic[Stream]):
-    """A reply whose head goes out at once, and whose body `producer` then writes.
+    """A reply whose head goes out at once, and whose body the function `producer` then writes.
 
-    The producer is called with the runtime's `ResponseStream`. The body ends when it returns,
-    and is cut off, so that the client sees an error, if it raises. It is not called for HEAD.
-    After `keep_alive` seconds of silence an SSE stream gets a comment, and an NDJSON stream a
-    blank line.
+    The producer is called with the runtime's `ResponseStream`, except for a HEAD request. The body
+    ends when it returns. If it raises, the connection is cut, so that the client sees an error. Use
+    `sse` or `ndjson` for those formats, and this constructor for any other bytes.
     """
 
     producer: Callable[[Any], Any]
@@ -207,7 +232,12 @@ class StreamResponse(Generic[Stream]):
         headers: HeadersLike = (),
         keep_alive: float | None = 15,
     ) -> StreamResponse[_Stream]:
-        """Reply with server-sent events."""
+        """Make a reply of server-sent events, which the producer sends with `send_event` or
+        `send_json`.
+
+        After `keep_alive` seconds of silence the client gets a comment, so that proxies keep the
+        connection open. None turns that off.
+        """
         headers = _over(_SSE, headers)
         return StreamResponse(producer, status=status, headers=headers, keep_alive=keep_alive)
 
@@ -220,13 +250,19 @@ class StreamResponse(Generic[Stream]):
         headers: HeadersLike = (),
         keep_alive: float | None = None,
     ) -> StreamResponse[_Stream]:
-        """Reply with NDJSON. Keep-alives are off, since many readers fail on a blank line."""
+        """Make a reply of JSON values, one on each line, which the producer sends with `send_json`.
+
+        With `keep_alive`, the client gets a blank line after that many seconds of silence. That is
+        off by default, since many readers fail on a blank line.
+        """
         headers = _over(_NDJSON, headers)
         return StreamResponse(producer, status=status, headers=headers, keep_alive=keep_alive)
 
 
 class RequestRejected(SansioError):
-    """Raised in an application, this sends `response`: the message as plain text."""
+    """Raise this in an application to answer with an error status, and with `message` as plain
+    text. The attribute `response` is the reply that the client gets.
+    """
 
     def __init__(self, status: int, message: str, *, headers: HeadersLike = ()) -> None:
         super().__init__(status, message)

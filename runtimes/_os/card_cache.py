@@ -16,10 +16,11 @@ from .folders import user_folder
 
 
 class DiskCardCache(CardCache):
-    """A file for each card, by default in the user's cache folder. Processes may share it.
+    """A `CardCache` that keeps each card in a file, so that it outlasts the process.
 
-    A damaged file counts as absent, and in a folder that cannot be written, cards are kept in
-    memory only.
+    Pass it to a client as `cache=`. `folder` is by default `sansio/cards` in the user's cache
+    folder, and processes may share it. A damaged file counts as absent. If the folder cannot be
+    written, cards are kept in memory only.
     """
 
     def __init__(self, folder: str | os.PathLike[str] | None = None, *, ttl: float = 300.0) -> None:

@@ -13,7 +13,8 @@ from sansio.a2a.flows import Chunk, file_name, joined_parts
 
 
 class SaveProgress(NamedTuple):
-    """`size` bytes of the file `name` are written, of `total` if that is known."""
+    """What a client's `save` passes to `on_progress`: `size` bytes of the file `name` have been
+    written. `total` is the whole size, or None if the server has not said."""
 
     name: str
     size: int

@@ -15,11 +15,11 @@ import attrs
 
 from sansio import LocalProtocolError
 from sansio.a2a import A2AError, APIKey, DownloadPolicy
+from sansio.a2a.flows import AgentOptions
 from sansio.http import Backoff, Headers, Reconnect, Request
 
 from .._os.card_cache import DiskCardCache
 from ..blocking.a2a import Client
-from ..common.a2a import AgentOptions
 from ._a2a_profiles import Profile
 from ._arguments import add_optional_positional
 from ._config import config_path, mistake, read_config, read_profiles
@@ -29,8 +29,9 @@ from ._traffic import add_traffic_arguments, traffic_log
 
 Operand = tuple[str, str, str]  # A name, a metavar that is in brackets if optional, and the help.
 TASK = ("task", "TASK", "the task's id")
-_NEARBY = r"localhost|[0-9]+(\.[0-9]+){3}|\[[0-9a-fA-F:]+\]"
-_ADDRESS = re.compile(rf"(({_NEARBY}|[\w-]+(?=:))(:[0-9]+)?|(?P<far>[\w.-]+:[0-9]+))(/\S*)?")
+# Only a name in the DNS is likely to be across a network, and to have a certificate.
+_NEARBY = r"([\w.-]+\.)?localhost|[0-9]+(\.[0-9]+){3}|\[[0-9a-f:.]+\]|[\w-]+(?=:)"
+_ADDRESS = re.compile(rf"(({_NEARBY})(:[0-9]+)?|(?P<far>[\w.-]+:[0-9]+))([/?]\S*)?", re.I)
 
 
 def count(text: str) -> int:
@@ -57,10 +58,8 @@ def _run(
     given = [getattr(args, name) for name in names]
     if names == ["agent", "url"] and args.url is None:  # A download needs no agent.
         given = [default_profile() or args.agent, args.agent]
-    elif (
-        operands and given[-1] is None and default_profile() and not _names_agent(args.agent or "")
-    ):
-        given = [None, *given[:-1]]
+    elif operands and given[-1] is None and default_profile() and not _is_agent(args.agent or ""):
+        given = [None, *given[:-1]]  # The first word is an operand, for the default profile.
     vars(args).update(zip(names, given, strict=True))
     for name, metavar, _ in operands:
         if getattr(args, name) is None and not metavar.startswith("["):
@@ -68,62 +67,38 @@ def _run(
     return run(args)
 
 
+def add_repeated(parser: argparse.ArgumentParser, flag: str, metavar: str, summary: str) -> None:
+    summary += "; may be repeated"
+    parser.add_argument(flag, action="append", default=[], metavar=metavar, help=summary)
+
+
 def add_agent_arguments(parser: argparse.ArgumentParser, *, json: bool = True) -> None:
     """Add all that `agent_options` and `connect` read."""
     summary = "a URL, HOST:PORT or a profile's name; else the default profile"
     add_optional_positional(parser, "agent", metavar="[AGENT]", help=summary)
     parser.set_defaults(allow_host=[], max_size=None)
+    add = parser.add_argument
     if json:
-        parser.add_argument(
-            "--json", action="store_true", help="print JSON, in the shapes of A2A 1.0"
-        )
-    parser.add_argument("--binding", choices=("jsonrpc", "rest"), help="overrides the card")
-    parser.add_argument("--a2a-version", choices=("1.0", "0.3"), help="overrides the card")
-    parser.add_argument("--no-card", action="store_true", help="take the URL as the endpoint")
-    parser.add_argument(
-        "--card-keys",
-        metavar="FILE",
-        help="refuse a card that no key in this JWK set or PEM signed",
-    )
-    parser.add_argument(
-        "--extension",
-        action="append",
-        default=[],
-        metavar="URI",
-        help="ask for this extension; may be repeated",
-    )
-    parser.add_argument(
-        "--trust-origin",
-        action="append",
-        default=[],
-        metavar="URL",
-        help="send credentials and headers to this origin too; may be repeated",
-    )
-    parser.add_argument(
-        "--idle-timeout", type=seconds, metavar="SECONDS", help="the longest silence to put up with"
-    )
-    cuts = parser.add_argument_group("after a cut")
-    cuts.add_argument("--no-reconnect", action="store_true", help="fail at the first cut")
-    cuts.add_argument("--reconnect-tries", type=count, metavar="N", help="give up after N in a row")
-    cuts.add_argument("--reconnect-delay", type=seconds, metavar="SECONDS", help="the first wait")
-    cuts.add_argument(
-        "--reconnect-max-delay", type=seconds, metavar="SECONDS", help="the longest wait"
-    )
-    cuts.add_argument(
-        "--reconnect-growth", choices=("exponential", "linear"), help="how the wait grows"
-    )
+        add("--json", action="store_true", help="print JSON, in the shapes of A2A 1.0")
+    add("--binding", choices=("jsonrpc", "rest"), help="overrides the card")
+    add("--a2a-version", choices=("1.0", "0.3"), help="overrides the card")
+    add("--no-card", action="store_true", help="take the URL as the endpoint")
+    add("--card-keys", metavar="FILE", help="refuse a card that no key in this JWKS or PEM signed")
+    add_repeated(parser, "--extension", "URI", "ask for this extension")
+    add_repeated(parser, "--trust-origin", "URL", "send credentials and headers to this origin too")
+    add("--idle-timeout", type=seconds, metavar="SECONDS", help="the longest silence to wait out")
+    add = parser.add_argument_group("after a broken connection").add_argument
+    add("--no-reconnect", action="store_true", help="fail at once")
+    add("--reconnect-tries", type=count, metavar="N", help="give up after N tries in a row")
+    add("--reconnect-delay", type=seconds, metavar="SECONDS", help="the first wait")
+    add("--reconnect-max-delay", type=seconds, metavar="SECONDS", help="the longest wait")
+    add("--reconnect-growth", choices=("exponential", "linear"), help="how the wait grows")
     add_http_arguments(parser)
     add_traffic_arguments(parser)
 
 
 def add_download_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--allow-host",
-        action="append",
-        default=[],
-        metavar="HOST",
-        help="download URLs from this host; may be repeated",
-    )
+    add_repeated(parser, "--allow-host", "HOST", "download URLs from this host")
     parser.add_argument("--max-size", type=count, metavar="BYTES", help="the limit for a download")
 
 
@@ -134,7 +109,7 @@ def default_profile() -> str | None:
     return name
 
 
-def _names_agent(text: str) -> bool:
+def _is_agent(text: str) -> bool:
     return bool(re.match("https?://", text) or _ADDRESS.fullmatch(text) or text in read_profiles())
 
 
@@ -147,7 +122,6 @@ def _find(agent: str | None) -> Profile | str:
     if agent in (tables := read_profiles()):
         return Profile(agent, tables[agent])
     if address := _ADDRESS.fullmatch(agent):
-        # Only a name in the DNS is likely to have a certificate, and to be across a network.
         return f"{'https' if address['far'] else 'http'}://{agent}"
     known = f" (it has {', '.join(tables)})" if tables else ""
     raise UsageError(
@@ -165,6 +139,7 @@ def agent_options(
     """
     found, headers = _find(args.agent), http_headers(args)
     options: Any = {"cache": DiskCardCache(), "reconnect": reconnect or Backoff()}
+    options["on_reconnect"] = _on_reconnect
     url = found if isinstance(found, str) else found.url
     if isinstance(found, Profile):
         options |= found.options
@@ -179,18 +154,20 @@ def agent_options(
     options["headers"] = Headers(options.get("headers", ())) | headers
     options["extensions"] = list(dict.fromkeys([*options.get("extensions", ()), *args.extension]))
     options["trusted_origins"] = [*options.get("trusted_origins", ()), *args.trust_origin]
-    flags = {"binding": args.binding, "version": args.a2a_version}
-    flags |= {"idle_timeout": args.idle_timeout, "request_timeout": args.idle_timeout}
-    options |= {name: value for name, value in flags.items() if value is not None}
-    if args.no_card:
-        options["use_card"] = False
+    options |= _given(binding=args.binding, version=args.a2a_version)
+    options |= _given(idle_timeout=args.idle_timeout, request_timeout=args.idle_timeout)
+    options["use_card"] = options.get("use_card", True) and not args.no_card
     if path := args.card_keys or options.get("card_keys"):
-        if options.get("use_card") is False:
+        if not options["use_card"]:
             raise UsageError("there are keys for the card, but the card is not used")
         options["card_keys"] = _keys(Path(path))
     options["reconnect"] = _backoff(args, options["reconnect"])
     options["downloads"] = _downloads(args, options.get("downloads"))
     return url, options
+
+
+def _given(**flags: object) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None}
 
 
 def _keys(path: Path) -> Any:
@@ -211,43 +188,33 @@ def _keys(path: Path) -> Any:
 
 
 def _backoff(args: argparse.Namespace, usual: Backoff | None) -> Backoff | None:
-    flags = {"max_tries": args.reconnect_tries, "growth": args.reconnect_growth}
-    flags |= {"initial": args.reconnect_delay, "maximum": args.reconnect_max_delay}
-    if args.no_reconnect or not (given := {k: v for k, v in flags.items() if v is not None}):
-        return None if args.no_reconnect else usual
-    return attrs.evolve(usual or Backoff(), **given)
+    given = _given(max_tries=args.reconnect_tries, growth=args.reconnect_growth)
+    given |= _given(initial=args.reconnect_delay, maximum=args.reconnect_max_delay)
+    if args.no_reconnect:
+        return None
+    return attrs.evolve(usual or Backoff(), **given) if given else usual
 
 
 def _downloads(args: argparse.Namespace, usual: DownloadPolicy | None) -> DownloadPolicy | None:
-    if not (hosts := (*(usual.hosts if usual else ()), *args.allow_host)):
-        return None
+    hosts = (*(usual.hosts if usual else ()), *args.allow_host)
+    limit = _given(max_size=usual and usual.max_size) | _given(max_size=args.max_size)
     try:
-        policy = attrs.evolve(usual, hosts=hosts) if usual else DownloadPolicy(hosts=hosts)
+        return DownloadPolicy(hosts=hosts, **limit) if hosts else None
     except ValueError as error:
         raise UsageError(f"--allow-host: {error}") from None
-    return policy if args.max_size is None else attrs.evolve(policy, max_size=args.max_size)
 
 
-def _on_reconnect(reconnect: Reconnect) -> None:
-    note(f"{reconnect.error}; trying again in {reconnect.delay:.1f} s")
+def _on_reconnect(reconnect: Reconnect, say: Callable[[str], None] = note) -> None:
+    say(f"{reconnect.error}; trying again in {reconnect.delay:.1f} s")
 
 
 @contextmanager
 def connect(
-    args: argparse.Namespace,
-    settings: tuple[str, AgentOptions] | None = None,
-    *,
-    secrets: Iterable[str] = (),
-    before_note: Callable[[], object] = lambda: None,
+    args: argparse.Namespace, *, secrets: Iterable[str] = (), say: Callable[[str], None] = note
 ) -> Iterator[Client]:
     """Give a blocking client. An A2AError in the block becomes the command's failure."""
-    url, options = settings or agent_options(args)
-
-    def on_reconnect(reconnect: Reconnect) -> None:
-        before_note()
-        _on_reconnect(reconnect)
-
-    options["on_reconnect"] = on_reconnect
+    url, options = agent_options(args)
+    options["on_reconnect"] = partial(_on_reconnect, say=say)
     try:
         with traffic_log(args, secrets=secrets) as log, http_client(args, log) as http:
             client = Client(url, http=http, log=log, **options)

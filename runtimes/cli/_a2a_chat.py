@@ -6,14 +6,12 @@ import argparse
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from sansio.a2a import A2AError
 from sansio.http import Reconnect
 
 from ..blocking.a2a import Client
 from ._a2a_agent import add_agent_arguments, add_download_arguments, agent_options
 from ._chat import _add_common
 from ._http import http_client
-from ._output import CommandError
 
 if TYPE_CHECKING:
     from .._os.traffic import TrafficLog
@@ -21,15 +19,8 @@ if TYPE_CHECKING:
     from ..apps.chat._view import View
 
 # What was given for the first agent, its secrets above all, is not for the next.
-_FOR_ONE_AGENT: dict[str, object] = {
-    "header": [],
-    "trust_origin": [],
-    "extension": [],
-    "binding": None,
-    "a2a_version": None,
-    "no_card": False,
-    "card_keys": None,
-}
+_FOR_ONE_AGENT: dict[str, object] = {"header": [], "trust_origin": [], "extension": []}
+_FOR_ONE_AGENT |= {"binding": None, "a2a_version": None, "no_card": False, "card_keys": None}
 
 
 def add_chat(parser: argparse.ArgumentParser) -> None:
@@ -50,7 +41,4 @@ def _backend(args: argparse.Namespace, view: View, log: TrafficLog) -> Iterator[
         return Client(url, http=http, log=log, **options)
 
     with http_client(args, log) as http:
-        try:
-            yield A2ABackend(view, make_client, task_id=args.task, context_id=args.context)
-        except A2AError as error:
-            raise CommandError(str(error)) from None
+        yield A2ABackend(view, make_client, task_id=args.task, context_id=args.context)

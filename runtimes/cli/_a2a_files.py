@@ -22,9 +22,7 @@ def add_artifact(parser: argparse.ArgumentParser) -> None:
     add_command(parser, _artifact, TASK, ("artifact", "[ARTIFACT]", "an id or name; else all"))
     parser.add_argument("--save", metavar="FOLDER", help="write files there, and print their paths")
     add_download_arguments(parser)
-    parser.add_argument(
-        "--limit", type=count, default=2000, metavar="N", help="characters to preview of each part"
-    )
+    parser.add_argument("--limit", type=count, default=2000, metavar="N", help="characters to show")
 
 
 def add_download(parser: argparse.ArgumentParser) -> None:
@@ -39,14 +37,13 @@ def _download(args: argparse.Namespace) -> int:
 
 
 def _artifact(args: argparse.Namespace) -> int:
-    url, options = agent_options(args)
-    with unwinding_signals(), connect(args, (url, options)) as client:
+    fetch = agent_options(args)[1]["downloads"] is not None
+    with unwinding_signals(), connect(args) as client:
         artifacts = client.get_task(args.task).artifacts
         chosen = [a for a in artifacts if args.artifact in (None, a.artifact_id, a.name)]
         if not chosen:
             has = ", ".join(one_line(artifact.artifact_id) for artifact in artifacts)
             raise CommandError(f"the task has only {has}" if has else "the task has no artifacts")
-        fetch = options.get("downloads") is not None
         done = [_show_artifact(client, artifact, args, fetch) for artifact in chosen]
     return int(not all(done))
 
@@ -106,15 +103,13 @@ def _failed(error: DownloadError) -> bool:
 class _Progress:
     """A line that a terminal rewrites. Elsewhere, a line for each tenth, or each 16 MiB."""
 
-    def __init__(self) -> None:
-        self._step = 0
+    _step = 0
 
     def __call__(self, progress: SaveProgress) -> None:
         name, size, total = progress
         terminal = sys.stderr.isatty()
-        step = (
-            size * (100 if terminal else 10) // total if total else size >> (16 if terminal else 24)
-        )
+        steps, unit = (100, 64 * 1024) if terminal else (10, 16 * 1024 * 1024)
+        step = size * steps // total if total else size // unit
         if step > self._step and size != total:
             self._step = step
             line = f"{name}: {size}" + (f" of {total} bytes" if total else " bytes")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from sansio.a2a import PushAuthentication, PushConfig, TaskPage, TaskState
@@ -24,15 +25,10 @@ def _row(*cells: str) -> None:
 
 def add_card(parser: argparse.ArgumentParser) -> None:
     add_command(parser, _card)
-    parser.add_argument("--url", action="store_true", help="print only the URL that calls go to")
-    parser.add_argument(
-        "--extended", action="store_true", help="the card for authenticated callers"
-    )
-    parser.add_argument(
-        "--clear-cache",
-        action="store_true",
-        help="forget this agent's card and fetch it anew; without AGENT, forget all cards",
-    )
+    add = partial(parser.add_argument, action="store_true")
+    add("--url", help="print only the URL that calls go to")
+    add("--extended", help="the card for authenticated callers")
+    add("--clear-cache", help="fetch this agent's card anew; without AGENT, forget all cards")
 
 
 def _card(args: argparse.Namespace) -> int:
@@ -40,10 +36,10 @@ def _card(args: argparse.Namespace) -> int:
         DiskCardCache().clear()
         note("cleared the card cache")
         return 0
-    url, options = agent_options(args)
-    with connect(args, (url, options)) as client:
-        if args.clear_cache:
-            client.cache.clear(options.get("card_url") or url)
+    if args.clear_cache:
+        url, options = agent_options(args)
+        DiskCardCache().clear(options.get("card_url") or url)
+    with connect(args) as client:
         if args.url:
             interface = client.interface()
             write_text(json_line(interface.to_json()) if args.json else f"{interface.url}\n")
@@ -61,25 +57,16 @@ def _card(args: argparse.Namespace) -> int:
 
 def add_list(parser: argparse.ArgumentParser) -> None:
     add_command(parser, _list)
-    parser.add_argument("--context", default="", metavar="ID", help="only in this conversation")
-    parser.add_argument(
-        "--state",
-        "--status",
-        choices=[state.label for state in list(TaskState)[1:]],
-        metavar="STATE",
-        help="only in this state, such as working or input-required",
-    )
-    parser.add_argument(
-        "--after",
-        type=datetime.fromisoformat,
-        metavar="TIME",
-        help="only those updated since this ISO 8601 time, which is UTC unless it says otherwise",
-    )
-    parser.add_argument("--page-size", type=count, metavar="N", help="from 1 to 100")
-    parser.add_argument("--page-token", default="", metavar="TOKEN", help="where to go on from")
-    parser.add_argument("--all", action="store_true", help="fetch every page")
-    parser.add_argument("--history", type=count, metavar="N", help="messages to include of each")
-    parser.add_argument("--artifacts", action="store_true", help="include artifacts, for --json")
+    add, states = parser.add_argument, [state.label for state in list(TaskState)[1:]]
+    add("--context", default="", metavar="ID", help="only in this conversation")
+    add("--state", "--status", choices=states, metavar="STATE", help="only these: %(choices)s")
+    since = "only those updated since this ISO 8601 time, which is UTC unless it says otherwise"
+    add("--after", type=datetime.fromisoformat, metavar="TIME", help=since)
+    add("--page-size", type=count, metavar="N", help="from 1 to 100")
+    add("--page-token", default="", metavar="TOKEN", help="where to go on from")
+    add("--all", action="store_true", help="fetch every page")
+    add("--history", type=count, metavar="N", help="messages to include of each")
+    add("--artifacts", action="store_true", help="include artifacts, for --json")
 
 
 def _list(args: argparse.Namespace) -> int:
@@ -112,21 +99,19 @@ def _list(args: argparse.Namespace) -> int:
 
 def add_push(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(metavar="ACTION", dest="action", required=True)
-    summaries = {
-        "set": "add a webhook, or change the one with this --id",
-        "get": "show a webhook",
-        "list": "show all the task's webhooks",
-        "delete": "remove a webhook",
-    }
-    for name, summary in summaries.items():
-        action = actions.add_parser(name, help=summary)
-        url, id = ("url", "URL", "where the agent is to POST"), ("id", "ID", "the webhook's id")
-        add_command(action, _push, TASK, *{"set": [url], "list": []}.get(name, [id]))
-        action.set_defaults(token="", auth="")
-        if name == "set":
-            action.add_argument("--id", default="", help="the webhook's id")
-            action.add_argument("--token", help="sent back as X-A2A-Notification-Token")
-            action.add_argument("--auth", help="sent back as Authorization: 'SCHEME CREDENTIALS'")
+    url, id = ("url", "URL", "where the agent is to POST"), ("id", "ID", "the webhook's id")
+    for name, summary, operands in (
+        ("set", "add a webhook, or change the one with this --id", [url]),
+        ("get", "show a webhook", [id]),
+        ("list", "show all the task's webhooks", []),
+        ("delete", "remove a webhook", [id]),
+    ):
+        add_command(actions.add_parser(name, help=summary), _push, TASK, *operands)
+    parser.set_defaults(token="", auth="")
+    add = partial(actions.choices["set"].add_argument, default="")
+    add("--id", help="the webhook's id")
+    add("--token", help="sent back as X-A2A-Notification-Token")
+    add("--auth", help="sent back as Authorization: 'SCHEME CREDENTIALS'")
 
 
 def _push(args: argparse.Namespace) -> int:

@@ -11,14 +11,15 @@ from typing import Any
 
 from sansio import LocalProtocolError
 from sansio.a2a import APIKey, Basic, Bearer, ClientCredentials, Credentials, DownloadPolicy, Secret
+from sansio.a2a.flows import AgentOptions
 from sansio.http import Backoff, Headers, Request
 
 from .._os.card_cache import DiskCardCache
 from .._os.command import locate, split
-from ..common.a2a import AgentOptions
 from ._config import ProfileError, check, config_path, mistake, wanted
 
 _COMMAND_TIMEOUT = 120  # It may be asking for a passphrase.
+_BACKOFF: dict[str, Any] = {"initial": float, "maximum": float, "jitter": float, "max_tries": int}
 _KEYS: dict[str, Any] = {
     "url": str,
     "card_url": str,
@@ -45,21 +46,12 @@ _KEYS: dict[str, Any] = {
         "name": str,
         "location": {"header", "query", "cookie"},
     },
-    "reconnect": (
-        {
-            "initial": float,
-            "maximum": float,
-            "growth": {"exponential", "linear"},
-            "jitter": float,
-            "max_tries": int,
-        },
-        bool,
-    ),
+    "reconnect": (_BACKOFF | {"growth": {"exponential", "linear"}}, bool),
     "download": {"hosts": list, "max_size": int},
 }
-_OWNERS = {"username": "basic", "name": "api-key", "location": "api-key"} | dict.fromkeys(
-    ("client_id", "token_url", "scopes", "params"), "oauth2"
-)
+# The keys of `auth` that go with only one of its types.
+_OWNERS = {"username": "basic", "name": "api-key", "location": "api-key"}
+_OWNERS |= dict.fromkeys(("client_id", "token_url", "scopes", "params"), "oauth2")
 
 
 class Profile:
@@ -115,13 +107,11 @@ class Profile:
             raise self._mistake("auth", "expected exactly one of env, netrc and command")
         if "type" not in auth:
             raise self._mistake("auth.type", f"it is missing; use {wanted(_KEYS['auth']['type'])}")
+        needed = {"client_id", "token_url"} | (set() if auth.get("netrc") else {"username"})
         for key, owner in _OWNERS.items():
             if key in auth and auth["type"] != owner:
                 raise self._mistake(f"auth.{key}", f'it goes only with type = "{owner}"')
-        if auth["type"] == "basic" and "username" not in auth and sources != ["netrc"]:
-            raise self._mistake("auth.username", "it is missing")
-        for key in ("client_id", "token_url") if auth["type"] == "oauth2" else ():
-            if key not in auth:
+            if key not in auth and auth["type"] == owner and key in needed:
                 raise self._mistake(f"auth.{key}", "it is missing")
         if "name" in auth and auth.get("location", "header") == "header":
             with self._reading("auth.name"):

@@ -46,14 +46,13 @@ class Printer:
         if part.text is None and part.kind != "data":
             about = one_line(", ".join(filter(None, (part.filename, part.media_type)))) or "a file"
             line = f"[{about}, {len(part.raw)} bytes]" if part.raw else preview(part, limit=200)
-            self.make_room()
             owner = f"artifact {one_line(artifact.artifact_id)}" if artifact else "message"
-            note(f"{owner}: {line}")
+            self.note(f"{owner}: {line}")
             return
         text = json_line(part.data) if part.text is None else part.text
         if piece.kind == "progress":
             if piece.starts or not self._in_progress:
-                self.make_room()
+                self._make_room()
             self._write_progress(text)
             return
         self._end_progress()
@@ -78,7 +77,11 @@ class Printer:
             self._in_answer = False
             write_text("\n")
 
-    def make_room(self) -> None:
+    def note(self, text: str) -> None:
+        self._make_room()
+        note(text)
+
+    def _make_room(self) -> None:
         """A note needs a line of its own, and on a terminal the answer is in its way."""
         self._end_progress()
         if self._in_answer and sys.stdout.isatty():

@@ -14,7 +14,7 @@ from sansio.a2a.flows import SendOptions
 
 from ..apps._a2a_content import attachment
 from ..blocking.a2a import TaskStream
-from ._a2a_agent import TASK, add_command, add_download_arguments, connect, count
+from ._a2a_agent import TASK, add_command, add_download_arguments, add_repeated, connect, count
 from ._a2a_files import save_files
 from ._a2a_show import Printer
 from ._output import CommandError, UsageError, json_line, note, stdin, write_text
@@ -22,12 +22,8 @@ from ._output import CommandError, UsageError, json_line, note, stdin, write_tex
 
 def _add_message(parser: argparse.ArgumentParser, run: Callable[[argparse.Namespace], int]) -> None:
     add_command(parser, run, ("text", "TEXT", "the message; - reads it from stdin"))
-    parser.add_argument(
-        "--file", action="append", default=[], metavar="PATH", help="attach a file; may be repeated"
-    )
-    parser.add_argument(
-        "--data", action="append", default=[], metavar="JSON", help="add a data part; likewise"
-    )
+    add_repeated(parser, "--file", "PATH", "attach a file")
+    add_repeated(parser, "--data", "JSON", "add a data part")
     parser.add_argument("--metadata", metavar="JSON", help="the request's metadata, an object")
     parser.add_argument("--task", default="", metavar="ID", help="continue this task")
     parser.add_argument("--context", default="", metavar="ID", help="continue this conversation")
@@ -46,9 +42,7 @@ def add_stream(parser: argparse.ArgumentParser) -> None:
 
 def add_subscribe(parser: argparse.ArgumentParser) -> None:
     add_command(parser, _subscribe, TASK)
-    parser.add_argument(
-        "--until-terminal", action="store_true", help="go on past input-required and auth-required"
-    )
+    parser.add_argument("--until-terminal", action="store_true", help="go on when the task asks")
 
 
 def add_get(parser: argparse.ArgumentParser) -> None:
@@ -109,7 +103,7 @@ def _send(args: argparse.Namespace) -> int:
 def _stream(args: argparse.Namespace) -> int:
     parts, options = _message(args)
     printer = Printer(json=args.json)
-    with connect(args, before_note=printer.make_room) as client:
+    with connect(args, say=printer.note) as client:
         result = _follow(client.stream(parts, **options), printer)
         saved = save_files(client, result, args)
     return printer.finish(result) or int(not saved)
@@ -117,7 +111,7 @@ def _stream(args: argparse.Namespace) -> int:
 
 def _subscribe(args: argparse.Namespace) -> int:
     printer = Printer(json=args.json)
-    with connect(args, before_note=printer.make_room) as client:
+    with connect(args, say=printer.note) as client:
         stream = client.subscribe(args.task, until_terminal=args.until_terminal)
         result = _follow(stream, printer)
     return printer.finish(result)

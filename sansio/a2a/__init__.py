@@ -7,7 +7,7 @@ from sansio._public import publish
 
 from . import _reading as _reading  # Teaches the models their JSON.
 from ._answer import Answer, AnswerPiece, AnswerReader
-from ._artifacts import DownloadPolicy, preview
+from ._artifacts import preview
 from ._cache import CardCache
 from ._card import (
     AgentCapabilities,
@@ -20,6 +20,7 @@ from ._card import (
     SecurityScheme,
 )
 from ._credentials import APIKey, Basic, Bearer, Credentials, Secret
+from ._download import DownloadPolicy
 from ._errors import (
     A2AError,
     AuthenticationError,

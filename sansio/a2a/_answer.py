@@ -8,20 +8,9 @@ from typing import Literal
 import attrs
 
 from .._surrogates import TextJoiner
+from . import _models as models
 from ._artifacts import joined_parts
-from ._models import (
-    Artifact,
-    ArtifactUpdate,
-    Event,
-    Message,
-    Part,
-    Role,
-    Task,
-    TaskState,
-    lines_of,
-    own_artifacts,
-    progress_of,
-)
+from ._models import Artifact, ArtifactUpdate, Event, Message, Part, Role, Task, TaskState
 from ._progress import Progress
 
 
@@ -29,12 +18,17 @@ from ._progress import Progress
 class Answer:
     """What an agent answered, in one shape whether it made a task or sent a bare message.
 
-    `text` is the answer by the rule of `Task.text`, and `parts` has the files and data that came
-    with it. Look at `state` before you trust it. The text of a task that has failed or is
-    interrupted is what its artifacts hold so far, and only without any is it the reason or the
-    question. Those are always in `task.status.text`. Answer a question by passing `task_id` to
-    the next call. A bare message counts as completed, and has no `task`. To go on with the
-    conversation, pass `context_id`.
+    A client's `ask` returns it. Look at `state` first: only a completed task's text is final.
+
+    Attributes:
+        text: The answer, by the rule of `Task.text`. For a task that has failed or asks a question,
+            it is what the artifacts hold so far, or if there are none, the reason or the question.
+            Those two are always in `task.status.text`.
+        parts: The files and data that came with the text.
+        state: The task's state. A bare message counts as completed.
+        task_id: Pass it to the next call, to answer a question. It is "" for a bare message.
+        context_id: Pass it to the next call, to go on with the conversation.
+        task: The whole task, or None for a bare message.
     """
 
     text: str
@@ -46,11 +40,15 @@ class Answer:
 
     @classmethod
     def of(cls, result: Task | Message) -> Answer:
-        """Return the answer in the result of `send`, or in a task that you have got."""
+        """Return the answer that a task or a bare message holds. Use it on the result of `send`, of
+        `get_task` or of a stream, to read that as you would the result of `ask`."""
         task = result if isinstance(result, Task) else None
+        artifacts = models.own_artifacts(task) if task else []
+        parts = [part for each in artifacts for part in joined_parts(each)]
+        message = result.closing_message if isinstance(result, Task) else result
         return cls(
             text=result.text,
-            parts=tuple(_others(_parts_of(result))),
+            parts=tuple(_others([*parts, *(message.parts if message else ())])),
             state=task.state if task else TaskState.COMPLETED,
             task_id=task.id if task else "",
             context_id=result.context_id,
@@ -58,22 +56,17 @@ class Answer:
         )
 
 
-def _parts_of(result: Task | Message) -> Iterator[Part]:
-    if isinstance(result, Task):
-        for artifact in own_artifacts(result):
-            yield from joined_parts(artifact)
-    if message := result.closing_message if isinstance(result, Task) else result:
-        yield from message.parts
-
-
 @attrs.frozen
 class AnswerPiece:
-    """Something to show: new text, or a file or data, in `part`.
+    """Something that an `AnswerReader` gives you to show.
 
-    `kind` is "progress" for a working message, and otherwise "artifact" or "message", which
-    together make the answer. `starts` says that the piece does not go on from the last one of the
-    answer, or of the progress, and so belongs on a new line. `artifact` is the chunk that it came
-    in, and `replaces` says that what was shown of that artifact no longer holds.
+    Attributes:
+        kind: "progress" for a working message. "artifact" and "message" together are the answer.
+        part: New text, or a file or data.
+        starts: Whether it belongs on a new line, since it does not continue the last piece of the
+            answer, or of the progress.
+        artifact: The chunk that it came in, if any.
+        replaces: Whether what has been shown of that artifact no longer holds.
     """
 
     kind: Literal["artifact", "message", "progress"]
@@ -107,7 +100,8 @@ class AnswerReader:
         self._held: dict[str, Artifact] = {}  # Artifacts that so far only repeat the progress.
 
     def receive(self, event: Event) -> list[AnswerPiece]:
-        """Return what the event adds."""
+        """Take the next event of the stream, and return the pieces that it adds, which may be none.
+        A whole `Task` will do too. Call `finish` after the last event."""
         if isinstance(event, ArtifactUpdate):
             return list(self._artifact(event.artifact, event.append))
         if isinstance(event, Message):
@@ -115,9 +109,9 @@ class AnswerReader:
         self._state = event.state
         pieces: list[AnswerPiece] = []
         if isinstance(event, Task):
-            if (said := progress_of(event.history).text) and said != event.text:
+            if (said := models.progress_of(event.history).text) and said != event.text:
                 pieces += self._working(Message(parts=said))
-            for artifact in own_artifacts(event):
+            for artifact in models.own_artifacts(event):
                 pieces += self._artifact(artifact, False)
         if (message := event.status.message) and message.role is not Role.USER:
             pieces += self._closing(message) if event.state.settled else self._working(message)
@@ -126,7 +120,8 @@ class AnswerReader:
         return pieces
 
     def finish(self, result: Task | Message | None = None) -> list[AnswerPiece]:
-        """Return what is left to show. The stream's `result` may know more than its events."""
+        """Return the pieces that are left to show when the stream has ended. Pass the stream's
+        `result`, whose history may have working messages that no event brought."""
         pieces = list(self._release())
         if self._state is TaskState.COMPLETED and not self._answered:
             self._answered, said = True, self._progress.text
@@ -136,7 +131,7 @@ class AnswerReader:
         return pieces
 
     def _working(self, message: Message) -> Iterator[AnswerPiece]:
-        if text := lines_of(message.parts):
+        if text := models.lines_of(message.parts):
             starts = not self._progress.continues(text)
             if self._inline and self._source is not None:
                 starts, self._source = True, None

@@ -1,49 +1,43 @@
-"""One call to an agent: discovery first, then the dialect that the agent turns out to speak."""
+"""One call to an agent, in the dialect that the agent turns out to speak."""
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any, NamedTuple
 
 import attrs
 
 from .. import _json
 from .._errors import RemoteProtocolError
-from .._framing import Decoder
 from ..http import ConnectError, Request, Response
 from ..http._frames import SSE_TYPE, _is_ndjson
-from ..http.flows import Close, Flow, FrameReader, Now, read_body
-from ..sse import Event as Frame
-from ..sse import SSEDecoder
+from ..http.flows import Close, Flow, read_body
 from . import _errors as errors
 from . import _legacy
-from ._cache import CardCache
 from ._card import REST, AgentInterface
 from ._dialect import Dialect
-from ._discovery import Discovery, candidates, discover, join
-from ._frames import LineDecoder, body_of, decoder_for
-from ._link import Link, listed
+from ._discovery import Discovery, Found
+from ._frames import Frames, body_of, mislabelled
+from ._interfaces import join
+from ._link import Link
+from ._models import strings
 from ._operations import CancelTask, GetTask, Operation, SendMessage, SetPushConfig, SubscribeToTask
 
 _EXTENSION_HEADERS = ("A2A-Extensions", "X-A2A-Extensions")
 # The agent says that it did not understand, so another dialect may do better.
 _NOT_UNDERSTOOD = (errors.MethodNotFoundError, errors.VersionNotSupportedError)
-_BY_ID = (GetTask, CancelTask)
 _NO_TASK = "00000000-0000-4000-8000-000000000000"
-_OLD_REST = Dialect("0.3", REST)
+OLD_REST = Dialect("0.3", REST)
 
 
 class Reply(NamedTuple):
-    """A stream and its `decoder`, or else `result`: for an operation that streams, its one event.
-
-    A stream is unread, unless it was mislabelled: then all of it is the response's `body`.
-    """
+    """A stream's `frames`, or else a `result`: for an operation that streams, its one event."""
 
     to: AgentInterface
     dialect: Dialect
     response: Response
-    decoder: type[SSEDecoder | LineDecoder] | None
+    frames: Frames | None
     result: Any = None
-    whole: bool = False
 
 
 def outcome_unknown(cause: object) -> errors.OutcomeUnknownError:
@@ -52,106 +46,55 @@ def outcome_unknown(cause: object) -> errors.OutcomeUnknownError:
     )
 
 
-@attrs.define(kw_only=True, repr=False)
 class Caller:
-    link: Link
-    card_url: str | None
-    use_card: bool
-    binding: str | None
-    version: str | None
-    extensions: tuple[str, ...]
-    cache: CardCache
-    request_timeout: float | None
-    idle_timeout: float | None
-    max_size: int
-    double_base64: bool | None
-
-    activated: tuple[str, ...] = ()
-    _found: Discovery | None = None
-    _found_at: float = 0.0
-    _offered: list[AgentInterface] = attrs.Factory(list)
-    _proven: AgentInterface | None = None
-    _probed: dict[str, bool] = attrs.Factory(dict)
-
-    def discover(self, *, refresh: bool = False) -> Flow[Discovery]:
-        url, found, now = self.card_url or self.link.url, self._found, (yield Now())
-        if not self.use_card:
-            found = Discovery(None, absence=errors.CardError("No card is used", hint="Allow one."))
-        elif refresh or found is None or not self._holds(found, url, now):
-            if refresh:
-                self.cache.clear(url)
-            exact = self.card_url is not None
-            try:
-                found = yield from discover(self.link, url, exact, self.cache, self.request_timeout)
-            except RemoteProtocolError as error:
-                raise errors.InvalidResponseError(str(error)) from error
-            self._found_at = now
-        elif found.card is not None:
-            found = found._replace(from_cache=True)
-        self._found, self.link.card = found, found.card
-        return found
-
-    def latest(self) -> Flow[Discovery]:
-        return self._found or (yield from self.discover())
-
-    def _holds(self, found: Discovery, url: str, now: float) -> bool:
-        if found.entry is not None:
-            return found.entry.fresh(now) and self.cache.get(url) == found.entry
-        absent = isinstance(found.absence, errors.CardError)  # Rather than refused or failing.
-        return absent and 0 <= now - self._found_at < self.cache.ttl
-
-    def interfaces(self, found: Discovery) -> list[AgentInterface]:
-        offered = candidates(found.card, self.link, self.binding, self.version)
-        if offered != self._offered:
-            self._offered, self._proven = offered, None
-        return [self._proven] if self._proven else offered
+    def __init__(self, link: Link) -> None:
+        self.link, self.settings, self.discovery = link, link.settings, Discovery(link)
+        self.extensions = strings("extensions", link.settings.extensions)
+        self.activated: tuple[str, ...] = ()
+        self._encodes_twice: dict[str, bool] = {}  # By the interface's URL.
 
     def call(self, operation: Operation) -> Flow[Any]:
-        yield from self.discover()
+        yield from self.discovery.find()
         return (yield from self.open(operation)).result
 
     def open(self, operation: Operation, *, last_id: str = "", stay: bool = False) -> Flow[Reply]:
-        """Make the call, after `discover`. Unless told to `stay`, allow for a card gone stale."""
-        found = self._found
-        assert found is not None
+        """Make the call. If it fails with a kept card, try a fresh one, unless told to `stay`."""
+        found = yield from self.discovery.latest()
         try:
             return (yield from self._negotiate(operation, last_id, found))
         except (ConnectError, *_NOT_UNDERSTOOD) as error:
             if stay or not found.from_cache:
                 raise
-            tried = self.interfaces(found)[0]
-            fresh = yield from self.discover(refresh=True)
+            tried = self.discovery.interfaces(found)[0]
+            fresh = yield from self.discovery.find(refresh=True)
             if fresh.card == found.card:
                 raise
             if not isinstance(error, ConnectError) and (yield from self._heard(operation, tried)):
                 raise
         return (yield from self._negotiate(operation, last_id, fresh))
 
-    def _negotiate(self, operation: Operation, last_id: str, found: Discovery) -> Flow[Reply]:
+    def _negotiate(self, operation: Operation, last_id: str, found: Found) -> Flow[Reply]:
         refusals: list[errors.A2AError] = []
-        for interface in (interfaces := self.interfaces(found)):
+        for interface in (interfaces := self.discovery.interfaces(found)):
             try:
                 reply = yield from self._exchange(operation, interface, last_id)
-            except _NOT_UNDERSTOOD as error:
-                refusals.append(error)
-            except errors.InvalidRequestError as error:
-                # Older servers say this of a method that they do not know.
-                if found.card is not None and not refusals:
+                self.discovery.proven = interface
+                return reply
+            except (*_NOT_UNDERSTOOD, errors.InvalidRequestError) as error:
+                # Older servers say this of an unknown method. In the card's dialect it is meant.
+                if isinstance(error, errors.InvalidRequestError) and found.card and not refusals:
                     raise
                 refusals.append(error)
-            else:
-                self._proven = interface
-                return reply
             if len(interfaces) > 1 and (yield from self._heard(operation, interface)):
-                self._proven = interface
+                self.discovery.proven = interface
                 raise refusals[-1]
-        first = refusals[0]
-        if found.card is not None:
-            by_id = interfaces[0].protocol_binding == REST and isinstance(operation, _BY_ID)
-            if by_id and first.status == 404:  # A bare 404, from a route that every agent has.
+        first, rest = refusals[0], interfaces[0].protocol_binding == REST
+        if found.absence is None:
+            # Every agent has these routes, so a bare 404 is about the task.
+            if rest and first.status == 404 and isinstance(operation, GetTask | CancelTask):
                 first = errors.TaskNotFoundError(first.message)
                 first.status = 404
-        elif self.use_card and self._proven is None and found.absence is not None:
+        elif self.settings.use_card and self.discovery.proven is None:
             if not isinstance(found.absence, errors.CardError):
                 raise found.absence
             first.hint = f"{found.absence.message}, either; check the URL."
@@ -162,62 +105,59 @@ class Caller:
 
         That code may refuse it with any error, including those that stand for a wrong dialect.
         """
-        if not isinstance(refused, SendMessage):
-            return False
-        return (yield from self._understands(GetTask(id=_NO_TASK), to))
+        sent = isinstance(refused, SendMessage)
+        return sent and (yield from self._understands(GetTask(id=_NO_TASK), to))
 
     def can_stream(self) -> Flow[bool]:
         """Whether the agent has streams, whatever it may have said of a message."""
-        to = self.interfaces((yield from self.latest()))[0]
+        to = self.discovery.interfaces((yield from self.discovery.latest()))[0]
         return (yield from self._understands(SubscribeToTask(id=_NO_TASK), to))
 
     def _understands(self, probe: Operation, to: AgentInterface) -> Flow[bool]:
         """Ask about a task that does not exist, which is harmless."""
         try:
             reply = yield from self._exchange(probe, to, "")
-            if reply.decoder is not None and not reply.whole:
-                decoder: Decoder[Frame] = reply.decoder(max_size=self.max_size)
-                frames = yield from FrameReader(reply.response, decoder).read()
+            if stream := reply.frames:
+                while not ((frames := (yield from stream.read())) or stream.ended or stream.fault):
+                    pass
                 yield Close(reply.response)
-                for body in filter(None, (body_of(frame, reply.dialect) for frame in frames)):
-                    reply.dialect.decode_event(body)
-        except (errors.A2AError, RemoteProtocolError) as error:
+                for frame in frames:
+                    reply.dialect.decode_event(body_of(frame, reply.dialect))
+        except errors.A2AError as error:
             return isinstance(error, errors.TaskNotFoundError)
         return False
 
     def with_files(self, dialect: Dialect, to: AgentInterface, body: Any) -> Flow[Dialect]:
-        """Return the dialect for this body, finding out how the agent has files if it holds any."""
-        if dialect != _OLD_REST or not any(_legacy.inline_files(body)):
+        """Return the dialect for this body. If it has files, that may take a probe of the agent.
+
+        Nothing declares how a 0.3 HTTP+JSON server encodes bytes, and the wrong guess garbles a
+        file. But those that encode once also have an error body of their own: a JSON-RPC error.
+        """
+        if dialect != OLD_REST or not any(_legacy.inline_files(body)):
             return dialect
-        if (twice := self._probed.get(to.url, self.double_base64)) is None:
-            twice = self._probed[to.url] = not (yield from self._encodes_once(to))
+        if (twice := self._encodes_twice.get(to.url, self.settings.double_base64)) is None:
+            probe = Request(join(to.url, "/v1/tasks/0"), idle_timeout=self.settings.request_timeout)
+            response, twice = (yield from self.link.open(probe)), True
+            if response.status in (401, 429, 502, 503, 504):  # This is not the agent's own answer.
+                yield from self.link.check(response)
+            with contextlib.suppress(RemoteProtocolError):
+                error = (yield from read_body(response)).json()
+                twice = not isinstance(error, dict) or "code" not in error or "details" in error
+            self._encodes_twice[to.url] = twice
         return attrs.evolve(dialect, double_base64=twice)
 
-    def _encodes_once(self, to: AgentInterface) -> Flow[bool]:
-        """Nothing declares how a 0.3 server has bytes, and the wrong guess garbles a file.
-
-        But those that encode once also have an error body of their own: a bare JSON-RPC error.
-        """
-        request = Request(join(to.url, "/v1/tasks/0"), idle_timeout=self.request_timeout)
-        response = yield from self.link.open(request)
-        if response.status in (401, 429, 502, 503, 504):  # This is not the agent's own answer.
-            yield from self.link.check(response)
-        try:
-            body = yield from self.link.json(response, self.max_size)
-        except (errors.A2AError, RemoteProtocolError):
-            return False
-        return isinstance(body, dict) and "code" in body and "details" not in body
-
-    def _exchange(self, operation: Operation, to: AgentInterface, last_id: str) -> Flow[Reply]:
-        dialect = Dialect(to.protocol_version, to.protocol_binding)
-        sends = isinstance(operation, SendMessage)
+    def _request(
+        self, operation: Operation, to: AgentInterface, dialect: Dialect, last_id: str
+    ) -> Flow[Request]:
+        timeout = self.settings.idle_timeout if operation.STREAMS else self.settings.request_timeout
+        webhook = operation.config if isinstance(operation, SetPushConfig) else None
+        if isinstance(operation, SendMessage):
+            timeout = self.settings.idle_timeout
+            webhook = operation.configuration.task_push_notification_config
+        if webhook:
+            self.link.hide(webhook.token)
         if to.tenant:
             operation = attrs.evolve(operation, tenant=to.tenant)
-        if isinstance(operation, SetPushConfig):
-            self.link.hide(operation.config.token)
-        elif isinstance(operation, SendMessage):
-            webhook = operation.configuration.task_push_notification_config
-            self.link.hide(webhook.token if webhook else "")
         method, suffix, body = dialect.encode_request(operation)
         if (yield from self.with_files(dialect, to, body)).double_base64:
             _legacy.add_base64(body)
@@ -231,29 +171,29 @@ class Caller:
         if self.extensions:
             names = _EXTENSION_HEADERS[: 1 if dialect.version == "1.0" else 2]
             headers |= dict.fromkeys(names, ", ".join(self.extensions))
-        request = Request(
-            join(to.url, suffix),
-            method=method,
-            headers=headers,
-            body=None if body is None else _json.dumps(body),
-            idle_timeout=self.idle_timeout if sends or operation.STREAMS else self.request_timeout,
-        )
+        url, data = join(to.url, suffix), None if body is None else _json.dumps(body)
+        return Request(url, method=method, headers=headers, body=data, idle_timeout=timeout)
+
+    def _exchange(self, operation: Operation, to: AgentInterface, last_id: str) -> Flow[Reply]:
+        dialect = Dialect(to.protocol_version, to.protocol_binding)
+        request = yield from self._request(operation, to, dialect, last_id)
+        sends, max_size = isinstance(operation, SendMessage), self.settings.max_size
         try:
             response = yield from self.link.open(request)
-            if (activated := listed(response.headers, *_EXTENSION_HEADERS)) or sends:
-                self.activated = activated
+            listed = ",".join(response.headers.get(name, "") for name in _EXTENSION_HEADERS)
+            if (uris := listed.replace(",", " ").split()) or sends:
+                self.activated = tuple(dict.fromkeys(uris))
             yield from self.link.check(response)
-            if operation.STREAMS and response.media_type == SSE_TYPE:
-                return Reply(to, dialect, response, SSEDecoder)
-            if operation.STREAMS and _is_ndjson(response.media_type):
-                return Reply(to, dialect, response, LineDecoder)
-            response = yield from read_body(response, max_size=self.max_size)
+            lines = _is_ndjson(response.media_type)
+            if operation.STREAMS and (lines or response.media_type == SSE_TYPE):
+                return Reply(to, dialect, response, Frames(response, max_size, lines=lines))
+            response = yield from read_body(response, max_size=max_size)
             try:
                 body = self.link.parse(response)
             except errors.InvalidResponseError:
-                if not operation.STREAMS or not (decoder := decoder_for(response.body)):
-                    raise
-                return Reply(to, dialect, response, decoder, whole=True)
+                if operation.STREAMS and (frames := mislabelled(response, max_size)):
+                    return Reply(to, dialect, response, frames)
+                raise
             reading = yield from self.with_files(dialect, to, body)
         except (OSError, RemoteProtocolError) as error:
             if sends and not isinstance(error, ConnectError):

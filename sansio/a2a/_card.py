@@ -16,7 +16,12 @@ REST = "HTTP+JSON"
 
 @attrs.frozen(kw_only=True)
 class AgentInterface(Model):
-    """Where an agent listens, and in which dialect."""
+    """One entry of a card: a `url` at which the agent listens, and the dialect that it speaks
+    there.
+
+    `protocol_binding` is "JSONRPC", "HTTP+JSON" or "GRPC". If there is a `tenant`, a client sends
+    it with each call.
+    """
 
     url: str
     protocol_binding: str = JSONRPC
@@ -26,7 +31,8 @@ class AgentInterface(Model):
 
 @attrs.frozen(kw_only=True)
 class AgentExtension(Model):
-    """An extension that the agent offers. A caller must ask for one that is `required`."""
+    """An extension of A2A that an agent's card offers. A client asks for it by its `uri`, and must
+    do so if it is `required`. The extension itself defines `params`."""
 
     uri: str = ""
     description: Quiet[str] = ""
@@ -36,7 +42,8 @@ class AgentExtension(Model):
 
 @attrs.frozen(kw_only=True)
 class AgentCapabilities(Model):
-    """The optional parts of A2A that the agent has."""
+    """The optional parts of A2A that an agent's card promises: streams, webhooks, a fuller card for
+    authenticated callers, and extensions. Our server fills in the first three itself."""
 
     streaming: bool = False
     push_notifications: bool = False
@@ -46,10 +53,10 @@ class AgentCapabilities(Model):
 
 @attrs.frozen(kw_only=True)
 class SecurityScheme(Model):
-    """One way to authenticate. Its JSON is nested under a key for the `type`, as 1.0 has it.
+    """One way in which an agent's card lets callers authenticate.
 
     The types are "apiKey" (with `name` and `location`), "http" (with `scheme`), "oauth2",
-    "openIdConnect" and "mutualTLS".
+    "openIdConnect" and "mutualTLS". In 1.0's JSON, the fields are nested under a key for the type.
     """
 
     type: str = ""
@@ -65,14 +72,16 @@ class SecurityScheme(Model):
 
 @attrs.frozen(kw_only=True)
 class SecurityRequirement(Model):
-    """Schemes that are needed together, by name, each with its scopes."""
+    """Security schemes that a caller must satisfy together. `schemes` maps each one's name in the
+    card's `security_schemes` to the scopes that are needed of it."""
 
     schemes: Mapping[str, tuple[str, ...]] = attrs.field(factory=dict)
 
 
 @attrs.frozen(kw_only=True)
 class AgentSkill(Model):
-    """One thing that the agent can do, described for people and for other agents."""
+    """One thing that an agent can do, described on its card for people and for other agents. Its
+    modes are media types, and take the place of the card's defaults if they are given."""
 
     id: str = ""
     name: str = ""
@@ -86,7 +95,8 @@ class AgentSkill(Model):
 
 @attrs.frozen(kw_only=True)
 class AgentProvider(Model):
-    """Who runs the agent."""
+    """The organization that runs an agent, with the URL of its website, as the agent's card names
+    it. A malformed provider is read as none."""
 
     organization: str = ""
     url: str = ""
@@ -94,7 +104,12 @@ class AgentProvider(Model):
 
 @attrs.frozen(kw_only=True)
 class AgentCard(Model):
-    """What an agent says of itself. Any one of `security_requirements` is enough."""
+    """What an agent says of itself. It serves this at `/.well-known/agent-card.json`.
+
+    To write an agent you need give only a `name`, since our server fills in the interfaces,
+    capabilities and security. `version` is the agent's own, and not that of A2A. The modes are
+    media types. A caller must meet any one of `security_requirements`.
+    """
 
     name: str
     description: str = ""

@@ -9,7 +9,9 @@ from urllib.parse import quote
 import attrs
 
 from .._errors import LocalProtocolError
+from .._masking import Masker
 from ..http import Request
+from ..http._messages import quoted
 from ..http.flows import Emit, Flow
 from ._card import AgentCard
 from ._errors import AuthenticationError
@@ -20,7 +22,11 @@ Secret: TypeAlias = str | Callable[[], str | Awaitable[str]]
 
 @attrs.define(repr=False)
 class PendingSecret:
-    """Emitted when a credential's callable is async: await `awaitable`, and set `value`."""
+    """What a `RemoteAgent`'s flow emits when the callable of its credentials is async.
+
+    A flow cannot await. So whatever drives it awaits `awaitable`, sets `value` to the result, and
+    resumes the flow. The runtimes' `Client` does this for you.
+    """
 
     awaitable: Awaitable[str]
     value: str | None = None
@@ -33,12 +39,21 @@ def refusal(message: str, hint: str) -> AuthenticationError:
     return error
 
 
-class Credentials:
-    """A secret, or a callable that gives it. On asyncio and trio, that may be async.
+def without_secret(text: str, secret: str, request: Request) -> str:
+    """Make a server's words safe to show, although they may quote the secret or the request."""
+    masker = Masker()
+    masker.add(secret)
+    return quoted(masker.text(text), request)
 
-    The callable is asked before every request, or with `cache` only before the first. After a
-    401 it is asked again, and the request is repeated once if the secret has changed. A message
-    is not repeated if the agent says that its handler has had it.
+
+class Credentials:
+    """What a client signs in with: a `Bearer`, `Basic`, `APIKey` or `ClientCredentials`.
+
+    A secret is a string, or a callable that returns one. On asyncio and trio, the callable may be
+    async. It is called before every request, or with `cache` only before the first. After a 401 it
+    is called again, and the request is repeated once if the secret has changed. A message is not
+    repeated if the 401 has `X-Should-Retry: false`, as our server's has when its handler raised
+    the error.
     """
 
     def __init__(self, secret: Secret, *, cache: bool = False) -> None:
@@ -67,9 +82,7 @@ class Credentials:
             yield Emit([pending := PendingSecret(value)])
             value = pending.value
         if not isinstance(value, str):
-            raise LocalProtocolError(
-                f"a credential's callable gave {type(value).__name__}, not str"
-            )
+            raise LocalProtocolError(f"a secret's callable gave {type(value).__name__}, not str")
         self._cached = value if self._cache else None
         return value
 
@@ -78,7 +91,11 @@ class Credentials:
 
 
 class Bearer(Credentials):
-    """A token, for `Authorization: Bearer`."""
+    """Credentials that send a token as `Authorization: Bearer TOKEN`.
+
+    For a token that expires, pass a callable that returns the current one. `Credentials` says
+    when it is called, and what `cache` does.
+    """
 
     def _apply(self, request: Request, secret: str, card: AgentCard | None) -> Request:
         header = {"Authorization": f"Bearer {secret.strip()}"}
@@ -86,7 +103,11 @@ class Bearer(Credentials):
 
 
 class Basic(Credentials):
-    """A user name and a password, for `Authorization: Basic`."""
+    """Credentials that send a user name and a password as `Authorization: Basic`.
+
+    The password may be a callable, as `Credentials` describes. A user name with a colon raises
+    `ValueError`, since the scheme cannot carry one.
+    """
 
     def __init__(self, username: str, password: Secret, *, cache: bool = False) -> None:
         if ":" in username:
@@ -100,9 +121,10 @@ class Basic(Credentials):
 
 
 class APIKey(Credentials):
-    """A key in a header, query parameter or cookie.
+    """Credentials that send a key in the header, query parameter or cookie called `name`.
 
-    Without a `name`, it goes where the card's API key scheme says, or else in `X-API-Key`.
+    Without a `name`, the key goes where the card's API key scheme says, or else in `X-API-Key`.
+    The key may be a callable, as `Credentials` describes.
     """
 
     def __init__(
@@ -121,11 +143,10 @@ class APIKey(Credentials):
 
     def _apply(self, request: Request, secret: str, card: AgentCard | None) -> Request:
         name, location, secret = self._name or "X-API-Key", self._location, secret.strip()
-        if self._name is None and card is not None:
-            for scheme in card.security_schemes.values():
-                if scheme.type == "apiKey" and scheme.name:
-                    name, location = scheme.name, scheme.location.lower()
-                    break
+        for scheme in card.security_schemes.values() if card and self._name is None else ():
+            if scheme.type == "apiKey" and scheme.name:
+                name, location = scheme.name, scheme.location.lower()
+                break
         if location == "query":
             pair = f"{quote(name, safe='')}={quote(secret, safe='')}"
             return request.replace(f"{request.url}{'&' if '?' in request.url else '?'}{pair}")

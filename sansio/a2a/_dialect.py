@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -16,26 +15,10 @@ from . import _error_codec, _legacy
 from . import _operations as ops
 from ._card import JSONRPC, REST, AgentCard
 from ._errors import A2AError, InvalidParamsError, InvalidResponseError
-from ._models import (
-    ArtifactUpdate,
-    Event,
-    Message,
-    PushConfig,
-    PushConfigPage,
-    Role,
-    StatusUpdate,
-    Task,
-    TaskPage,
-)
+from ._models import Event, Message, PushConfig, PushConfigPage, Role, Task, TaskPage
 from ._operations import Operation
 from ._reading import EVENT_KEYS, JSON, camel, read_event, rename
 
-_TO_0_3: dict[type, Callable[[JSON, bool], None]] = {
-    Task: _legacy.task,
-    Message: _legacy.message,
-    StatusUpdate: _legacy.status_update,
-    ArtifactUpdate: _legacy.artifact_update,
-}
 _BY_TASK_ID = (ops.GetPushConfig, ops.ListPushConfigs, ops.DeletePushConfig)
 
 
@@ -43,8 +26,9 @@ _BY_TASK_ID = (ops.GetPushConfig, ops.ListPushConfigs, ops.DeletePushConfig)
 class Dialect:
     """Turns operations, results, events and errors into one dialect's JSON, and back.
 
-    A client uses `encode_request`, `decode_result`, `decode_event` and `decode_error`; a server
-    uses the other four. Results, events and errors include JSON-RPC's envelope, with that `id`.
+    A dialect is a `version`, "1.0" or "0.3", with a `binding`, `JSONRPC` or `REST`. `DIALECTS` has
+    all four. A client uses `encode_request`, `decode_result`, `decode_event` and `decode_error`,
+    and a server uses the other four methods. Over JSON-RPC, each body includes the envelope.
 
     Two options are for the habits of real peers. With `double_base64`, 0.3 over HTTP+JSON has a
     file's bytes in base64 twice, as Python's SDKs do. With `mixed`, 0.3 over JSON-RPC also has
@@ -57,14 +41,15 @@ class Dialect:
     mixed: bool = attrs.field(default=False, kw_only=True)
 
     def encode_request(self, operation: Operation, id: Any = 1) -> tuple[str, str, JSON | None]:
-        """Return the HTTP method, what to add to the interface's URL, and the body."""
+        """Return a request's HTTP method, the path and query to add to the interface's URL, and its
+        JSON body or None. Read the reply with `decode_result`, or a stream with `decode_event`."""
         params = self._params(operation)
         if self.binding == JSONRPC:
             method = operation.METHOD if self.version == "1.0" else operation.METHOD_0_3
             body = {"jsonrpc": "2.0", "id": id, "method": method}
             bare = not params and isinstance(operation, ops.GetExtendedCard)
             return "POST", "", body if bare and self.version == "0.3" else body | {"params": params}
-        verb, route = _route(type(operation), self.version)
+        verb, route = route_of(type(operation), self.version)
         path = re.sub(r"{(\w+)}", lambda name: _segment(name[1], params.pop(name[1], "")), route)
         if tenant := params.pop("tenant", ""):
             path = f"/{_segment('tenant', tenant)}{path}"
@@ -100,9 +85,10 @@ class Dialect:
         return params
 
     def decode_request(self, kind: type[Operation], params: Any) -> Operation:
-        """Read and check an operation's parameters, or raise InvalidParamsError.
+        """Read a request's parameters as an operation of the class `kind`, and check them.
 
-        For HTTP+JSON, `params` is the body or the query, updated with what `match_route` found.
+        A bad value raises `InvalidParamsError`, which names its field. For HTTP+JSON, `params` is
+        the body or the query, updated with what `match_route` found.
         """
         try:
             if not isinstance(params, dict | None):
@@ -140,7 +126,8 @@ class Dialect:
         return params
 
     def encode_result(self, operation: Operation, result: Any, id: Any = None) -> JSON:
-        """Return the body of the reply to an operation that does not stream."""
+        """Return the JSON body of the reply to an operation that does not stream. `result` is what
+        the operation's class says that it gives, and `id` is the JSON-RPC request's."""
         if isinstance(operation, ops.SendMessage):
             return self.encode_event(result, id)
         rest = self.binding == REST
@@ -163,7 +150,8 @@ class Dialect:
         return data if rest else {"jsonrpc": "2.0", "id": id, "result": data}
 
     def decode_result(self, operation: Operation, body: Any) -> Any:
-        """Read the reply to an operation that does not stream, or raise the error that it is."""
+        """Return the result in the parsed reply to an operation that does not stream. An error
+        reply raises its `A2AError`, and a malformed one `InvalidResponseError`."""
         try:
             return _result(operation, self._payload(body))
         except ValidationError as error:
@@ -171,10 +159,11 @@ class Dialect:
             raise InvalidResponseError(message) from error
 
     def encode_event(self, event: Event, id: Any = None) -> JSON:
-        """Return the JSON of one event of a stream."""
+        """Return the JSON of one event of a stream, to send as the data of a server-sent event.
+        Over JSON-RPC, `id` is that of the request which opened the stream."""
         data, rest = event.to_json(), self.binding == REST
         if self.version == "0.3":
-            _TO_0_3[type(event)](data, rest)
+            _legacy.EVENTS[type(event)](data, rest)
             self._habits(data)
         if rest or self.version == "1.0":
             data = {EVENT_KEYS[type(event)]: data}
@@ -183,7 +172,8 @@ class Dialect:
         return data if rest else {"jsonrpc": "2.0", "id": id, "result": data}
 
     def decode_event(self, body: Any) -> Event | None:
-        """Read one event, or raise the error that it is. None is an event of an unknown kind."""
+        """Read the parsed JSON of one event of a stream, or return None if its kind is unknown. An
+        error raises its `A2AError`, and a malformed event `InvalidResponseError`."""
         try:
             data = self._payload(body)
             return None if data is None else read_event(data)
@@ -212,7 +202,8 @@ class Dialect:
             _legacy.remove_base64(body)
 
     def encode_error(self, error: A2AError, id: Any = None) -> tuple[int, JSON]:
-        """Return the HTTP status and the body, which also serves as an event."""
+        """Return the HTTP status and the JSON body with which a server refuses a call. In a stream
+        that has begun, send the body as an event."""
         rest = self.binding == REST
         status, data = _error_codec.write(error, legacy=self.version == "0.3", rest=rest)
         if rest and self.version == "0.3" and not self.double_base64:
@@ -220,7 +211,8 @@ class Dialect:
         return status, data if rest else {"jsonrpc": "2.0", "id": id, "error": data}
 
     def decode_error(self, body: Any, status: int = 200) -> A2AError:
-        """Return the error that a body tells of, given as its JSON or else as its text."""
+        """Return the `A2AError` that an error reply stands for, without raising it. `body` is the
+        reply's parsed JSON, or else its text, and `status` is its HTTP status."""
         return _error_codec.read(body, status)
 
 
@@ -229,7 +221,7 @@ DIALECTS = tuple(
 )
 
 
-def _route(kind: type[Operation], version: str) -> tuple[str, str]:
+def route_of(kind: type[Operation], version: str) -> tuple[str, str]:
     verb, path = kind.ROUTE.split()
     if version == "1.0":
         return verb, path
@@ -300,13 +292,30 @@ def _result(operation: Operation, data: Any) -> Any:
     return None
 
 
+def encode_card(card: AgentCard) -> JSON:
+    """Return the JSON to serve for a card. If the card has an interface for 0.3, the JSON has that
+    version's members too, so that one card serves the clients of both."""
+    data = card.to_json()
+    if any(each.protocol_version.startswith("0.") for each in card.supported_interfaces):
+        _legacy.card(data)
+    return data
+
+
+_RPC, _OLD_RPC, _REST, _OLD_REST = DIALECTS
+_MIXED = Dialect("0.3", JSONRPC, mixed=True)
+_SAME_PARAMS = (ops.GetTask, ops.CancelTask, ops.SubscribeToTask, ops.ListTasks)
+_METHODS = {kind.METHOD: (_RPC, kind) for kind in ops.OPERATIONS}
+_METHODS |= {kind.METHOD_0_3: (_OLD_RPC, kind) for kind in ops.OPERATIONS}
+
+
 def match_method(
     method: str, call: JSON | None = None, version: str = ""
 ) -> tuple[Dialect, type[Operation]] | None:
-    """Find the dialect and the operation of a JSON-RPC method.
+    """Return the dialect and the operation's class for a JSON-RPC method, or None if unknown.
 
-    Some callers send 0.3's method names with 1.0's bodies. Given the whole `call`, and the
-    `version` in its header, this returns a dialect that such a caller can read.
+    Call the dialect's `decode_request` next. Some callers send 0.3's method names with 1.0's
+    bodies. Given the whole `call`, and the `version` in its header, this returns a dialect that
+    such a caller can read.
     """
     found = _METHODS.get(method)
     if found is None or call is None or found[0].version == "1.0":
@@ -314,26 +323,23 @@ def match_method(
     dialect, kind = found
     match call.get("params"):
         case {"message": {"role": "ROLE_USER" | 1}}:
-            dialect = DIALECTS[0]
+            dialect = _RPC
         case {"message": {"parts": list(parts)} as message}:
             if not any(isinstance(each, dict) and "kind" in each for each in (message, *parts)):
                 dialect = _MIXED
         case _ if kind in _SAME_PARAMS and version.startswith("1."):
-            dialect = DIALECTS[0]
+            dialect = _RPC
         case _ if kind is ops.GetTask and call.get("id", "") is None:  # As fasta2a's is.
             dialect = _MIXED
     return dialect, kind
 
 
-_MIXED = Dialect("0.3", JSONRPC, mixed=True)
-_SAME_PARAMS = (ops.GetTask, ops.CancelTask, ops.SubscribeToTask, ops.ListTasks)
-_METHODS = {kind.METHOD: (DIALECTS[0], kind) for kind in ops.OPERATIONS} | {
-    kind.METHOD_0_3: (DIALECTS[1], kind) for kind in ops.OPERATIONS
-}
-
-
 def match_route(method: str, path: str) -> tuple[Dialect, type[Operation], dict[str, str]] | None:
-    """Find the dialect, the operation and its parameters in a percent-decoded HTTP+JSON path."""
+    """Return the dialect, the operation's class and the path's parameters for an HTTP+JSON request.
+
+    `path` must be percent-decoded. The result is None if no route fits. Add the parameters to
+    those of the body or the query, and pass them to the dialect's `decode_request`.
+    """
     for verb, pattern, dialect, kind in _routes():
         # The specs' prose has POST for subscribing, and their protos have GET.
         fits = method in ("GET", "POST") if kind is ops.SubscribeToTask else method == verb
@@ -345,17 +351,9 @@ def match_route(method: str, path: str) -> tuple[Dialect, type[Operation], dict[
 @functools.cache
 def _routes() -> list[tuple[str, re.Pattern[str], Dialect, type[Operation]]]:
     routes = []
-    for dialect, prefix in ((DIALECTS[3], ""), (DIALECTS[2], ""), (DIALECTS[2], "/{tenant}")):
+    for dialect, prefix in ((_OLD_REST, ""), (_REST, ""), (_REST, "/{tenant}")):
         for kind in ops.OPERATIONS:
-            verb, path = _route(kind, dialect.version)
+            verb, path = route_of(kind, dialect.version)
             pattern = re.sub(r"{(\w+)}", r"(?P<\1>[^/]+)", prefix + path)
             routes.append((verb, re.compile(pattern), dialect, kind))
     return routes
-
-
-def encode_card(card: AgentCard) -> JSON:
-    """Return the card's JSON, with the members of 0.3 too if it has an interface for that."""
-    data = card.to_json()
-    if any(each.protocol_version.startswith("0.") for each in card.supported_interfaces):
-        _legacy.card(data)
-    return data

@@ -51,7 +51,8 @@ _PRECONDITION = (400, "FAILED_PRECONDITION")
 
 
 class ParseError(A2AError):
-    """The agent could not read the request as JSON."""
+    """The agent could not read the request as JSON (JSON-RPC code -32700). The URL may not be an
+    A2A endpoint, or a proxy may have changed the body."""
 
     code, reason, http = -32700, "INVALID_REQUEST", _INVALID
     summary = "The request is not valid JSON"
@@ -59,7 +60,8 @@ class ParseError(A2AError):
 
 
 class InvalidRequestError(A2AError):
-    """The request is not one that the agent's binding allows."""
+    """The request is JSON, but not a call that the agent's binding allows (code -32600). The agent
+    may speak another binding or version of A2A."""
 
     code, reason, http = -32600, "INVALID_REQUEST", _INVALID
     summary = "The request is not valid"
@@ -67,7 +69,8 @@ class InvalidRequestError(A2AError):
 
 
 class MethodNotFoundError(A2AError):
-    """The agent has no such operation, in any dialect that was tried."""
+    """The agent has no such operation (code -32601). Before a client raises this, it tries the
+    other version of A2A, unless its `version` option names one."""
 
     code, reason, http = -32601, "METHOD_NOT_FOUND", (404, "NOT_FOUND")
     summary = "The agent does not have this operation"
@@ -75,7 +78,8 @@ class MethodNotFoundError(A2AError):
 
 
 class InvalidParamsError(A2AError):
-    """A value in the request is wrong, and the message names it."""
+    """A value in the request is wrong (code -32602). The error's `message` names the field, and
+    `data` may have the details as a google.rpc.BadRequest."""
 
     code, reason, http = -32602, "INVALID_PARAMS", _INVALID
     summary = "The parameters are not valid"
@@ -83,7 +87,8 @@ class InvalidParamsError(A2AError):
 
 
 class ServerError(A2AError):
-    """The server, or something in front of it, failed: HTTP 5xx."""
+    """The server, or a proxy in front of it, failed with an HTTP status from 500 up. A message may
+    have reached the agent all the same, so look at its tasks before you send it again."""
 
     code, reason = -32603, "INTERNAL_ERROR"
     summary = "The server failed"
@@ -91,14 +96,16 @@ class ServerError(A2AError):
 
 
 class InternalError(ServerError):
-    """The agent's own code failed."""
+    """The agent's own code failed (code -32603). Agents seldom tell their callers why, so look for
+    the cause in the agent's log."""
 
     summary = "The agent had an internal error"
     hint = "The cause is in the agent's own log."
 
 
 class TaskNotFoundError(A2AError):
-    """There is no such task, or it is another caller's."""
+    """The agent has no task with this id (code -32001). The task may have expired, or it may belong
+    to another caller, which an agent does not reveal."""
 
     code, reason, http = -32001, "TASK_NOT_FOUND", (404, "NOT_FOUND")
     summary = "Task not found"
@@ -106,7 +113,8 @@ class TaskNotFoundError(A2AError):
 
 
 class TaskNotCancelableError(A2AError):
-    """The task has ended, or the agent cannot stop it."""
+    """The task has ended already, or the agent cannot stop it (code -32002). Call `get_task` to see
+    which state it is in."""
 
     code, reason, http = -32002, "TASK_NOT_CANCELABLE", _PRECONDITION
     summary = "The task cannot be canceled"
@@ -114,7 +122,8 @@ class TaskNotCancelableError(A2AError):
 
 
 class PushNotSupportedError(A2AError):
-    """The agent calls no webhooks."""
+    """The agent calls no webhooks (code -32003). To hear how a task is going, follow it with
+    `subscribe`, or call `get_task` from time to time."""
 
     code, reason, http = -32003, "PUSH_NOTIFICATION_NOT_SUPPORTED", _PRECONDITION
     summary = "Push notifications are not supported"
@@ -122,7 +131,8 @@ class PushNotSupportedError(A2AError):
 
 
 class UnsupportedOperationError(A2AError):
-    """The agent does not do this, or not for a task that has ended."""
+    """The agent does not offer this operation, or not for this task (code -32004). It is the usual
+    answer to a message for a task that has ended."""
 
     code, reason, http = -32004, "UNSUPPORTED_OPERATION", _PRECONDITION
     summary = "The operation is not supported"
@@ -130,7 +140,8 @@ class UnsupportedOperationError(A2AError):
 
 
 class ContentTypeNotSupportedError(A2AError):
-    """The agent does not take a part of this media type."""
+    """The message has a part whose media type the agent does not take (code -32005). The agent's
+    card lists those that it takes, in `default_input_modes`."""
 
     code, reason, http = -32005, "CONTENT_TYPE_NOT_SUPPORTED", _INVALID
     summary = "The content type is not supported"
@@ -138,7 +149,8 @@ class ContentTypeNotSupportedError(A2AError):
 
 
 class InvalidResponseError(A2AError):
-    """The agent's answer breaks the protocol, as its server or this client has found."""
+    """The agent's answer breaks the protocol (code -32006). Either its own server has said so, or
+    this client could not read the reply. The traffic log shows what was sent."""
 
     code, reason = -32006, "INVALID_AGENT_RESPONSE"
     summary = "The agent's answer is not valid"
@@ -146,7 +158,8 @@ class InvalidResponseError(A2AError):
 
 
 class ExtendedCardNotConfiguredError(A2AError):
-    """The card promises an extended card, but the agent has none."""
+    """The agent's card promises an extended card, but the agent has none to give (code -32007). Use
+    the public card, which `card` returns."""
 
     code, reason, http = -32007, "EXTENDED_AGENT_CARD_NOT_CONFIGURED", _PRECONDITION
     summary = "The agent has no extended card"
@@ -154,7 +167,8 @@ class ExtendedCardNotConfiguredError(A2AError):
 
 
 class ExtensionRequiredError(A2AError):
-    """The call did not ask for an extension that the card requires."""
+    """The call did not ask for an extension that the agent's card marks as required (code -32008).
+    Name the extension's URI in the client's `extensions`."""
 
     code, reason, http = -32008, "EXTENSION_SUPPORT_REQUIRED", _PRECONDITION
     summary = "The agent requires an extension"
@@ -162,7 +176,8 @@ class ExtensionRequiredError(A2AError):
 
 
 class VersionNotSupportedError(A2AError):
-    """The agent does not speak this version of A2A."""
+    """The agent does not speak the version of A2A that the call used (code -32009). The interfaces
+    on its card name the versions that it does speak."""
 
     code, reason, http = -32009, "VERSION_NOT_SUPPORTED", _PRECONDITION
     summary = "This version of A2A is not supported"
@@ -170,7 +185,8 @@ class VersionNotSupportedError(A2AError):
 
 
 class AuthenticationError(A2AError):
-    """The credentials are missing or wrong (HTTP 401), or could not be had."""
+    """The credentials are missing or wrong (HTTP 401), or the client could not get them. The card's
+    `security_schemes` and the error's `www_authenticate` say what the agent wants."""
 
     reason, http = "UNAUTHENTICATED", (401, "UNAUTHENTICATED")
     summary = "Authentication is required"
@@ -178,7 +194,8 @@ class AuthenticationError(A2AError):
 
 
 class PermissionDeniedError(A2AError):
-    """The caller is known, but may not do this (HTTP 403)."""
+    """The agent knows who the caller is, but does not allow this call (HTTP 403). A token may lack
+    one of the scopes that the card lists."""
 
     reason, http = "PERMISSION_DENIED", (403, "PERMISSION_DENIED")
     summary = "Permission denied"
@@ -186,7 +203,8 @@ class PermissionDeniedError(A2AError):
 
 
 class RateLimitError(A2AError):
-    """The agent wants fewer calls (HTTP 429). `retry_after` may say how long to wait."""
+    """The agent has refused the call because it is getting too many (HTTP 429). Try again later;
+    `retry_after` has the seconds to wait, if the agent has said."""
 
     reason, http = "RESOURCE_EXHAUSTED", (429, "RESOURCE_EXHAUSTED")
     summary = "Too many requests"
@@ -194,45 +212,40 @@ class RateLimitError(A2AError):
 
 
 class CardError(A2AError):
-    """The agent's card is not valid, or offers nothing that this client can use."""
+    """The agent's card is missing, is not valid, or offers no interface that this client can use.
+    With `use_card=False`, a client calls an endpoint without looking for a card."""
 
     hint = "Have the card corrected, or give the agent's endpoint to do without it."
 
 
 class OutcomeUnknownError(A2AError):
-    """The connection broke after a message went out, and before the agent acknowledged it."""
+    """The connection broke after a message went out, and before the agent acknowledged it. The
+    agent may be working on it, so the client has not sent it again. Look with `list_tasks` before
+    you do."""
 
     hint = "It was not sent again; check the agent's tasks before you repeat it."
 
 
 class TaskLostError(A2AError):
-    """A task could not be followed to its end. It may well be running: see `task_id`."""
+    """The client has given up reconnecting, and so could not follow a task to its end. The task may
+    well be running. To follow it again, pass the error's `task_id` to `subscribe`."""
 
     hint = "The task may still be running; subscribe to it, or get it."
 
 
 class DownloadError(A2AError):
-    """An artifact's URL was refused or could not be read."""
+    """The file at an artifact's URL could not be fetched, or the client's `DownloadPolicy` does not
+    allow its host or its size. No part of the file has been saved."""
 
     hint = "Nothing was saved."
 
 
-CODED: tuple[type[A2AError], ...] = (
-    ParseError,
-    InvalidRequestError,
-    MethodNotFoundError,
-    InvalidParamsError,
-    InternalError,
-    TaskNotFoundError,
-    TaskNotCancelableError,
-    PushNotSupportedError,
-    UnsupportedOperationError,
-    ContentTypeNotSupportedError,
-    InvalidResponseError,
-    ExtendedCardNotConfiguredError,
-    ExtensionRequiredError,
-    VersionNotSupportedError,
-)
+# Those with a JSON-RPC code of their own. A ServerError shares its code with InternalError.
+CODED = [
+    InternalError if cls is ServerError else cls
+    for cls in A2AError.__subclasses__()
+    if cls.code != A2AError.code
+]
 
 
 def is_refusal(error: BaseException) -> TypeGuard[A2AError]:

@@ -5,53 +5,61 @@ from __future__ import annotations
 from typing import Any
 
 from .. import _json
-from .._errors import RemoteProtocolError
-from ..ndjson import NDJSONDecoder
+from .._errors import ConnectionClosed, RemoteProtocolError
+from ..http import Response
+from ..http.flows import Flow, Read
 from ..sse import Event as Frame
 from ..sse import SSEDecoder
 from ._dialect import Dialect
 from ._errors import InvalidResponseError
 
+_BOM = b"\xef\xbb\xbf"
 
-class LineDecoder:
-    """Reads a JSON text on each line as an event, which is how some gateways relay a stream."""
 
-    last_event_id = ""
-    retry = None
+class Frames:
+    """Reads a reply as server-sent events. If its `body` has been read already, it reads that.
 
-    def __init__(self, *, max_size: int) -> None:
-        self._lines = NDJSONDecoder(max_size=max_size)
+    Some gateways relay a stream as a JSON text on each line. With `lines`, each becomes an event.
+    """
 
-    def receive_data(self, data: bytes) -> list[Frame]:
+    def __init__(self, response: Response, max_size: int, *, lines: bool) -> None:
+        self.decoder = SSEDecoder(max_size=max_size)
+        self.ended = False
+        self.fault: Exception | None = None  # It came after the frames that `read` has returned.
+        self._response, self._lines, self._field = response, lines, b"data: "
+        self._ahead = [b"", response.body] if response.body else []
+
+    def read(self, timeout: float | None = None) -> Flow[list[Frame]]:
+        """Return the frames that one read completes, or raise OSError if the stream is cut."""
         try:
-            return _as_frames(self._lines.receive_data(data))
+            data = self._ahead.pop() if self._ahead else (yield Read(self._response, timeout))
         except RemoteProtocolError as error:
-            error.completed = _as_frames(error.completed)
-            raise
-
-    def receive_eof(self) -> list[Frame]:
-        return _as_frames(self._lines.receive_eof())
-
-
-def _as_frames(lines: list[bytes]) -> list[Frame]:
-    return [Frame(data=line.decode(errors="replace")) for line in lines]
-
-
-def decoder_for(body: bytes) -> type[SSEDecoder | LineDecoder] | None:
-    """Return what can read a whole body that is not one JSON text, if it is a stream after all."""
-    first = body.lstrip(b"\xef\xbb\xbf \r\n").partition(b"\n")[0].rstrip()
-    if first.startswith((b"data:", b"event:", b"id:", b"retry:", b":")):
-        return SSEDecoder
-    return LineDecoder if first.startswith(b"{") and first.endswith(b"}") else None
+            raise ConnectionClosed(str(error)) from error
+        self.ended = not data
+        if data and self._lines:
+            data = self._field + data.removeprefix(_BOM) if self._field else data
+            data, self._field = data.replace(b"\n", b"\n\ndata: "), b""
+        try:
+            frames = self.decoder.receive_data(data or b"\n\n")
+        except RemoteProtocolError as error:
+            frames, self.fault = error.completed, error
+        # A last event may lack only its line ends. Its JSON shows whether it is whole.
+        return frames if data else list(filter(_is_object, frames))
 
 
-def unterminated(decoder: SSEDecoder | LineDecoder) -> list[Frame]:
-    """Return a last event that lacks only its line ends. Its JSON shows that it is whole."""
-    frames = decoder.receive_data(b"\n\n")
+def _is_object(frame: Frame) -> bool:
     try:
-        return [frame for frame in frames if isinstance(_json.loads(frame.data), dict)]
+        return isinstance(_json.loads(frame.data), dict)
     except ValueError:
-        return []
+        return False
+
+
+def mislabelled(response: Response, max_size: int) -> Frames | None:
+    """Return the frames of a whole body that is not one JSON text, if it is a stream after all."""
+    first = response.body.lstrip(_BOM + b" \r\n").partition(b"\n")[0].rstrip()
+    lines = first.startswith(b"{") and first.endswith(b"}")
+    events = first.startswith((b"data:", b"event:", b"id:", b"retry:", b":"))
+    return Frames(response, max_size, lines=lines) if lines or events else None
 
 
 def body_of(frame: Frame, dialect: Dialect) -> Any:
@@ -59,22 +67,10 @@ def body_of(frame: Frame, dialect: Dialect) -> Any:
     try:
         body = _json.loads(frame.data)
     except ValueError as error:
-        if frame.event == "error":
-            raise dialect.decode_error(frame.data) from None
-        if frame.event != "message" or frame.data.strip() in ("", "[DONE]"):
-            return None  # A heartbeat, or a habit from other APIs.
-        message = f"An event is not JSON ({error}): {frame.data[:200]}"
-        raise InvalidResponseError(message) from None
-    if frame.event != "message":
-        if frame.event == "error":
-            raise dialect.decode_error(body)
-        if frame.event in ("ping", "heartbeat", "keepalive", "keep-alive"):
-            return None
-    return body
-
-
-def follows(event_id: str, last_id: str) -> bool:
-    """Whether one id counts on from the other, as 8 does from 7 and "e-8" from "e-7"."""
-    stem = last_id.rstrip("0123456789")
-    digits = last_id[len(stem) :]
-    return 0 < len(digits) < 20 and event_id == f"{stem}{int(digits) + 1:0{len(digits)}}"
+        if frame.event == "message" and frame.data.strip() not in ("", "[DONE]"):
+            message = f"An event is not JSON ({error}): {frame.data[:200]}"
+            raise InvalidResponseError(message) from None
+        body = frame.data if frame.event == "error" else None
+    if frame.event == "error":
+        raise dialect.decode_error(body)
+    return None if frame.event in {"ping", "heartbeat", "keepalive", "keep-alive"} else body

@@ -2,32 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
+from typing import Any
 
 import attrs
 
-from .._surrogates import TextJoiner
-from ._models import (
-    Artifact,
-    ArtifactUpdate,
-    Event,
-    Message,
-    Part,
-    Role,
-    StatusUpdate,
-    Task,
-    TaskState,
-    TaskStatus,
-    lines_of,
-    text_of,
-)
+from . import _models as models
+from ._models import ArtifactUpdate, Event, Message, Part, Role, StatusUpdate, Task, TaskStatus
 from ._reducer import TaskReducer
 
 Parts = tuple[Part, ...]
-_HALF = re.compile("[\ud800-\udfff]")
 
 
 def remainder(start: Sequence[Part], whole: Parts) -> Parts | None:
@@ -43,10 +29,10 @@ def remainder(start: Sequence[Part], whole: Parts) -> Parts | None:
             for part in run:
                 while rest and rest[-1].text == "":
                     rest.pop()
-                if not rest or _content(rest.pop()) != _content(part):
+                if not rest or content_of(rest.pop()) != content_of(part):
                     return None
             continue
-        text, done = text_of(run), 0
+        text, done = models.text_of(run), 0
         while done < len(text):
             if not rest or (piece := rest[-1].text) is None:
                 return None
@@ -59,11 +45,11 @@ def remainder(start: Sequence[Part], whole: Parts) -> Parts | None:
     return tuple(reversed(rest))
 
 
-def _content(part: Part) -> tuple[object, ...]:
+def content_of(part: Part) -> tuple[object, ...]:
     return part.text, part.raw, part.url, part.data
 
 
-def _labels(artifact: Artifact) -> tuple[object, ...]:
+def _labels(artifact: models.Artifact) -> tuple[object, ...]:
     return artifact.name, artifact.description, artifact.metadata
 
 
@@ -74,7 +60,7 @@ def message_of(event: Event) -> Message | None:
 
 
 def _key(message: Message) -> tuple[str, str]:
-    return message.message_id, lines_of(message.parts)
+    return message.message_id, models.lines_of(message.parts)
 
 
 def _said(task: Task) -> list[Message]:
@@ -86,7 +72,7 @@ def _said(task: Task) -> list[Message]:
 
 
 class Ledger:
-    """Everything for the caller passes through here, which is what makes it come once."""
+    """Records every event that the caller is given, so that nothing is given twice."""
 
     def __init__(self, reducer: TaskReducer) -> None:
         self.reducer = reducer
@@ -95,7 +81,7 @@ class Ledger:
         self._start: tuple[str, str] | None = None
 
     def start_at(self, history: Sequence[Message]) -> bool:
-        """Take whatever came before this end of a history as heard.
+        """Treat every message before these, the last of a task's history, as heard.
 
         Return False if its place could not be found again, since its messages have no distinct ids.
         """
@@ -170,6 +156,7 @@ class Ledger:
             return [self.record(snapshot)]
         snapshot = TaskReducer(snapshot).task or snapshot
         events: list[Event] = []
+        ids: dict[str, Any] = {"task_id": snapshot.id, "context_id": snapshot.context_id}
         messages = self._unheard(snapshot)
         status = snapshot.status
         last = _key(status.message) if status.message else None
@@ -177,8 +164,8 @@ class Ledger:
         for message in messages if missed else ():
             # Some agents copy their result into the history.
             if _key(message) != last and not (message.text and message.text in texts):
-                working = TaskStatus(state=TaskState.WORKING, message=message)
-                events.append(self._status_update(snapshot, working))
+                working = TaskStatus(state=models.TaskState.WORKING, message=message)
+                events.append(StatusUpdate(status=working, **ids))
         artifacts = {artifact.artifact_id: artifact for artifact in mine.artifacts}
         for artifact in snapshot.artifacts:
             old = artifacts.get(artifact.artifact_id)
@@ -188,21 +175,19 @@ class Ledger:
                 continue  # The store lags the stream.
             artifacts[artifact.artifact_id] = artifact
             if old is None or rest != ():
-                events.append(self._artifact_update(snapshot, artifact, old, rest))
+                new = artifact if rest is None else attrs.evolve(artifact, parts=rest)
+                update = ArtifactUpdate(artifact=new, last_chunk=status.state.terminal, **ids)
+                events.append(
+                    attrs.evolve(update, append=bool(old and rest), replaced=rest is None)
+                )
         if is_older(status, mine.status):
             status = mine.status
         elif last and last in map(_key, messages):
-            events.append(self._status_update(snapshot, status))
+            events.append(StatusUpdate(status=status, **ids))
         elif status.state is not mine.state:
-            events.append(self._status_update(snapshot, attrs.evolve(status, message=None)))
-        self.reducer.apply(
-            attrs.evolve(
-                snapshot,
-                status=status,
-                artifacts=tuple(artifacts.values()),
-                history=snapshot.history or mine.history,
-            )
-        )
+            events.append(StatusUpdate(status=attrs.evolve(status, message=None), **ids))
+        kept, history = tuple(artifacts.values()), snapshot.history or mine.history
+        self.reducer.apply(attrs.evolve(snapshot, status=status, artifacts=kept, history=history))
         return events
 
     def catch_up_before(self, update: StatusUpdate, snapshot: Task) -> list[Event]:
@@ -227,102 +212,10 @@ class Ledger:
         self._knows_history |= bool(snapshot.history)
         return new
 
-    @staticmethod
-    def _status_update(task: Task, status: TaskStatus) -> StatusUpdate:
-        return StatusUpdate(task_id=task.id, context_id=task.context_id, status=status)
-
-    @staticmethod
-    def _artifact_update(
-        task: Task, artifact: Artifact, old: Artifact | None, rest: Parts | None
-    ) -> ArtifactUpdate:
-        return ArtifactUpdate(
-            task_id=task.id,
-            context_id=task.context_id,
-            artifact=artifact if rest is None else attrs.evolve(artifact, parts=rest),
-            append=old is not None and rest is not None,
-            last_chunk=task.state.terminal,
-            replaced=rest is None,
-        )
-
 
 def is_older(status: TaskStatus, known: TaskStatus) -> bool:
     if status.state.settled or known.state.interrupted:
         return False
-    if known.state.terminal or (status.state, known.state) == _STARTED_OVER:
+    if known.state.terminal or (status.state.label, known.state.label) == ("submitted", "working"):
         return True
     return bool(status.timestamp and known.timestamp and status.timestamp < known.timestamp)
-
-
-_STARTED_OVER = TaskState.SUBMITTED, TaskState.WORKING
-
-
-class Seam:
-    """Checks that what follows a subscription's snapshot is not in that snapshot too.
-
-    Some servers go on to replay what was missed, and some repeat the chunk at the snapshot's
-    end. A chunk that merely might be such a one does not fit either.
-    """
-
-    def __init__(self, ledger: Ledger, snapshot: Task, event_id: str) -> None:
-        """Make it before the ledger catches up with the snapshot."""
-        self._ledger = ledger
-        self._event_id = event_id
-        self._echoing = True
-        self._last_word = snapshot.status.message
-        self._missed: dict[str, Parts] = {}  # Of each artifact that has had no chunk since.
-        resumed = ledger.reducer.task_id != ""
-        for artifact in (TaskReducer(snapshot).task or snapshot).artifacts:
-            rest = remainder(ledger.parts(artifact.artifact_id), artifact.parts) if resumed else ()
-            self._missed[artifact.artifact_id] = artifact.parts if rest is None else rest
-
-    def precedes(self, event_id: str) -> bool:
-        """Whether that event is surely not from before the snapshot, and so a place to resume."""
-        return event_id == self._event_id or not any(self._missed.values())
-
-    def repeats(self, message: Message) -> bool:
-        """Whether the message is an old one again, as those before the first new one may be."""
-        self._echoing = self._echoing and self._ledger.has_heard(message)
-        if message.message_id and message == self._last_word:
-            self._last_word = None  # A replay has reached it, past some that no history keeps.
-            return True
-        return self._echoing
-
-    def fits(self, update: ArtifactUpdate) -> bool:
-        artifact_id, chunk = update.artifact.artifact_id, update.artifact.parts
-        if artifact_id not in self._missed:
-            return not update.append or artifact_id in self._ledger.reducer
-        if not update.append:
-            whole = remainder(self._ledger.parts(artifact_id), chunk) is not None
-            return update.last_chunk and whole
-        if all(part.text == "" for part in chunk):
-            return True  # It tells nothing, so the next one is checked.
-        missed, parts = self._missed.pop(artifact_id), self._ledger.parts(artifact_id)
-        if text := text_of(chunk):
-            return text not in text_of(missed) and not text_of(parts).endswith(text)
-        held = [_content(part) for part in (*missed, *parts[-len(chunk) :])]
-        return not any(_content(part) in held for part in chunk)
-
-
-class WholeCharacters:
-    """Moves half a surrogate pair from the end of a chunk to the start of the next."""
-
-    def __init__(self) -> None:
-        self._joiners: dict[str, TextJoiner] = {}
-
-    def mend(self, events: list[Event]) -> None:
-        for index, event in enumerate(events):
-            if type(event) is ArtifactUpdate:
-                for part in event.artifact.parts:
-                    if (text := part.text) and not text.isascii() and _HALF.search(text):
-                        events[index] = self._mended(event)
-                        break
-
-    def _mended(self, update: ArtifactUpdate) -> ArtifactUpdate:
-        key, parts = update.artifact.artifact_id, update.artifact.parts
-        if not update.append or key not in self._joiners:
-            self._joiners[key] = TextJoiner()
-        texts = [part.text and self._joiners[key].add(part.text) for part in parts]
-        if texts == [part.text for part in parts]:
-            return update
-        whole = [attrs.evolve(part, text=text) for part, text in zip(parts, texts, strict=True)]
-        return attrs.evolve(update, artifact=attrs.evolve(update.artifact, parts=whole))

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from ._card import JSONRPC, REST
-from ._models import TaskState
-from ._reading import JSON, SCHEME_KEYS, WRAPPED, from_base64, rename, to_base64
+from ._models import ArtifactUpdate, Message, StatusUpdate, Task, TaskState
+from ._reading import FILE_KEYS, JSON, SCHEME_KEYS, WRAPPED, from_base64, rename, to_base64
 
 
 def state(name: str, rest: bool) -> str:
@@ -20,14 +20,10 @@ def state(name: str, rest: bool) -> str:
 def part(data: JSON, rest: bool) -> None:
     if "raw" in data or "url" in data:
         kind = "file"
-        file: JSON = {
-            key: data.pop(key) for key in ("raw", "url", "filename", "mediaType") if key in data
-        }
-        rename(file, "raw", "fileWithBytes" if rest else "bytes")
-        rename(file, "url", "fileWithUri" if rest else "uri")
-        rename(file, "filename", "name")
-        rename(file, "mediaType", "mimeType")
-        data["file"] = file
+        data["file"] = file = {old: data.pop(new) for old, new in FILE_KEYS.items() if new in data}
+        if rest:
+            rename(file, "bytes", "fileWithBytes")
+            rename(file, "uri", "fileWithUri")
     elif "data" in data:
         kind = "data"
         if not isinstance(data["data"], dict):
@@ -85,6 +81,14 @@ def artifact_update(data: JSON, rest: bool) -> None:
     artifact(data["artifact"], rest)
     if not rest:
         data["kind"] = "artifact-update"
+
+
+EVENTS = {
+    Task: task,
+    Message: message,
+    StatusUpdate: status_update,
+    ArtifactUpdate: artifact_update,
+}
 
 
 def webhook(data: JSON) -> JSON:
@@ -158,10 +162,9 @@ def remove_base64(body: Any) -> None:
 
 def add_flat_files(body: Any) -> None:
     """Give each file part of JSON-RPC the members that it has in 1.0, too."""
-    names = {"bytes": "raw", "uri": "url", "name": "filename", "mimeType": "mediaType"}
     for holder in _objects(body):
         if holder.get("kind") == "file":
-            holder.update({names[key]: value for key, value in holder["file"].items()})
+            holder.update({FILE_KEYS[key]: value for key, value in holder["file"].items()})
 
 
 _CONTAINERS = frozenset(

@@ -32,7 +32,8 @@ def _member(cls: Any, value: object, prefix: str) -> Any:
 
 
 class Role(enum.Enum):
-    """Who wrote a message."""
+    """Who wrote a message: `USER` is the client, whether a person or a program, and `AGENT` is the
+    server. Any dialect's spelling will do, as in `Role("user")`."""
 
     UNSPECIFIED = "ROLE_UNSPECIFIED"
     USER = "ROLE_USER"
@@ -44,7 +45,11 @@ class Role(enum.Enum):
 
 
 class TaskState(enum.Enum):
-    """Where a task is in its life. Any dialect's spelling will do: `TaskState("working")`."""
+    """Where a task is in its life. Any dialect's spelling will do, as in `TaskState("working")`.
+
+    A task is submitted and then working. It is *interrupted* while it waits for its caller's
+    input or sign-in, and *terminal* once it is completed, failed, canceled or rejected.
+    """
 
     UNSPECIFIED = "TASK_STATE_UNSPECIFIED"
     SUBMITTED = "TASK_STATE_SUBMITTED"
@@ -74,8 +79,9 @@ class TaskState(enum.Enum):
 
 @attrs.frozen(kw_only=True)
 class Part(Model):
-    """One piece of content: exactly one of `text`, `raw`, `url` and `data`.
+    """One piece of a message or an artifact. Give exactly one of `text`, `raw`, `url` and `data`.
 
+    A file is its bytes in `raw` or its address in `url`, with a `filename` and a `media_type`.
     `data` is any JSON value, null included, so a part without it has `ABSENT` there.
     """
 
@@ -91,6 +97,8 @@ class Part(Model):
 
     @property
     def kind(self) -> Literal["text", "raw", "url", "data", "unknown"]:
+        """The name of the field that holds the content. It is "unknown" for a kind of part that
+        this version does not know, whose members are then in `extra`."""
         if self.text is not None:
             return "text"
         if self.raw is not None:
@@ -110,6 +118,12 @@ def as_parts(content: str | Part | Iterable[str | Part]) -> tuple[Part, ...]:
     return parts
 
 
+def strings(name: str, values: Iterable[str]) -> tuple[str, ...]:
+    if isinstance(values, str):
+        raise TypeError(f"{name} is a list of strings, not one string")
+    return tuple(values)
+
+
 def text_of(parts: Iterable[Part]) -> str:
     return "".join([part.text for part in parts if part.text])
 
@@ -120,9 +134,11 @@ def lines_of(parts: Iterable[Part]) -> str:
 
 @attrs.frozen(kw_only=True)
 class Message(Model):
-    """One turn of the user or the agent. A string stands for a text part in `parts`.
+    """Something that the user or the agent says. In `parts`, a string stands for a text part.
 
-    A client gives a message an id when it has none. An unknown role is read as `UNSPECIFIED`.
+    A client sends one to start or continue a task, and gives it an id if it has none. An agent
+    sends one in a task's status, or as a *bare message*, which is an answer without a task.
+    `reference_task_ids` names earlier tasks that it is about.
     """
 
     message_id: str = ""
@@ -136,7 +152,8 @@ class Message(Model):
 
     @property
     def text(self) -> str:
-        """The text parts, with a line break between one and the next."""
+        """The message's text parts, with a line break between one and the next. Files and data are
+        left out, so look in `parts` for those."""
         return mended(lines_of(self.parts))
 
 
@@ -160,7 +177,8 @@ def progress_of(history: Sequence[Message]) -> Progress:
 
 @attrs.frozen(kw_only=True)
 class Artifact(Model):
-    """A result of a task, or one chunk of it."""
+    """A result that an agent makes in a task, such as a text or a file. In an `ArtifactUpdate` it
+    may be only one chunk, and the chunks of one artifact share its `artifact_id`."""
 
     artifact_id: str = ""
     name: Quiet[str] = ""
@@ -171,13 +189,15 @@ class Artifact(Model):
 
     @property
     def text(self) -> str:
-        """The text parts, which are chunks, joined with nothing between them."""
+        """The artifact's text parts, joined with nothing between them, since they are chunks of one
+        text. Files and data are left out, so look in `parts` for those."""
         return mended(text_of(self.parts))
 
 
 @attrs.frozen(kw_only=True)
 class TaskStatus(Model):
-    """A state that this version does not know is read as `UNSPECIFIED`."""
+    """A task's `state`, with the time at which it was set and what the agent had to say about it.
+    A state that this version does not know is read as `UNSPECIFIED`."""
 
     state: Annotated[TaskState, Wire(default_on_error=True)] = TaskState.UNSPECIFIED
     message: Message | None = None
@@ -185,13 +205,18 @@ class TaskStatus(Model):
 
     @property
     def text(self) -> str:
-        """The text of the message, such as the question of an interrupted task."""
+        """The text of the status's message, or "" if it has none. For an interrupted task it is the
+        agent's question, and for a failed one the reason."""
         return self.message.text if self.message else ""
 
 
 @attrs.frozen(kw_only=True)
 class Task(Model):
-    """A piece of an agent's work: its `status`, its results in `artifacts`, and its messages."""
+    """A piece of work that an agent does in answer to a message.
+
+    Read its answer from `text`, after looking at its `state`. Its results are in `artifacts`, and
+    the messages of both sides in `history`. Tasks of one conversation share a `context_id`.
+    """
 
     id: str
     context_id: Quiet[str] = ""
@@ -202,11 +227,14 @@ class Task(Model):
 
     @property
     def state(self) -> TaskState:
+        """Where the task is in its life, which is short for `status.state`. Its `terminal` says
+        that the task is over, and its `interrupted` that it waits for you."""
         return self.status.state
 
     @property
     def closing_message(self) -> Message | None:
-        """The agent's last word in a settled task: a result, a question, or a reason."""
+        """The message with which the agent ended or paused the task: a result, a question, or the
+        reason for a failure. It is None if there is none, or while the task is running."""
         message = self.status.message
         return message if message and self.state.settled and message.role is not Role.USER else None
 
@@ -218,7 +246,7 @@ class Task(Model):
         it is the text of the closing message. Failing that, if the task is completed, it is the
         working messages of the last turn, without their repeats.
         """
-        if text := "\n".join(filter(None, [artifact.text for artifact in self.artifacts])):
+        if text := "\n".join(filter(None, [each.text for each in own_artifacts(self)])):
             return text
         if (closing := self.closing_message) and closing.text:
             return closing.text
@@ -232,7 +260,8 @@ def own_artifacts(task: Task) -> list[Artifact]:
 
 @attrs.frozen(kw_only=True)
 class StatusUpdate(Model):
-    """An event: the task has a new state, or the agent has something to say about it."""
+    """An event that an agent sends in a stream or a push, when a task has a new state or the agent
+    has something to say about its progress."""
 
     task_id: str = ""
     context_id: str = ""
@@ -241,19 +270,24 @@ class StatusUpdate(Model):
 
     @property
     def state(self) -> TaskState:
+        """The task's state from this event on, which is short for `status.state`. It may be the
+        same as before, if the event only brings a message."""
         return self.status.state
 
     @property
     def text(self) -> str:
+        """The text of what the agent says with this event, or "" if it says nothing. It is a note
+        of progress, or with a settled state a result, a question or a reason."""
         return self.status.text
 
 
 @attrs.frozen(kw_only=True)
 class ArtifactUpdate(Model):
-    """With `append`, more parts of an artifact; without, the artifact's whole content so far.
+    """An event that an agent sends in a stream or a push, when it has written to an artifact.
 
-    `replaced` does not travel. A client sets it when the update takes the place of content
-    that was there before.
+    With `append`, it has more parts of the artifact, and without, the whole content so far.
+    `last_chunk` says that the artifact is finished. `replaced` is not sent: our client sets it
+    when the update takes the place of content that you have been given.
     """
 
     task_id: str = ""
@@ -266,6 +300,8 @@ class ArtifactUpdate(Model):
 
     @property
     def text(self) -> str:
+        """The text of this chunk, which is short for `artifact.text`. In a client's stream, it has
+        only text that you have not been given before."""
         return self.artifact.text
 
 
@@ -274,7 +310,8 @@ Event: TypeAlias = Task | Message | StatusUpdate | ArtifactUpdate
 
 @attrs.frozen(kw_only=True)
 class PushAuthentication(Model):
-    """Sent to a webhook as `Authorization: {scheme} {credentials}`."""
+    """How an agent is to sign in at a webhook. The client gives it in a `PushConfig`, and the agent
+    sends it with each push as `Authorization: {scheme} {credentials}`."""
 
     scheme: str = ""
     credentials: Quiet[str] = attrs.field(default="", repr=False)
@@ -289,7 +326,11 @@ def _without_secrets(url: str) -> str:
 
 @attrs.frozen(kw_only=True)
 class PushConfig(Model):
-    """A webhook that hears of a task's events: the spec's TaskPushNotificationConfig."""
+    """A webhook to which an agent posts a task's events: the spec's TaskPushNotificationConfig.
+
+    A client registers it with `set_push_config`, or with the message. The agent sends `token` back
+    in `X-A2A-Notification-Token`, by which the receiver knows that a push is real.
+    """
 
     id: Quiet[str] = ""
     task_id: Quiet[str] = ""
@@ -301,7 +342,8 @@ class PushConfig(Model):
 
 @attrs.frozen(kw_only=True)
 class TaskPage(Model):
-    """One page of tasks, newest first. The last page has no `next_page_token`."""
+    """One page of an agent's reply to `list_tasks`, with the newest task first. The last page has
+    no `next_page_token`. `total_size` counts the matching tasks of all pages."""
 
     tasks: tuple[Task, ...] = ()
     next_page_token: str = ""
@@ -311,7 +353,8 @@ class TaskPage(Model):
 
 @attrs.frozen(kw_only=True)
 class PushConfigPage(Model):
-    """One page of a task's webhooks."""
+    """One page of an agent's list of a task's webhooks. The last page has no `next_page_token`. A
+    client's `list_push_configs` joins the pages for you."""
 
     configs: tuple[PushConfig, ...] = ()
     next_page_token: Quiet[str] = ""

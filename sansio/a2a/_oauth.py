@@ -10,15 +10,14 @@ from typing import Any
 from urllib.parse import quote_plus, urlencode
 
 from .._errors import LocalProtocolError, RemoteProtocolError
-from .._masking import Masker
 from ..http import ConnectError, Request, flows
-from ..http._messages import quoted
 from ..http.flows import Flow, Now, Sleep
-from ._credentials import Bearer, Secret, refusal
+from ._credentials import Bearer, Secret, refusal, without_secret
 from ._reading import to_base64
 
 WAIT = 0.02  # Between two looks at whether another call's fetch has ended.
 _TIMEOUT, _MAX_SIZE = 30.0, 1024 * 1024
+_FORM_TYPE = "application/x-www-form-urlencoded"
 _MARGIN = 30.0  # A token is replaced this long before its end, or halfway through a short life.
 
 
@@ -45,7 +44,7 @@ class ClientCredentials(Bearer):
 
     A token is kept until shortly before it expires, or until the agent refuses it. The secret goes
     to `token_url` and nowhere else, whatever a card or a redirect says. If the issuer refuses it,
-    calls raise `AuthenticationError`, and if the issuer is away, `sansio.http.ConnectError`.
+    calls raise `AuthenticationError`. If the issuer is down, they raise `sansio.http.ConnectError`.
 
     Args:
         client_id: The client's name at the issuer.
@@ -99,10 +98,8 @@ class ClientCredentials(Bearer):
         if status == 429 or status >= 500:
             raise ConnectError(f"cannot get a token: {request} got HTTP {status}")
         if status != 200 or not isinstance(token := body.get("access_token"), str) or not token:
-            masker = Masker()
-            masker.add(secret)
             why = ": ".join(str(body[key]) for key in ("error", "error_description") if key in body)
-            why = quoted(masker.text(why), request) or f"HTTP {status}"
+            why = without_secret(why, secret, request) or f"HTTP {status}"
             hint = "Check the client's id, its secret, its scopes and the token URL."
             raise refusal(f"{request} gave no token ({why})", hint)
         try:
@@ -111,19 +108,14 @@ class ClientCredentials(Bearer):
             return token, math.inf  # It serves until the agent refuses it.
 
     def _request(self, secret: str, in_body: bool) -> Request:
-        form = self._form
-        headers = {
-            "Content-Type": "application/x-www-form-urlencoded",
-            "Accept": "application/json",
-        }
+        form, headers = self._form, {"Content-Type": _FORM_TYPE, "Accept": "application/json"}
         if in_body:
             form = form | {"client_id": self._id, "client_secret": secret}
         else:
             login = f"{quote_plus(self._id)}:{quote_plus(secret)}"
             headers["Authorization"] = f"Basic {to_base64(login.encode())}"
         body = urlencode(form).encode()
-        request = Request(self._url, method="POST", headers=headers, body=body, anonymous=True)
-        return request.replace(idle_timeout=_TIMEOUT)
+        return Request(self._url, headers=headers, body=body, anonymous=True, idle_timeout=_TIMEOUT)
 
 
 def _post(request: Request) -> Flow[tuple[int, dict[str, Any]]]:

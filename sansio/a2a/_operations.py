@@ -14,7 +14,12 @@ _PUSH = "/tasks/{taskId}/pushNotificationConfigs"
 
 @attrs.frozen(kw_only=True)
 class Operation(Model):
-    """`METHOD` and `METHOD_0_3` are its JSON-RPC names, and `ROUTE` its place in HTTP+JSON."""
+    """The base of the requests that a client sends to an agent. A `Dialect` encodes and decodes
+    them.
+
+    `METHOD` and `METHOD_0_3` are an operation's JSON-RPC names, and `ROUTE` is its place in
+    HTTP+JSON. `STREAMS` says that the reply is a stream. `tenant` repeats that of the interface.
+    """
 
     METHOD: ClassVar[str]
     METHOD_0_3: ClassVar[str]
@@ -26,6 +31,12 @@ class Operation(Model):
 
 @attrs.frozen(kw_only=True)
 class SendConfiguration(Model):
+    """How a client wants its message to be answered.
+
+    With `return_immediately`, the agent replies as soon as it has made a task, and otherwise when
+    the task has settled. `history_length` limits the messages in the task that it returns.
+    """
+
     accepted_output_modes: Quiet[tuple[str, ...]] = ()
     history_length: int | None = None
     return_immediately: Quiet[bool] = False
@@ -34,7 +45,8 @@ class SendConfiguration(Model):
 
 @attrs.frozen(kw_only=True)
 class SendMessage(Operation):
-    """Gives a Task or a Message."""
+    """A client sends this to start a task, or to answer one that its `message` names. The agent
+    replies with the `Task`, or with a bare `Message` if it makes no task."""
 
     METHOD = "SendMessage"
     METHOD_0_3 = "message/send"
@@ -47,7 +59,8 @@ class SendMessage(Operation):
 
 @attrs.frozen(kw_only=True)
 class SendStreamingMessage(SendMessage):
-    """Gives a stream of events."""
+    """A client sends this in place of `SendMessage`, to get the answer as a stream of events. The
+    agent's card says whether it can stream, in `capabilities.streaming`."""
 
     METHOD = "SendStreamingMessage"
     METHOD_0_3 = "message/stream"
@@ -57,7 +70,8 @@ class SendStreamingMessage(SendMessage):
 
 @attrs.frozen(kw_only=True)
 class SubscribeToTask(Operation):
-    """Gives a stream of events."""
+    """A client sends this to follow the task with this `id`, as after a broken connection. The
+    agent replies with a stream of events, which in 1.0 opens with the task as it is."""
 
     METHOD = "SubscribeToTask"
     METHOD_0_3 = "tasks/resubscribe"
@@ -69,7 +83,8 @@ class SubscribeToTask(Operation):
 
 @attrs.frozen(kw_only=True)
 class CancelTask(Operation):
-    """Gives the Task."""
+    """A client sends this to ask the agent to stop the task with this `id`. The agent replies with
+    the `Task`, or refuses with `TaskNotCancelableError`."""
 
     METHOD = "CancelTask"
     METHOD_0_3 = "tasks/cancel"
@@ -81,7 +96,8 @@ class CancelTask(Operation):
 
 @attrs.frozen(kw_only=True)
 class GetTask(Operation):
-    """Gives the Task."""
+    """A client sends this to see the task with this `id` as it is now. The agent replies with the
+    `Task`, which has at most its last `history_length` messages."""
 
     METHOD = "GetTask"
     METHOD_0_3 = "tasks/get"
@@ -93,7 +109,8 @@ class GetTask(Operation):
 
 @attrs.frozen(kw_only=True)
 class ListTasks(Operation):
-    """Gives a TaskPage. The 0.3 method is not in that spec, but some servers add it."""
+    """A client sends this to list its tasks, and the agent replies with a `TaskPage`. The fields
+    that are set filter the list. A2A 0.3 has no such JSON-RPC method, but some servers add it."""
 
     METHOD = "ListTasks"
     METHOD_0_3 = "tasks/list"
@@ -110,7 +127,8 @@ class ListTasks(Operation):
 
 @attrs.frozen(kw_only=True)
 class SetPushConfig(Operation):
-    """Gives the PushConfig. On the wire, the members of `config` are the parameters."""
+    """A client sends this to add a webhook to a task, and the agent replies with the `PushConfig`
+    that it has stored. On the wire, the members of `config` are the parameters."""
 
     METHOD = "CreateTaskPushNotificationConfig"
     METHOD_0_3 = "tasks/pushNotificationConfig/set"
@@ -121,7 +139,8 @@ class SetPushConfig(Operation):
 
 @attrs.frozen(kw_only=True)
 class GetPushConfig(Operation):
-    """Gives the PushConfig. Only in 0.3 may `id` be empty, for the task's default one."""
+    """A client sends this to see one of a task's webhooks, and the agent replies with its
+    `PushConfig`. Only in 0.3 may `id` be empty, which stands for the task's default webhook."""
 
     METHOD = "GetTaskPushNotificationConfig"
     METHOD_0_3 = "tasks/pushNotificationConfig/get"
@@ -133,7 +152,8 @@ class GetPushConfig(Operation):
 
 @attrs.frozen(kw_only=True)
 class ListPushConfigs(Operation):
-    """Gives a PushConfigPage."""
+    """A client sends this to list a task's webhooks, and the agent replies with a `PushConfigPage`.
+    For the next page, `page_token` is that page's `next_page_token`."""
 
     METHOD = "ListTaskPushNotificationConfigs"
     METHOD_0_3 = "tasks/pushNotificationConfig/list"
@@ -146,7 +166,8 @@ class ListPushConfigs(Operation):
 
 @attrs.frozen(kw_only=True)
 class DeletePushConfig(Operation):
-    """Gives None."""
+    """A client sends this to remove the webhook with this `id` from a task. The agent's reply is
+    empty, and is read as None."""
 
     METHOD = "DeleteTaskPushNotificationConfig"
     METHOD_0_3 = "tasks/pushNotificationConfig/delete"
@@ -158,7 +179,8 @@ class DeletePushConfig(Operation):
 
 @attrs.frozen(kw_only=True)
 class GetExtendedCard(Operation):
-    """Gives an AgentCard."""
+    """An authenticated client sends this to get the fuller card that the public one promises in
+    `capabilities.extended_agent_card`. The agent replies with an `AgentCard`."""
 
     METHOD = "GetExtendedAgentCard"
     METHOD_0_3 = "agent/getAuthenticatedExtendedCard"

@@ -17,6 +17,7 @@ from ._reading import read_event
 from ._reducer import TaskReducer
 
 _RANGE = re.compile(r"([0-9]{1,18})-([0-9]{1,18})")
+_SDK_AGENTS = ("python-httpx", "node")  # The official SDKs, which never try a push again.
 _OVERHEAD = 4096  # What a task costs to keep, however little has been pushed.
 
 
@@ -25,8 +26,8 @@ class PushReader:
 
     A2A 1.0 pushes one event at a time, and 0.3 the whole task. A sender may repeat a push, which
     adds nothing the second time. Our server numbers its pushes. From other senders, a chunk that
-    is the same as the push before it counts as a repeat, unless the sender is Python's SDK, which
-    never repeats one.
+    is the same as the push before it counts as a repeat, unless the sender is the official SDK
+    for Python or JavaScript, which never repeats one.
 
     `token` and `max_size` are those of `PushReceiver`.
     """
@@ -42,7 +43,8 @@ class PushReader:
         self._size = 0
 
     def receive(self, request: ServerRequest) -> Task:
-        """Return the task so far, or raise the `RequestRejected` that answers a bad push."""
+        """Take one push, and return its task so far. A push that is malformed, lacks the token or
+        finds no room raises `RequestRejected`, which has the status to answer with."""
         self._check(request)
         try:
             event = read_event(_json.loads(request.body))
@@ -51,7 +53,7 @@ class PushReader:
         if event is None or not (id := event.id if isinstance(event, Task) else event.task_id):
             raise RequestRejected(400, "this is not an A2A push: it names no task")
         if isinstance(event, Message):  # An agent's remark in a task is a status, by another name.
-            known = self._tasks[id].status if id in self._tasks else TaskStatus()
+            known = self._tasks[id].reducer.status if id in self._tasks else TaskStatus()
             status = attrs.evolve(known, message=event)
             event = StatusUpdate(task_id=id, context_id=event.context_id, status=status)
         if id not in self._tasks:
@@ -91,17 +93,14 @@ class PushReader:
 class _Pushed:
     def __init__(self) -> None:
         self.size = 0
-        self._ledger = Ledger(TaskReducer())
+        self.reducer = TaskReducer()
+        self._ledger = Ledger(self.reducer)
         self._number = 0  # Of the last event, if the sender numbers them.
         self._last = b""
         self._seen: set[bytes] = set()  # Digests of the pushes that cannot rightly come twice.
 
-    @property
-    def status(self) -> TaskStatus:
-        return self._ledger.reducer.status
-
     def take(self, event: Event, request: ServerRequest) -> Task:
-        reducer = self._ledger.reducer
+        reducer = self.reducer
         if numbers := _RANGE.fullmatch(request.headers.get("x-a2a-event-range", "")):
             new = self._by_number(event, int(numbers[1]), int(numbers[2]))
         else:
@@ -127,12 +126,12 @@ class _Pushed:
 
     def _repeats(self, event: Event, request: ServerRequest) -> bool:
         digest, last = hashlib.sha256(request.body).digest(), self._last
-        self._last, ended = digest, self._ledger.reducer.status.state.terminal
+        self._last, ended = digest, self.reducer.status.state.terminal
         if (known := digest in self._seen) and ended:
             return True
         self._seen.add(digest)
         if isinstance(event, ArtifactUpdate) and event.append:
-            by_sdk = request.headers.get("user-agent", "").startswith("python-httpx")
+            by_sdk = request.headers.get("user-agent", "").startswith(_SDK_AGENTS)
             return digest == last and not by_sdk
         # A bare state, with no time or message, is the same each time that the task enters it.
         bare = isinstance(event, StatusUpdate) and event.status == TaskStatus(state=event.state)

@@ -1,7 +1,8 @@
 """Reading the models from the JSON of any dialect, and writing them as 1.0.
 
 Real peers mix their dialects, so there is one reader. An object whose members are all known
-goes straight to its model; any other is first reshaped by the function here for its class.
+goes straight to its model. Any other is first reshaped, by its class's row of `_ALIASES` and then
+by its class's function.
 What is lifted out of a wrapper is reshaped too, or it would pass as unknown now, and be refused
 when the model is read back from a store.
 """
@@ -9,6 +10,7 @@ when the model is read back from a store.
 from __future__ import annotations
 
 import binascii
+import contextlib
 import functools
 import re
 from collections.abc import Callable
@@ -40,12 +42,6 @@ EVENT_KEYS: dict[Any, str] = {
     Task: "task",
     Message: "message",
 }
-EVENT_KINDS: dict[Any, str] = {
-    ArtifactUpdate: "artifact-update",
-    StatusUpdate: "status-update",
-    Task: "task",
-    Message: "message",
-}
 
 
 def camel(name: str) -> str:
@@ -64,10 +60,8 @@ def from_base64(text: Any) -> bytes:
     """As ProtoJSON asks: either alphabet, padded or not."""
     if isinstance(text, str):
         text = "".join(text.split()).replace("-", "+").replace("_", "/").rstrip("=")
-        try:
+        with contextlib.suppress(ValueError):
             return binascii.a2b_base64(text + "=" * (-len(text) % 4), strict_mode=True)
-        except ValueError:
-            pass
     raise ValidationError("expected base64")
 
 
@@ -94,7 +88,7 @@ def _part(data: JSON) -> None:
             tagged = bool(data.pop(tag))
     while isinstance(data.get("file"), dict):
         file = {camel(key): value for key, value in data.pop("file").items()}
-        for old, new in _FILE_MEMBERS:
+        for old, new in _ANY_FILE_KEYS.items():
             rename(file, old, new)
         data.update(file)
     metadata, value = data.get("metadata"), data.get("data")
@@ -106,40 +100,11 @@ def _part(data: JSON) -> None:
         data.pop("data", None)  # A serializer that writes null for what is not set.
 
 
-_FILE_MEMBERS = (
-    ("bytes", "raw"),
-    ("fileWithBytes", "raw"),
-    ("uri", "url"),
-    ("fileWithUri", "url"),
-    ("name", "filename"),
-    ("mimeType", "mediaType"),
-)
-
-
-def _tagged(data: JSON) -> None:
-    data.pop("kind", None)
-
-
-def _message(data: JSON) -> None:
-    _tagged(data)
-    rename(data, "content", "parts")
-
-
-def _task(data: JSON) -> None:
-    _tagged(data)
-    rename(data, "sessionId", "contextId")
-
-
 def _update(data: JSON) -> None:
-    _tagged(data)
-    data.pop("final", None)  # The state says as much.
-    data.pop("replaced", None)
+    for key in "kind", "final", "replaced":  # The state says whether it is final.
+        data.pop(key, None)
     if "taskId" not in data:
         rename(data, "id", "taskId")
-
-
-def _status(data: JSON) -> None:
-    rename(data, "update", "message")  # Its name in the 0.3 proto, if not in that proto's JSON.
 
 
 def _authentication(data: JSON) -> None:
@@ -161,14 +126,8 @@ def _push_config(data: JSON) -> None:
 
 
 def _configuration(data: JSON) -> None:
-    for old in ("pushNotificationConfig", "pushNotification"):
-        rename(data, old, "taskPushNotificationConfig")
     if isinstance(blocking := data.pop("blocking", None), bool):
         data.setdefault("returnImmediately", not blocking)
-
-
-def _send(data: JSON) -> None:
-    rename(data, "request", "message")
 
 
 def _scheme(data: JSON) -> None:
@@ -190,16 +149,7 @@ def _requirement(data: JSON) -> None:
     }
 
 
-def _skill(data: JSON) -> None:
-    rename(data, "security", "securityRequirements")
-
-
-def _interface(data: JSON) -> None:
-    rename(data, "transport", "protocolBinding")
-
-
 def _card(data: JSON) -> None:
-    _skill(data)
     old = {camel(key): data.pop(key) for key in list(data) if camel(key) in _OLD_CARD_MEMBERS}
     capabilities = data.get("capabilities") or {}
     if old.get("supportsAuthenticatedExtendedCard") is True and isinstance(capabilities, dict):
@@ -227,22 +177,29 @@ _OLD_CARD_MEMBERS: dict[str, type] = {
     "additionalInterfaces": list,
     "supportsAuthenticatedExtendedCard": object,
 }
+FILE_KEYS = {"bytes": "raw", "uri": "url", "name": "filename", "mimeType": "mediaType"}
+_ANY_FILE_KEYS = FILE_KEYS | {"fileWithBytes": "raw", "fileWithUri": "url"}
+_HOOK = "taskPushNotificationConfig"
+# Other dialects' names for members, each with its name in 1.0, or with None to drop it.
+_ALIASES: dict[type, dict[str, str | None]] = {
+    Message: {"kind": None, "content": "parts"},
+    Task: {"kind": None, "sessionId": "contextId"},
+    models.TaskStatus: {"update": "message"},  # Its name in the 0.3 proto.
+    operations.SendConfiguration: {"pushNotificationConfig": _HOOK, "pushNotification": _HOOK},
+    operations.SendMessage: {"request": "message"},
+    card.AgentInterface: {"transport": "protocolBinding"},
+    card.AgentSkill: {"security": "securityRequirements"},
+    card.AgentCard: {"security": "securityRequirements"},
+}
 _RESHAPE: dict[type, Callable[[JSON], None]] = {
     Part: _part,
-    Message: _message,
-    Task: _task,
     StatusUpdate: _update,
     ArtifactUpdate: _update,
-    models.TaskStatus: _status,
     models.PushAuthentication: _authentication,
     models.PushConfig: _push_config,
     operations.SendConfiguration: _configuration,
-    operations.SendMessage: _send,
-    operations.SendStreamingMessage: _send,
     card.SecurityScheme: _scheme,
     card.SecurityRequirement: _requirement,
-    card.AgentSkill: _skill,
-    card.AgentInterface: _interface,
     card.AgentCard: _card,
 }
 _NUMBERS = {"historyLength", "pageSize", "totalSize"}  # ProtoJSON and queries may quote them.
@@ -250,21 +207,26 @@ _ALWAYS_RESHAPED = frozenset({"replaced", "schemes", "data", *_NUMBERS})
 
 
 @functools.cache
-def _dialects_of(cls: type) -> tuple[dict[str, str], set[str], Callable[[JSON], None] | None]:
-    """A class's keys by their snake_case, those of its numbers, and its own function."""
+def _dialects_of(cls: type) -> tuple[dict[str, str], set[str], type]:
+    """A class's keys by their snake_case, those of its numbers, and its class in the tables."""
     keys = {field.name: field.key for field in fields_of(cls)}
-    reshape = next((_RESHAPE[base] for base in cls.__mro__ if base in _RESHAPE), None)
-    return keys, _NUMBERS.intersection(keys.values()), reshape
+    listed = next((base for base in cls.__mro__ if base in _ALIASES or base in _RESHAPE), cls)
+    return keys, _NUMBERS.intersection(keys.values()), listed
 
 
 def _reshaped(cls: type, data: JSON) -> JSON:
-    keys, numbers, reshape = _dialects_of(cls)
+    keys, numbers, listed = _dialects_of(cls)
     data = {keys.get(key, key): value for key, value in data.items()}
     for key in numbers:
         if type(text := data.get(key)) is str and re.fullmatch("-?[0-9]{1,18}", text):
             data[key] = int(text)
-    if reshape is not None:
-        reshape(data)
+    for old, new in _ALIASES.get(listed, {}).items():
+        if new is None:
+            data.pop(old, None)
+        else:
+            rename(data, old, new)
+    if listed in _RESHAPE:
+        _RESHAPE[listed](data)
     return data
 
 
@@ -301,33 +263,28 @@ READERS[models.Timestamp] = _from_timestamp
 for _enum in (models.Role, models.TaskState):
     READERS[_enum] = functools.partial(_member_of, _enum)
 
-_BY_KEY = {key: cls for cls, key in EVENT_KEYS.items()} | {
-    "artifact_update": ArtifactUpdate,
-    "status_update": StatusUpdate,
-    "msg": Message,
-}
-_BY_KIND = {kind: cls for cls, kind in EVENT_KINDS.items()}
+# By 1.0's key for an event, in either case, or by 0.3's kind, in snake_case.
+_EVENTS = {key: cls for cls, key in EVENT_KEYS.items()}
+_EVENTS |= {"artifact_update": ArtifactUpdate, "status_update": StatusUpdate, "msg": Message}
 
 
 def read_event(data: Any) -> Event | None:
     """Read a StreamResponse, or a bare object with or without `kind`. None is an unknown one."""
     if type(data) is not dict:
         raise ValidationError("expected an object")
-    cls: Any
+    cls: Any = None
     if isinstance(kind := data.get("kind"), str):
-        cls = _BY_KIND.get(kind.replace("_", "-"))
+        cls = _EVENTS.get(kind.replace("-", "_"))
     elif "artifact" in data:
         cls = ArtifactUpdate
     elif "status" in data:
         cls = StatusUpdate if {"taskId", "task_id", "final"} & data.keys() else Task
     elif "role" in data:
         cls = Message
-    else:
-        cls = None
     if cls is not None:
         return reader(cls)(data)  # type: ignore[no-any-return]
     for key, value in data.items():
-        if value is not None and (cls := _BY_KEY.get(key)) is not None:
+        if value is not None and (cls := _EVENTS.get(key)) is not None:
             try:
                 return reader(cls)(value)  # type: ignore[no-any-return]
             except ValidationError as error:

@@ -26,11 +26,12 @@ def _whole(head: Artifact, parts: list[Part]) -> Artifact:
 
 
 class TaskReducer:
-    """The current task, given its events. Applying one costs the same however many came before.
+    """Folds a task's events into the task. Call `apply` with each event, and then read `task`.
 
-    A Task takes the place of everything so far. A status message moves into the history when
-    the next status or a Message comes. An update may be the first event, as it is when a task
-    is continued, and a chunk whose start was missed starts its artifact.
+    Applying an event costs the same however many came before. A `Task` takes the place of
+    everything so far. A status message moves into the history when the next status or a `Message`
+    comes. An update may be the first event, as it is when a task is continued, and a chunk whose
+    start was missed starts its artifact.
     """
 
     __slots__ = ("_artifacts", "_base", "_history", "_task", "status")
@@ -47,15 +48,20 @@ class TaskReducer:
 
     @property
     def task_id(self) -> str:
+        """The id of the task, or "" before its first event. Unlike `task`, it costs nothing to
+        read after each event."""
         return self._base.id if self._base else ""
 
     @property
     def context_id(self) -> str:
+        """The id of the task's conversation, or "" before its first event. Unlike `task`, it costs
+        nothing to read after each event."""
         return self._base.context_id if self._base else ""
 
     @property
     def task(self) -> Task | None:
-        """The task, or None before its first event. Building it takes time in its size."""
+        """The task so far, or None before its first event. It is built anew after each event, in
+        time that grows with its size, so in a loop prefer `status`."""
         if self._task is None and self._base is not None:
             self._task = attrs.evolve(
                 self._base,
@@ -66,7 +72,8 @@ class TaskReducer:
         return self._task
 
     def artifact(self, artifact_id: str) -> Artifact | None:
-        """Return one artifact with all its parts so far."""
+        """Return the artifact with this id, with all its parts so far, or None if it has had no
+        event. `artifact_id in reducer` tells that without building it."""
         entry = self._artifacts.get(artifact_id)
         return None if entry is None else _whole(*entry)
 
@@ -74,6 +81,8 @@ class TaskReducer:
         return artifact_id in self._artifacts
 
     def apply(self, event: Event) -> None:
+        """Fold the next event into the task. Give each event once and in order, since a repeated
+        chunk is added again. A `Message` before any task is ignored."""
         self._task = None
         if isinstance(event, ArtifactUpdate):
             if self._base is None:

@@ -2,13 +2,16 @@
 
 from sansio._public import publish
 
-from ._artifacts import Chunk, file_name, joined_parts
+from ._artifacts import file_name, joined_parts
 from ._cache import CachedCard
 from ._credentials import PendingSecret
+from ._download import Chunk
+from ._options import AgentOptions, ListOptions, SendOptions
 from ._pushes import PushReader
-from ._remote import ListOptions, RemoteAgent, SendOptions
+from ._remote import RemoteAgent
 
 __all__ = [
+    "AgentOptions",
     "CachedCard",
     "Chunk",
     "ListOptions",

@@ -15,6 +15,7 @@ from sansio.a2a import Artifact, Bearer, DownloadPolicy, Message, Part, Role
 from sansio.a2a.codec import DIALECTS
 from sansio.runtimes.apps._a2a_content import attachment
 from sansio.runtimes.cli import main
+from sansio.runtimes.cli._a2a_agent import _find
 from tests.a2a import peers
 from tests.a2a.scripted import card, chunk, frame, status, task, update
 from tests.cutting_proxy import CuttingProxy
@@ -202,6 +203,18 @@ def test_an_agent_without_a_scheme_or_from_the_default_profile(run, configure):
     assert run("profiles")[1].endswith("\tdefault\n")
     configure("default_profile = 'b'")
     assert "default_profile: there is no [profiles.b]" in run("send", "hi")[2]
+
+
+@pytest.mark.parametrize(
+    ("address", "scheme"),
+    [
+        *((each, "http") for each in ("localhost", "LocalHost/a", "a.localhost:80", "box:80/a?b")),
+        *((each, "http") for each in ("10.0.0.1:80", "[::1]:80", "localhost:80?code=1")),
+        ("agent.example:8443/a", "https"),
+    ],
+)
+def test_the_scheme_of_an_address(address, scheme):
+    assert _find(address) == f"{scheme}://{address}"
 
 
 @pytest.mark.parametrize(

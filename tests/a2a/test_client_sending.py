@@ -91,6 +91,25 @@ def test_a_waiting_send_survives_a_cut():
     assert Network(agent(handle)).run(RemoteAgent(URL).ask("hi")).text == "done"
 
 
+@pytest.mark.parametrize("declared", [False, True])
+@pytest.mark.parametrize("dialect", DIALECTS, ids=lambda each: each.binding + each.version)
+def test_a_new_task_that_is_not_streamed_outlasts_a_proxy_that_gives_up(dialect, declared):
+    sent, states = [], [task("completed", "done"), task("working")]
+
+    def handle(dialect, operation, request):
+        if operation.STREAMS:
+            return reply(*dialect.encode_error(a2a.UnsupportedOperationError())[::-1])
+        if not isinstance(operation, SendMessage):
+            return reply(dialect.encode_result(operation, states.pop()))
+        sent.append(operation)
+        early = operation.configuration.return_immediately
+        return reply(dialect.encode_result(operation, task())) if early else (504, {}, [])
+
+    served = card(URL, dialect.version, dialect.binding, capabilities={"streaming": declared})
+    result = Network(agent(handle, served)).run(RemoteAgent(URL).send("hi"))
+    assert (result.text, len(sent)) == ("done", 1)
+
+
 def test_an_answer_to_a_question_survives_a_proxy_that_gives_up():
     sent = []
 

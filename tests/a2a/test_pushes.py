@@ -55,6 +55,13 @@ def test_numbers_tell_a_repeat_from_a_chunk_that_is_the_same():
     assert last.text == "aab"
 
 
+@pytest.mark.parametrize("sender", ["python-httpx/0.28", "node"])
+def test_equal_chunks_from_an_official_sdk_all_count(sender):
+    reader = PushReader(token=None)
+    texts = [reader.receive(push(chunk("ha"), {"User-Agent": sender})).text for _ in range(2)]
+    assert texts == ["ha", "haha"]
+
+
 def test_an_old_whole_task_takes_nothing_away():
     reader = PushReader(token=None)
     for each in task("working", "a"), task("completed", "a", "b"), task("working", "a", ""):

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, TypeVar, Unpack
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from sansio.a2a import CardCache, Event, Message, Task, TaskState
-from sansio.a2a.flows import PushReader
+from sansio.a2a.flows import AgentOptions
 
 from ...common import a2a as common
-from ...common._binding import options_of
+from ...common._binding import options_of, parameters_of
 from ...common.a2a._task_stream import Emitted
 from .._face import Closes, Face, Items, Shown, blocks, plain, unwrap
 from .._runtime import Threads
@@ -41,7 +41,7 @@ class Client(Closes, of=common.Client):
         *,
         http: HTTPClient | None = None,
         log: TrafficLog | None = None,
-        **options: Unpack[common.AgentOptions],
+        **options: Unpack[AgentOptions],
     ) -> None:
         self._wrap(common.Client(Threads(), url, http=unwrap(http), log=log, **options))
 
@@ -72,13 +72,8 @@ class Client(Closes, of=common.Client):
 
 
 class PushReceiver(Face, of=common.PushReceiver):
-    def __init__(
-        self,
-        on_task: Callable[[Task], object],
-        *,
-        token: str | None,
-        max_size: int = PushReader.MAX_SIZE,
-    ) -> None:
-        self._wrap(common.PushReceiver(Threads(), on_task, token=token, max_size=max_size))
+    @parameters_of(common.PushReceiver)
+    def __init__(self, *args: Any, **options: Any) -> None:
+        self._wrap(common.PushReceiver(Threads(), *args, **options))
 
     __call__ = blocks(common.PushReceiver.__call__)

@@ -8,7 +8,6 @@ if TYPE_CHECKING:
     from ..._os.new_file import SaveProgress
     from ._app import AgentApp, serve
     from ._client import Client
-    from ._client_options import AgentOptions
     from ._context import TaskContext
     from ._receiver import PushReceiver
     from ._task_stream import TaskStream
@@ -21,7 +20,6 @@ else:
             "._context": ["TaskContext"],
             "._tasks": ["StoredTasks"],
             "._client": ["Client"],
-            "._client_options": ["AgentOptions"],
             "._receiver": ["PushReceiver"],
             "._task_stream": ["TaskStream"],
             "..._os.new_file": ["SaveProgress"],
@@ -30,7 +28,6 @@ else:
 
 __all__ = [
     "AgentApp",
-    "AgentOptions",
     "Client",
     "PushReceiver",
     "SaveProgress",

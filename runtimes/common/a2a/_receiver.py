@@ -41,6 +41,7 @@ class PushReceiver:
         self._reader = PushReader(token=token, max_size=max_size)
 
     async def __call__(self, request: ServerRequest) -> ServerResponse:
-        """Answer one push, or raise the `RequestRejected` that refuses it."""
+        """Take one push, call `on_task`, and return the 204 that answers it. For a bad push it
+        raises `RequestRejected`, which the HTTP server turns into the reply."""
         await self._rt.handle(self._on_task, self._reader.receive(request))
         return ServerResponse(status=204)

@@ -29,7 +29,8 @@ class Emitted(Batches[Item]):
         return self
 
     async def aclose(self) -> None:
-        """Stop reading, from any task or thread. To the reader, that is a clean end."""
+        """Stop reading and let go of the connection, as leaving the `with` block does. Any task or
+        thread may call it, and the reader then sees a clean end. The agent's task runs on."""
         self._items = iter(())
         await self._stream.aclose()
 
@@ -40,32 +41,30 @@ class Emitted(Batches[Item]):
         return False
 
     async def _take(self) -> bool:
-        items = list(self._stream._items)
-        if items and type(pending := items[0]) is PendingSecret:
-            try:
-                pending.value = await self._secret(pending)
-            except BaseException:
-                await self.aclose()
-                raise
+        if not (items := list(self._stream._items)):
             return False
-        if items:
+        if type(pending := items[0]) is not PendingSecret:
             self._items = iter(items)
-        return bool(items)
-
-    async def _secret(self, pending: PendingSecret) -> str:
-        if self._rt.suspends:
-            return await pending.awaitable
-        if inspect.iscoroutine(pending.awaitable):
-            pending.awaitable.close()
-        raise LocalProtocolError("on the blocking runtime, a credential's callable cannot be async")
+            return True
+        try:
+            if not self._rt.suspends:
+                if inspect.iscoroutine(pending.awaitable):
+                    pending.awaitable.close()
+                raise LocalProtocolError("on threads, a credential's callable cannot be async")
+            pending.value = await pending.awaitable
+        except BaseException:
+            await self.aclose()
+            raise
+        return False
 
 
 class TaskStream(Emitted[Event]):
-    """The events of a task, each once, until the task is terminal or interrupted.
+    """An iterator over the events of a task, which a client's `stream` and `subscribe` return.
 
-    The stream starts when you enter its `with` block or first read it, and it resumes by itself
-    after a cut. Only the first event can be a `Task`. Leaving the block early lets the task run
-    on. At the end, `result` has the task or the bare message.
+    Each event comes once, and the stream ends when the task is terminal or interrupted. It starts
+    when you enter its `with` block or first read it, and resumes by itself if its connection
+    breaks. Only the first event can be a `Task`. Leaving the block early lets the task run on. At
+    the end, `result` has the task or the bare message.
     """
 
     def __init__(self, stream: ClientStream[Any], reducer: TaskReducer) -> None:
@@ -74,25 +73,30 @@ class TaskStream(Emitted[Event]):
 
     @property
     def task(self) -> Task | None:
-        """The task as far as it has been received, which may be past the last event read."""
+        """The whole task as far as it has been received, which may be past the last event that you
+        have read. It is None before the first event, and for a bare message."""
         return self._reducer.task
 
     @property
     def task_id(self) -> str:
-        """The task's id. It is empty until the first event, and for a bare message."""
+        """The task's id, with which you can cancel it, answer it or subscribe to it again. It is
+        empty until the first event, and for a bare message."""
         return self._reducer.task_id
 
     @property
     def context_id(self) -> str:
-        """The id of the conversation, to pass with its next message."""
+        """The id of the conversation. Pass it as `context_id` with your next message, so that the
+        agent sees what was said before."""
         return self._reducer.context_id or getattr(self.result, "context_id", "")
 
     @property
     def state(self) -> TaskState:
-        """The task's state as far as it has been received."""
+        """The task's state as far as it has been received. Look at it when the stream has ended, to
+        see whether the task completed, failed or asks a question."""
         return self._reducer.status.state
 
     @property
     def result(self) -> Task | Message | None:
-        """What a waiting `send` would have returned, once the stream has been read to its end."""
+        """The task or the bare message that a waiting `send` would have returned. It is None until
+        the stream has been read to its end."""
         return self._stream.result  # type: ignore[no-any-return]

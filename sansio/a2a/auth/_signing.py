@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import json
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -65,8 +66,7 @@ def _without_defaults(value: Any, shape: JSON | None, unknown: bool) -> Any:
     if isinstance(value, list):
         return [_without_defaults(item, shape, unknown) for item in value]
     if not isinstance(value, dict):
-        # To a signer, as to ProtoJSON and JavaScript, every number is a double.
-        return float(value) if type(value) is int else value
+        return value
     kept = {}
     for key, member in value.items():
         if shape is None or "*" in shape:
@@ -98,6 +98,11 @@ def _forms(card: JSON) -> list[JSON]:
     return [_without_defaults(card, _CARD, True), known, _without_empties(known)]
 
 
+def _canonical(form: JSON) -> bytes:
+    # To a signer, as to ProtoJSON and JavaScript, every number is a double.
+    return bytes(library("rfc8785").dumps(json.loads(json.dumps(form), parse_int=float)))
+
+
 def _base64(data: bytes) -> str:
     return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
 
@@ -118,7 +123,8 @@ def card_signer(
     Raises:
         ValueError: The key cannot sign.
     """
-    jws, canonical, loaded = library("jwt").PyJWS(), library("rfc8785").dumps, load(key)
+    library("rfc8785")  # If it is missing, say so now.
+    jws, loaded = library("jwt").PyJWS(), load(key)
     if isinstance(loaded.key, bytes):
         kid = kid or loaded.id or "shared"
     elif not hasattr(loaded.key, "sign"):
@@ -132,10 +138,9 @@ def card_signer(
     def sign(card: JSON) -> JSON:
         ours, _, theirs = _forms(card)
         signatures = []
-        for payload in dict.fromkeys(map(canonical, (ours, theirs))):
-            first, _, last = jws.encode(payload, loaded.key, loaded.algorithms[0], header).split(
-                "."
-            )
+        for payload in dict.fromkeys(map(_canonical, (ours, theirs))):
+            token = jws.encode(payload, loaded.key, loaded.algorithms[0], header)
+            first, _, last = token.split(".")
             signatures.append({"protected": first, "signature": last})
         return card | {"signatures": signatures}
 
@@ -144,7 +149,8 @@ def card_signer(
 
 def card_verifier(keys: Key | Iterable[Key]) -> Callable[[Any], JSON]:
     """Return a function that gives what a signature covers of a card, or raises CardError."""
-    canonical, trusted = library("rfc8785").dumps, load_all(keys)
+    library("rfc8785")
+    trusted = load_all(keys)
     hint = "Check that the keys are this agent's, and that nothing on the way changes its card."
 
     def verify(card: Any) -> JSON:
@@ -153,23 +159,14 @@ def card_verifier(keys: Key | Iterable[Key]) -> Callable[[Any], JSON]:
             raise CardError("The card is not signed", hint=hint)
         signatures = [each for each in signatures[:_MAX_SIGNATURES] if isinstance(each, dict)]
         try:
-            payloads = [(form, _base64(canonical(form))) for form in _forms(card)]
+            payloads = [(form, _base64(_canonical(form))) for form in _forms(card)]
         except (ValueError, OverflowError, RecursionError):
             payloads = []  # Nobody can have signed what has no canonical form.
         for form, payload in payloads:
             for each in signatures:
                 token = f"{each.get('protected')}.{payload}.{each.get('signature')}"
                 if any(has_signed(key, token) for key in trusted):
-                    return _as_given(form, card) | {"signatures": signatures}  # type: ignore[no-any-return]
+                    return form | {"signatures": signatures}
         raise CardError("The card has been altered, or signed with another key", hint=hint)
 
     return verify
-
-
-def _as_given(form: Any, given: Any) -> Any:
-    """Return the form with its integers as they were in the card."""
-    if isinstance(form, dict) and isinstance(given, dict):
-        return {key: _as_given(value, given.get(key)) for key, value in form.items()}
-    if isinstance(form, list) and isinstance(given, list) and len(form) == len(given):
-        return list(map(_as_given, form, given))
-    return given if form == given else form

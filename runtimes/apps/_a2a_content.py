@@ -12,7 +12,7 @@ from sansio.a2a import AgentCard, AgentInterface, Part, SecurityScheme, Task
 _BINARY = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 # Formats that may be written in plain characters, and whose own name says more than "text".
 _WELL_KNOWN = re.compile(
-    r"text/|message/|image/(png|jpeg|gif|webp|svg)|application/(json|xml|pdf)$"
+    r"text/(?!x-|vnd\.|prs\.)|message/|image/(png|jpeg|gif|webp|svg)|application/(json|xml|pdf)$"
 )
 
 
@@ -25,7 +25,7 @@ def attachment(path: Path) -> Part:
     elif path.suffix.lower() == ".md":
         kind = "text/markdown"
     elif not _WELL_KNOWN.match(kind or "") and _is_text(raw):
-        # The system's table lacks most languages, and takes TypeScript for a video.
+        # The system's table lacks most languages, and takes TypeScript for a video or a Qt file.
         kind = "text/plain"
     return Part(raw=raw, filename=path.name, media_type=kind or "application/octet-stream")
 

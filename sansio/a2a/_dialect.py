@@ -49,7 +49,7 @@ class Dialect:
             body = {"jsonrpc": "2.0", "id": id, "method": method}
             bare = not params and isinstance(operation, ops.GetExtendedCard)
             return "POST", "", body if bare and self.version == "0.3" else body | {"params": params}
-        verb, route = route_of(type(operation), self.version)
+        verb, route = _route(type(operation), self.version)
         path = re.sub(r"{(\w+)}", lambda name: _segment(name[1], params.pop(name[1], "")), route)
         if tenant := params.pop("tenant", ""):
             path = f"/{_segment('tenant', tenant)}{path}"
@@ -221,7 +221,7 @@ DIALECTS = tuple(
 )
 
 
-def route_of(kind: type[Operation], version: str) -> tuple[str, str]:
+def _route(kind: type[Operation], version: str) -> tuple[str, str]:
     verb, path = kind.ROUTE.split()
     if version == "1.0":
         return verb, path
@@ -353,7 +353,7 @@ def _routes() -> list[tuple[str, re.Pattern[str], Dialect, type[Operation]]]:
     routes = []
     for dialect, prefix in ((_OLD_REST, ""), (_REST, ""), (_REST, "/{tenant}")):
         for kind in ops.OPERATIONS:
-            verb, path = route_of(kind, dialect.version)
+            verb, path = _route(kind, dialect.version)
             pattern = re.sub(r"{(\w+)}", r"(?P<\1>[^/]+)", prefix + path)
             routes.append((verb, re.compile(pattern), dialect, kind))
     return routes

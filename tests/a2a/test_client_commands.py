@@ -178,7 +178,8 @@ def test_a_file_in_a_bare_message_is_saved(run, tmp_path, command):
 @pytest.mark.parametrize(
     ("name", "content", "kind"),
     [
-        *((name, b"code\n", "text/") for name in ("a.ts", "a.rs", "a.go", "a.sh", "Makefile")),
+        *((name, b"code\n", "text/plain") for name in ("a.ts", "a.rs", "a.py", "a.c", "Makefile")),
+        ("a.sh", b"code\n", "text/plain"),
         ("a.ps1", "é\r\n".encode("utf-16"), "text/"),
         ("a.json", b"{}", "application/json"),
         ("a.pdf", b"%PDF-1.0", "application/pdf"),

@@ -207,7 +207,7 @@ def routes():
     yield "a2a POST /"
     for version in "1.0", "0.3":
         for kind in _operations.OPERATIONS:
-            yield f"a2a {version} {' '.join(_dialect._route(kind, version))}"
+            yield f"a2a {version} {' '.join(_dialect.route_of(kind, version))}"
     yield f"acp POST {_http.ROUTE}"
     yield from (f"peer {verb} {path}" for path, (verb, _) in peer._OPERATIONS.items())
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from json import detect_encoding, loads
+from json import JSONDecodeError, detect_encoding, loads
 from pathlib import Path
 from typing import Any
 
@@ -182,8 +182,9 @@ def _keys(path: Path) -> Any:
         raise CommandError(f"cannot read {path}: {error.strerror}") from None
     except ImportError as error:
         raise CommandError(str(error)) from None
-    except (ValueError, TypeError, AttributeError):
-        raise CommandError(f"{path} is not a JWK, a JWK set or a public key as PEM") from None
+    except (ValueError, TypeError, AttributeError) as error:
+        why = f" (as JSON: {error})" if isinstance(error, JSONDecodeError) else ""
+        raise CommandError(f"{path} is not a JWK, a JWK set or a public key as PEM{why}") from None
     return keys
 
 

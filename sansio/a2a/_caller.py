@@ -55,13 +55,16 @@ class Caller:
 
     def call(self, operation: Operation) -> Flow[Any]:
         yield from self.discovery.find()
-        return (yield from self.open(operation)).result
+        return (yield from self.open(operation, {})).result
 
-    def open(self, operation: Operation, *, last_id: str = "", stay: bool = False) -> Flow[Reply]:
-        """Make the call. If it fails with a kept card, try a fresh one, unless told to `stay`."""
+    def open(
+        self, operation: Operation, extra: dict[str, str], *, stay: bool = False
+    ) -> Flow[Reply]:
+        """Make the call, with `extra` headers. If it fails with a kept card, try again with a fresh
+        one, unless told to `stay`."""
         found = yield from self.discovery.latest()
         try:
-            return (yield from self._negotiate(operation, last_id, found))
+            return (yield from self._negotiate(operation, extra, found))
         except (ConnectError, *_NOT_UNDERSTOOD) as error:
             if stay or not found.from_cache:
                 raise
@@ -71,13 +74,13 @@ class Caller:
                 raise
             if not isinstance(error, ConnectError) and (yield from self._heard(operation, tried)):
                 raise
-        return (yield from self._negotiate(operation, last_id, fresh))
+        return (yield from self._negotiate(operation, extra, fresh))
 
-    def _negotiate(self, operation: Operation, last_id: str, found: Found) -> Flow[Reply]:
+    def _negotiate(self, operation: Operation, extra: dict[str, str], found: Found) -> Flow[Reply]:
         refusals: list[errors.A2AError] = []
         for interface in (interfaces := self.discovery.interfaces(found)):
             try:
-                reply = yield from self._exchange(operation, interface, last_id)
+                reply = yield from self._exchange(operation, interface, extra)
                 self.discovery.proven = interface
                 return reply
             except (*_NOT_UNDERSTOOD, errors.InvalidRequestError) as error:
@@ -116,7 +119,7 @@ class Caller:
     def _understands(self, probe: Operation, to: AgentInterface) -> Flow[bool]:
         """Ask about a task that does not exist, which is harmless."""
         try:
-            reply = yield from self._exchange(probe, to, "")
+            reply = yield from self._exchange(probe, to, {})
             if stream := reply.frames:
                 while not ((frames := (yield from stream.read())) or stream.ended or stream.fault):
                     pass
@@ -147,7 +150,7 @@ class Caller:
         return attrs.evolve(dialect, double_base64=twice)
 
     def _request(
-        self, operation: Operation, to: AgentInterface, dialect: Dialect, last_id: str
+        self, operation: Operation, to: AgentInterface, dialect: Dialect, extra: dict[str, str]
     ) -> Flow[Request]:
         timeout = self.settings.idle_timeout if operation.STREAMS else self.settings.request_timeout
         webhook = operation.config if isinstance(operation, SetPushConfig) else None
@@ -161,22 +164,22 @@ class Caller:
         method, suffix, body = dialect.encode_request(operation)
         if (yield from self.with_files(dialect, to, body)).double_base64:
             _legacy.add_base64(body)
-        headers = {"A2A-Version": dialect.version, "Accept": "application/json"}
+        headers = {"A2A-Version": dialect.version, "Accept": "application/json", **extra}
         if body is not None:
             headers["Content-Type"] = "application/json"
         if operation.STREAMS:
             headers |= {"Accept": SSE_TYPE, "Cache-Control": "no-store"}
-        if last_id:
-            headers["Last-Event-ID"] = last_id.encode("utf-8", "replace").decode("latin-1")
         if self.extensions:
             names = _EXTENSION_HEADERS[: 1 if dialect.version == "1.0" else 2]
             headers |= dict.fromkeys(names, ", ".join(self.extensions))
         url, data = join(to.url, suffix), None if body is None else _json.dumps(body)
         return Request(url, method=method, headers=headers, body=data, idle_timeout=timeout)
 
-    def _exchange(self, operation: Operation, to: AgentInterface, last_id: str) -> Flow[Reply]:
+    def _exchange(
+        self, operation: Operation, to: AgentInterface, extra: dict[str, str]
+    ) -> Flow[Reply]:
         dialect = Dialect(to.protocol_version, to.protocol_binding)
-        request = yield from self._request(operation, to, dialect, last_id)
+        request = yield from self._request(operation, to, dialect, extra)
         sends, max_size = isinstance(operation, SendMessage), self.settings.max_size
         try:
             response = yield from self.link.open(request)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -49,7 +48,7 @@ class Dialect:
             body = {"jsonrpc": "2.0", "id": id, "method": method}
             bare = not params and isinstance(operation, ops.GetExtendedCard)
             return "POST", "", body if bare and self.version == "0.3" else body | {"params": params}
-        verb, route = _route(type(operation), self.version)
+        verb, route = route_of(type(operation), self.version)
         path = re.sub(r"{(\w+)}", lambda name: _segment(name[1], params.pop(name[1], "")), route)
         if tenant := params.pop("tenant", ""):
             path = f"/{_segment('tenant', tenant)}{path}"
@@ -221,7 +220,7 @@ DIALECTS = tuple(
 )
 
 
-def _route(kind: type[Operation], version: str) -> tuple[str, str]:
+def route_of(kind: type[Operation], version: str) -> tuple[str, str]:
     verb, path = kind.ROUTE.split()
     if version == "1.0":
         return verb, path
@@ -299,61 +298,3 @@ def encode_card(card: AgentCard) -> JSON:
     if any(each.protocol_version.startswith("0.") for each in card.supported_interfaces):
         _legacy.card(data)
     return data
-
-
-_RPC, _OLD_RPC, _REST, _OLD_REST = DIALECTS
-_MIXED = Dialect("0.3", JSONRPC, mixed=True)
-_SAME_PARAMS = (ops.GetTask, ops.CancelTask, ops.SubscribeToTask, ops.ListTasks)
-_METHODS = {kind.METHOD: (_RPC, kind) for kind in ops.OPERATIONS}
-_METHODS |= {kind.METHOD_0_3: (_OLD_RPC, kind) for kind in ops.OPERATIONS}
-
-
-def match_method(
-    method: str, call: JSON | None = None, version: str = ""
-) -> tuple[Dialect, type[Operation]] | None:
-    """Return the dialect and the operation's class for a JSON-RPC method, or None if unknown.
-
-    Call the dialect's `decode_request` next. Some callers send 0.3's method names with 1.0's
-    bodies. Given the whole `call`, and the `version` in its header, this returns a dialect that
-    such a caller can read.
-    """
-    found = _METHODS.get(method)
-    if found is None or call is None or found[0].version == "1.0":
-        return found
-    dialect, kind = found
-    match call.get("params"):
-        case {"message": {"role": "ROLE_USER" | 1}}:
-            dialect = _RPC
-        case {"message": {"parts": list(parts)} as message}:
-            if not any(isinstance(each, dict) and "kind" in each for each in (message, *parts)):
-                dialect = _MIXED
-        case _ if kind in _SAME_PARAMS and version.startswith("1."):
-            dialect = _RPC
-        case _ if kind is ops.GetTask and call.get("id", "") is None:  # As fasta2a's is.
-            dialect = _MIXED
-    return dialect, kind
-
-
-def match_route(method: str, path: str) -> tuple[Dialect, type[Operation], dict[str, str]] | None:
-    """Return the dialect, the operation's class and the path's parameters for an HTTP+JSON request.
-
-    `path` must be percent-decoded. The result is None if no route fits. Add the parameters to
-    those of the body or the query, and pass them to the dialect's `decode_request`.
-    """
-    for verb, pattern, dialect, kind in _routes():
-        # The specs' prose has POST for subscribing, and their protos have GET.
-        fits = method in ("GET", "POST") if kind is ops.SubscribeToTask else method == verb
-        if fits and (found := pattern.fullmatch(path)):
-            return dialect, kind, {key: value for key, value in found.groupdict().items() if value}
-    return None
-
-
-@functools.cache
-def _routes() -> list[tuple[str, re.Pattern[str], Dialect, type[Operation]]]:
-    routes = []
-    for dialect, prefix in ((_OLD_REST, ""), (_REST, ""), (_REST, "/{tenant}")):
-        for kind in ops.OPERATIONS:
-            verb, path = _route(kind, dialect.version)
-            pattern = re.sub(r"{(\w+)}", r"(?P<\1>[^/]+)", prefix + path)
-            routes.append((verb, re.compile(pattern), dialect, kind))
-    return routes

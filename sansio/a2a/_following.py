@@ -101,7 +101,9 @@ class Following:
                     fruitless = 0
 
     def _subscription(self) -> Flow[OSError]:
-        reply = yield from self.open(SubscribeToTask(id=self.turn.task_id), self._last_id)
+        last_id = self._last_id.encode("utf-8", "replace").decode("latin-1")
+        extra = {"Last-Event-ID": last_id} if last_id else {}
+        reply = yield from self.open(SubscribeToTask(id=self.turn.task_id), extra)
         task = (yield from self.witness()) if reply.frames and self._version == "0.3" else None
         # If the task has settled meanwhile, this stream either replays or never says a word.
         late = task is not None and task.state.settled
@@ -128,18 +130,18 @@ class Following:
                 return
             yield Sleep(self._settings.poll_interval * 2 ** min(idle, 3) / 8)
 
-    def open(self, operation: Operation, last_id: str = "") -> Flow[Reply]:
+    def open(self, operation: Operation, extra: dict[str, str]) -> Flow[Reply]:
         task_id, reducer = self.turn.task_id, self.turn.reducer
         if task_id in ("", ".", "..") and reducer.task is not None:
             raise errors.InvalidResponseError(f"A task with the id {task_id!r} cannot be followed")
         stay = bool(reducer.task_id) and not isinstance(operation, SendMessage)
-        reply = yield from self.caller.open(operation, last_id=last_id, stay=stay)
+        reply = yield from self.caller.open(operation, extra, stay=stay)
         self._version = reply.dialect.version
         return reply
 
     def fetch(self, history_length: int | None = None) -> Flow[Task]:
-        reply = yield from self.open(GetTask(id=self.turn.task_id, history_length=history_length))
-        return reply.result  # type: ignore[no-any-return]
+        operation = GetTask(id=self.turn.task_id, history_length=history_length)
+        return (yield from self.open(operation, {})).result  # type: ignore[no-any-return]
 
     def _snapshot(self) -> Flow[Task]:
         while True:

@@ -154,20 +154,22 @@ class Ledger:
         mine = self.reducer.task
         if mine is None:
             return [self.record(snapshot)]
-        snapshot = TaskReducer(snapshot).task or snapshot
+        # The snapshot that opens a later turn has the same artifacts, which may be many.
+        if changed := snapshot.artifacts != mine.artifacts:
+            snapshot = TaskReducer(snapshot).task or snapshot
         events: list[Event] = []
         ids: dict[str, Any] = {"task_id": snapshot.id, "context_id": snapshot.context_id}
         messages = self._unheard(snapshot)
         status = snapshot.status
         last = _key(status.message) if status.message else None
-        texts = {artifact.text for artifact in snapshot.artifacts}
+        texts = {artifact.text for artifact in snapshot.artifacts if missed}
         for message in messages if missed else ():
             # Some agents copy their result into the history.
             if _key(message) != last and not (message.text and message.text in texts):
                 working = TaskStatus(state=models.TaskState.WORKING, message=message)
                 events.append(StatusUpdate(status=working, **ids))
         artifacts = {artifact.artifact_id: artifact for artifact in mine.artifacts}
-        for artifact in snapshot.artifacts:
+        for artifact in snapshot.artifacts if changed else ():
             old = artifacts.get(artifact.artifact_id)
             rest = artifact.parts if old is None else remainder(old.parts, artifact.parts)
             behind = old and rest is None and remainder(artifact.parts, old.parts) is not None

@@ -87,7 +87,7 @@ class RemoteAgent:
         """Return a flow that gives the card for authenticated callers. From then on `card` gives
         it too, until the public card expires. It never enters the cache."""
         found = yield from self._discovery.find()
-        reply = yield from self._caller.open(ops.GetExtendedCard())
+        reply = yield from self._caller.open(ops.GetExtendedCard(), {})
         signed = self._discovery.signed_part(reply.dialect._payload(reply.response.json()))
         self._extended = (
             found.entry,

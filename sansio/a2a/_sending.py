@@ -1,7 +1,7 @@
 """Sending a message exactly once, in the way that learns its task's id soonest.
 
 With that id a broken connection is no loss, since `Following` can find the task again. A stream
-gives the id in its first event. An agent that cannot stream is asked to answer at once.
+gives the id in its first event. An agent that is not known to stream is asked to answer at once.
 """
 
 from __future__ import annotations
@@ -18,6 +18,8 @@ from ._operations import SendMessage, SendStreamingMessage
 
 _EARLIER_MESSAGES = 20  # How much of a continued task's history is fetched before a message.
 _PATIENCE = 9  # Polls to wait for a continued task to stir, when the agent has not answered.
+# With this (RFC 7240), our server gives a quick answer whole, so a bare message stays one.
+_SHORT_WAIT = {"Prefer": "wait=1"}
 _SDK_CANNOT_STREAM = "Streaming is not supported by the agent"
 
 
@@ -39,7 +41,7 @@ def send(following: Following, operation: SendMessage) -> Flow[None]:
             said_so = following.streams is None and error.message.startswith(_SDK_CANNOT_STREAM)
             if not said_so and (yield from following.caller.can_stream()):
                 raise
-    early = live or (not continues and following.streams is not None)
+    early = live or not continues  # A continued task has its id already.
     configuration = attrs.evolve(operation.configuration, return_immediately=early)
     operation = attrs.evolve(operation, configuration=configuration)
     if reply := (yield from _deliver(following, operation)):
@@ -69,7 +71,8 @@ def _recall(following: Following, wanted: int) -> Flow[None]:
 def _deliver(following: Following, operation: SendMessage) -> Flow[Reply | None]:
     """Return the reply to a message, or None if it was lost and the task has been polled."""
     try:
-        return (yield from following.open(operation))
+        early = operation.configuration.return_immediately
+        return (yield from following.open(operation, _SHORT_WAIT if early else {}))
     except (errors.OutcomeUnknownError, errors.ServerError) as error:
         by_proxy = type(error) is errors.ServerError and error.status in (502, 504)
         if isinstance(error, errors.ServerError) and not by_proxy:

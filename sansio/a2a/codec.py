@@ -3,7 +3,7 @@
 from sansio._public import publish
 
 from ._card import JSONRPC, REST
-from ._dialect import DIALECTS, Dialect, encode_card, match_method, match_route
+from ._dialect import DIALECTS, Dialect, encode_card
 from ._operations import (
     CancelTask,
     DeletePushConfig,
@@ -19,6 +19,7 @@ from ._operations import (
     SetPushConfig,
     SubscribeToTask,
 )
+from ._routing import match_method, match_route
 
 __all__ = [
     "DIALECTS",

@@ -108,6 +108,11 @@ def test_an_answer_that_only_starts_like_the_progress_is_not_lost():
     assert shown(events, inline=True)[0] == "Yes or no, I wonder\nYes"
 
 
+def test_the_copy_of_a_closing_message_is_not_part_of_the_artifacts_text():
+    copy = chunk("That was all", False, id="closing-message-copy")
+    assert folded([chunk("4"), copy, update("completed", "That was all")]).text == "4"
+
+
 def test_an_answer_has_one_shape():
     bare = Answer.of(Message(context_id="c", role=Role.AGENT, parts=["Yes", FILE]))
     made = Answer.of(folded([chunk(["Yes", FILE]), DONE]))

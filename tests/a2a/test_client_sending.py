@@ -91,7 +91,7 @@ def test_a_waiting_send_survives_a_cut():
     assert Network(agent(handle)).run(RemoteAgent(URL).ask("hi")).text == "done"
 
 
-@pytest.mark.parametrize("declared", [False, True])
+@pytest.mark.parametrize("declared", [False, True, None])
 @pytest.mark.parametrize("dialect", DIALECTS, ids=lambda each: each.binding + each.version)
 def test_a_new_task_that_is_not_streamed_outlasts_a_proxy_that_gives_up(dialect, declared):
     sent, states = [], [task("completed", "done"), task("working")]
@@ -106,8 +106,16 @@ def test_a_new_task_that_is_not_streamed_outlasts_a_proxy_that_gives_up(dialect,
         return reply(dialect.encode_result(operation, task())) if early else (504, {}, [])
 
     served = card(URL, dialect.version, dialect.binding, capabilities={"streaming": declared})
-    result = Network(agent(handle, served)).run(RemoteAgent(URL).send("hi"))
+    remote = RemoteAgent(URL, use_card=declared is not None, binding=dialect.binding)
+    result = Network(agent(handle, served)).run(remote.send("hi"))
     assert (result.text, len(sent)) == ("done", 1)
+
+
+def test_without_a_card_a_bare_message_stays_one():
+    agent = Agent(AgentCard(name="a"), lambda ctx: ctx.reply("hello"))
+    with serve(agent) as server, Client(server.url, use_card=False) as client:
+        answer = client.send("hi")
+    assert (type(answer), answer.text) == (Message, "hello")
 
 
 def test_an_answer_to_a_question_survives_a_proxy_that_gives_up():

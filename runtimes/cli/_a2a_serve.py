@@ -10,7 +10,7 @@ import re
 import sys
 import traceback
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sansio.a2a import AgentCard, AgentSkill
 from sansio.a2a.server import Agent, PushPolicy, TaskLimits
@@ -29,10 +29,6 @@ from ._serving import (
 )
 from ._traffic import add_traffic_arguments, traffic_log
 
-if TYPE_CHECKING:
-    from ..aio.a2a import TaskContext as AsyncContext
-    from ..blocking.a2a import TaskContext
-
 _ECHO_CARD = AgentCard(
     name="echo",
     description="Sends the text back.",
@@ -43,32 +39,24 @@ _STORE_HELP = "where tasks are kept: sqlite:///PATH or postgresql://...[?schema=
 _LOOPBACK = ("127.0.0.0/8", "::1")
 
 
-def _words(text: str) -> Iterator[tuple[str, bool]]:
-    """Give pieces that join up to the text, and whether each is the last."""
-    words = re.findall(r"(?:\A\s*)?\S+\s*", text) or [text]
-    return ((word, number == len(words)) for number, word in enumerate(words, 1))
-
-
-async def _echo_async(ctx: AsyncContext) -> None:
+def _echo_calls(ctx: Any) -> Iterator[Any]:
+    """Make the echo agent's calls one by one, and yield each result for an event loop to await."""
     text = ctx.text
-    if text.startswith("ask"):
-        await ctx.ask("Echo what?")
-    await ctx.working()
-    for word, last in _words(text):
+    yield ctx.ask("Echo what?") if text.startswith("ask") else ctx.working()
+    words = re.findall(r"(?:\A\s*)?\S+\s*", text) or [text]  # They join up to the text.
+    for number, word in enumerate(words, 1):
         if text.startswith("slow"):
-            await ctx.sleep(0.5)
-        await ctx.write(word, artifact_id="echo", last=last)
+            yield ctx.sleep(0.5)
+        yield ctx.write(word, artifact_id="echo", last=number == len(words))
 
 
-def _echo(ctx: TaskContext) -> None:
-    text = ctx.text
-    if text.startswith("ask"):
-        ctx.ask("Echo what?")
-    ctx.working()
-    for word, last in _words(text):
-        if text.startswith("slow"):
-            ctx.sleep(0.5)
-        ctx.write(word, artifact_id="echo", last=last)
+async def _echo_async(ctx: Any) -> None:
+    for call in _echo_calls(ctx):
+        await call
+
+
+def _echo(ctx: Any) -> None:
+    list(_echo_calls(ctx))
 
 
 def add_store_arguments(parser: argparse.ArgumentParser) -> None:
@@ -80,9 +68,9 @@ def add_store_arguments(parser: argparse.ArgumentParser) -> None:
     add("--renamed-from", metavar="NAME", help="take over the store of the agent of this name")
 
 
-def store_of(args: argparse.Namespace) -> Store:
+def store_of(args: argparse.Namespace, *, create: bool = True) -> Store:
     try:
-        return open_store(args.store, max_age=args.max_age, max_tasks=args.max_tasks)
+        return open_store(args.store, max_age=args.max_age, max_tasks=args.max_tasks, create=create)
     except ValueError as error:
         raise UsageError(str(error)) from None
 
@@ -92,34 +80,17 @@ def _add_common(parser: argparse.ArgumentParser) -> None:
     add_store_arguments(parser)
     add = parser.add_argument
     add("--public-url", metavar="URL", help="the address that the card gives")
-    add(
-        "--cors",
-        action="append",
-        default=[],
-        metavar="ORIGIN",
-        help="let web pages of this origin call the agent; may be repeated",
-    )
-    add("--deduplicate", action="store_true", help="answer a repeated message id with its task")
-    add(
-        "--grace-period",
-        type=float,
-        default=TaskLimits().grace_period,
-        metavar="SECONDS",
-        help="what running tasks get to finish after SIGTERM (%(default)g)",
-    )
-    add(
-        "--double-base64",
-        action=argparse.BooleanOptionalAction,
-        help="encode files twice over 0.3 HTTP+JSON (only for Python's SDKs)",
-    )
-    add(
-        "--allow-webhook",
-        action="append",
-        default=[],
-        metavar="HOST",
-        help="also push to this host, address or network; may be repeated",
-    )
+    for flag, metavar, text in (
+        ("--cors", "ORIGIN", "let web pages of this origin call the agent"),
+        ("--allow-webhook", "HOST", "also push to this host, address or network"),
+    ):
+        add(flag, action="append", default=[], metavar=metavar, help=f"{text}; may be repeated")
     add("--no-push", action="store_true", help="offer no push notifications")
+    add("--deduplicate", action="store_true", help="answer a repeated message id with its task")
+    grace, text = TaskLimits().grace_period, "what running tasks get to finish after SIGTERM"
+    add("--grace-period", type=float, default=grace, metavar="SECONDS", help=f"{text} ({grace:g})")
+    text = "encode files twice over 0.3 HTTP+JSON (only for Python's SDKs)"
+    add("--double-base64", action=argparse.BooleanOptionalAction, help=text)
     add_traffic_arguments(parser)
 
 
@@ -156,11 +127,7 @@ def add_delete(parser: argparse.ArgumentParser) -> None:
 
 
 def _run_delete(args: argparse.Namespace) -> int:
-    if args.store.startswith("sqlite:///"):  # Opening a file that is not there would make it.
-        path = os.path.expanduser(args.store.removeprefix("sqlite:///"))
-        if not any(map(os.path.exists, (path, path.rpartition("?timeout=")[0]))):
-            raise CommandError(f"there is no store at {path}")
-    with store_of(args) as store:
+    with store_of(args, create=False) as store:
         if missing := [id for id in args.tasks if not store.delete(id)]:
             raise CommandError(f"the store has no task {', '.join(missing)}")
     return 0

@@ -14,16 +14,26 @@ def open_store(
     max_age: float | None = None,
     max_tasks: int | None = None,
     schema: str | None = None,
+    create: bool = True,
 ) -> Store:
-    """Open "memory:", "sqlite:///PATH" or "postgresql://...". Close it, or use a `with` block.
+    """Open a task store, to pass to `AgentApp` or `StoredTasks`. Close it, or use a `with` block.
 
-    A task that is not running is deleted `max_age` seconds after its last status, or when it is
-    not among the newest `max_tasks`. By default a database keeps everything, and memory keeps
-    10,000 tasks for a day. Exchanges that ended in a bare message are kept alike, counted apart.
+    A database of an earlier release is migrated. By default a database keeps every task, and
+    memory keeps 10,000 for a day. Retention never deletes a running task. Exchanges that ended in a
+    bare message are kept by the same rules, and counted apart.
 
-    On PostgreSQL, `schema` (or `?schema=NAME`) is where the tables go, and is made if need be. On
-    SQLite, `?timeout=SECONDS` is how long to wait for the file's lock. A database of an earlier
-    release is migrated. Raises ValueError for a bad URL, and StoreError if it cannot be used.
+    Args:
+        url: "memory:", "sqlite:///PATH" or "postgresql://...". A SQLite URL may end in
+            `?timeout=SECONDS`, which is how long to wait for the file's lock.
+        max_age: Delete a task this many seconds after its last status.
+        max_tasks: Delete a task when it is not among this many newest.
+        schema: The PostgreSQL schema that has the tables. `?schema=NAME` in the URL says the same.
+        create: Make the file, the schema and the tables if they are missing.
+
+    Raises:
+        ValueError: The URL or an option is not valid.
+        StoreError: The store cannot be used, is of a later release, or is missing and is not to
+            be created.
     """
     for name, limit in (("max_age", max_age), ("max_tasks", max_tasks)):
         if limit is not None and not limit > 0:
@@ -37,14 +47,14 @@ def open_store(
     if url.startswith("sqlite:///") and (path := url.removeprefix("sqlite:///")):
         from ._sqlite import SQLiteStore
 
-        return SQLiteStore(path, max_age, max_tasks)
+        return SQLiteStore(path, max_age, max_tasks, create)
     if url.startswith(("postgresql://", "postgres://")):
         try:
             from ._postgres import PostgresStore
         except ImportError as error:
             hint = 'PostgreSQL needs psycopg: pip install "sansio[postgres]"'
             raise StoreError(hint) from error
-        return PostgresStore(url, max_age, max_tasks, schema)
+        return PostgresStore(url, schema, max_age, max_tasks, create)
     # Not quoted, since it may hold a password.
     raise ValueError('a store\'s URL is "memory:", "sqlite:///PATH" or "postgresql://..."')
 

@@ -15,7 +15,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from sansio.a2a.server.storage import OnChange
 
-from ._sql import Connection, SQLStore
+from ._sql import Connection, SQLStore, rows_of
 
 _CHANNEL = "sansio_a2a"  # A payload is the sender's mark and then task ids, with spaces between.
 _IDS_IN_NOTICE = 150  # A payload has fewer than 8000 bytes.
@@ -64,9 +64,7 @@ class PostgresStore(SQLStore):
     LOCK_FREE = "FOR UPDATE SKIP LOCKED"
     ERROR = psycopg.Error
 
-    def __init__(
-        self, url: str, max_age: float | None, max_tasks: int | None, schema: str | None
-    ) -> None:
+    def __init__(self, url: str, schema: str | None, *options: Any) -> None:
         if found := re.search(r"(?<=[?&])schema=([^&]*)&?", url):  # It is not one of libpq's.
             url = (url[: found.start()] + url[found.end() :]).rstrip("?&")
             schema = unquote(found[1]) if schema is None else schema
@@ -78,22 +76,22 @@ class PostgresStore(SQLStore):
         except psycopg.Error:
             raise ValueError("the PostgreSQL URL is malformed") from None  # It would be quoted.
         self._mark = uuid.uuid4().hex
-        super().__init__(max_age, max_tasks)
+        super().__init__(*options)
 
     def _connect(self) -> Connection:
         return _Connection(self._settings, self._schema)
 
-    def _has_schema(self, db: Connection) -> bool:
+    def _has_tables(self, db: Connection) -> bool:
         db.execute("SET LOCAL lock_timeout = 0")  # Another replica may be migrating a large store.
         db.execute(f"SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})")
         # IF NOT EXISTS would need the right to create one, even where it exists.
         sql = "SELECT 1 FROM pg_namespace WHERE nspname = ?"
-        if self._schema and not db.execute(sql, [self._schema]).fetchall():
+        if self._schema and not rows_of(db, sql, self._schema):
             db.execute(f'CREATE SCHEMA "{self._schema}"')
         # Unlike to_regclass, this sees a table that was made while the lock was waited for.
         sql = """SELECT 1 FROM pg_tables
             WHERE schemaname = coalesce(?::text, current_schema()) AND tablename = ?"""
-        return bool(db.execute(sql, [self._schema, "a2a_schema"]).fetchall())
+        return bool(rows_of(db, sql, self._schema, "a2a_schema"))
 
     def _array(self, items: Collection[str]) -> Any:
         return list(items)
@@ -122,9 +120,8 @@ class PostgresStore(SQLStore):
                     callback(task_ids)
 
     def _is_passing(self, error: Exception) -> bool:
-        return isinstance(
-            error, (psycopg.OperationalError, psycopg.InterfaceError)
-        ) and not isinstance(error, psycopg.errors.LockNotAvailable)
+        is_lost = isinstance(error, psycopg.OperationalError | psycopg.InterfaceError)
+        return is_lost and not isinstance(error, psycopg.errors.LockNotAvailable)
 
     def _describe(self, error: Exception) -> str:
         # Further lines may quote rows.

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, TypeVar
 
 from sansio.a2a.server.storage import OnChange, StoreError
 
-from ._sql import Connection, SQLStore
+from ._sql import Connection, SQLStore, rows_of
 
 _BUSY_TIMEOUT = 5.0
 _POLL = 0.025
@@ -38,12 +38,16 @@ class SQLiteStore(SQLStore):
     AMONG = "IN (SELECT value FROM json_each(?))"
     ERROR = sqlite3.Error
 
-    def __init__(self, path: str, max_age: float | None, max_tasks: int | None) -> None:
+    def __init__(
+        self, path: str, max_age: float | None, max_tasks: int | None, create: bool
+    ) -> None:
         path, self._timeout = _without_options(os.path.expanduser(path))
         if path == ":memory:":
             raise ValueError('SQLite needs a file; for memory, the URL is "memory:"')
         self._path = os.path.abspath(path)
         self._writing = threading.Lock()  # SQLite's own wait for its lock is a series of sleeps.
+        if not (create or os.path.exists(self._path)):
+            raise StoreError(f"there is no store at {self._path}")
         try:
             # It holds what callers said, and their webhooks' credentials. A file that exists is
             # not opened: closing it would drop the locks that this process holds on it.
@@ -52,7 +56,7 @@ class SQLiteStore(SQLStore):
             pass
         except OSError as error:
             raise StoreError(f"cannot create {self._path}: {error.strerror}") from None
-        super().__init__(max_age, max_tasks)
+        super().__init__(max_age, max_tasks, create)
 
     def _connect(self) -> Connection:
         db = sqlite3.connect(
@@ -76,17 +80,16 @@ class SQLiteStore(SQLStore):
         with self._writing:
             return super()._write(work)
 
-    def _has_schema(self, db: Connection) -> bool:
-        return bool(db.execute("SELECT 1 FROM sqlite_master WHERE name = 'a2a_schema'").fetchall())
+    def _has_tables(self, db: Connection) -> bool:
+        return bool(rows_of(db, "SELECT 1 FROM sqlite_master WHERE name = 'a2a_schema'"))
 
     def _array(self, items: Collection[str]) -> Any:
         return json.dumps(list(items))
 
     def _insert(self, db: Connection, table: str, rows: list[Any], ending: str = "") -> None:
         assert isinstance(db, sqlite3.Connection)
-        db.executemany(
-            f"INSERT INTO {table} VALUES ({','.join('?' * len(rows[0]))}) {ending}", rows
-        )
+        marks = ",".join("?" * len(rows[0]))
+        db.executemany(f"INSERT INTO {table} VALUES ({marks}) {ending}", rows)
 
     def _listen(self, db: Connection, callback: OnChange, stop: threading.Event) -> None:
         seen = None

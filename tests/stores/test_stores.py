@@ -12,6 +12,7 @@ import pytest
 
 from sansio.a2a import TaskState
 from sansio.a2a.server.storage import Entry, TaskQuery, TaskRecord, Webhook, Write
+from sansio.runtimes.cli import main
 from sansio.runtimes.stores import StoreError, open_store
 from tests.a2a.peers import free_port
 
@@ -275,6 +276,15 @@ def test_schemas_keep_stores_apart_without_a_search_path(postgres):
     for bad in ({"url": url, "schema": 'a"; --'}, {"url": "memory:", "schema": "a"}):
         with pytest.raises(ValueError, match="schema"):
             open_store(**bad)
+
+
+def test_deleting_from_a_mistyped_store_makes_nothing(postgres, tmp_path, capsys):
+    url = postgres.new_url().partition("?")[0]
+    for store in (f"{url}?schema=mistyped", f"sqlite:///{tmp_path}/t.db?timeout=1", url):
+        assert main(["a2a", "delete", "--store", store, "t"]) == 1
+        assert "there is no" in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+    postgres.execute("CREATE SCHEMA mistyped; CREATE TABLE a2a_schema (); DROP TABLE a2a_schema")
 
 
 def test_a_file_that_cannot_be_used(tmp_path):

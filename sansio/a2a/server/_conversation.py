@@ -9,10 +9,10 @@ import attrs
 
 from .._models import Message, Part, Role, Task, own_artifacts
 from ._effects import GIVE_WAY, Work, compute, query
-from ._events import decode, microseconds, size_of
+from ._events import decode, microseconds
 from ._feed import Fold
 from ._run import Run
-from .storage import Entry, Store, TaskQuery, TaskRecord
+from .storage import Entry, Store, TaskQuery, TaskRecord, size_of
 
 _MAX_SIZE = 16 * 1024 * 1024  # Of the events that one call reads, past which it begins no turn.
 _WINDOW = 64  # Entries in one step back through a log.

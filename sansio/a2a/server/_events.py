@@ -46,10 +46,6 @@ def decode(entries: Iterable[Entry]) -> list[Decoded]:
     return decoded
 
 
-def size_of(entries: Iterable[Entry]) -> int:
-    return sum([len(entry.data) + len(entry.message or b"") for entry in entries])
-
-
 def read_back(value: Any) -> Any:
     """Return a model as it would come out of a log. Raise if it could not be kept in one."""
     _json._check(data := value.to_json(), _MAX_DEPTH, _MAX_DEPTH)

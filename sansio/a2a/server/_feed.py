@@ -10,8 +10,8 @@ from .._errors import A2AError, TaskNotFoundError
 from .._models import ArtifactUpdate, Message, Task
 from .._reducer import TaskReducer
 from ._effects import GIVE_WAY, Signal, Work, compute, query
-from ._events import Decoded, decode, encode, size_of
-from .storage import Entry, Store, TaskRecord
+from ._events import Decoded, decode, encode
+from .storage import Entry, Store, TaskRecord, size_of
 
 if TYPE_CHECKING:
     from ._run import Run

@@ -13,9 +13,9 @@ from .._models import Role, Task, TaskPage, TaskState
 from ._caller import Caller
 from ._effects import GIVE_WAY, Work, compute, query
 from ._engine import Engine
-from ._events import decode, microseconds, size_of
+from ._events import decode, microseconds
 from ._feed import Feed, Fold
-from .storage import TaskQuery, TaskRecord, is_storable
+from .storage import TaskQuery, TaskRecord, is_storable, size_of
 
 _PAGE_SIZE = 16 * 1024 * 1024  # Of the events in a list's page, unless its one task has more.
 _EARLIER_MESSAGES = 20

@@ -13,9 +13,9 @@ from .._errors import InternalError
 from .._models import TaskState
 from ._effects import Wait, Work
 from ._errors import store_failed
-from ._events import size_of, status_entry
+from ._events import status_entry
 from ._run import Run
-from .storage import TaskRecord, Write
+from .storage import TaskRecord, Write, size_of
 
 if TYPE_CHECKING:
     from ._engine import Engine

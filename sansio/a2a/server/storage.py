@@ -7,7 +7,7 @@ truth: a task's JSON is always folded from it. A *worker* is a running server, w
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple, Self, TypeAlias
 
 import attrs
@@ -28,18 +28,25 @@ __all__ = [
 ]
 
 OnChange: TypeAlias = Callable[[Collection[str] | None], None]
+"""The callback of `Store.watch`. It takes the ids of changed tasks, or None if any may have."""
 
 EXCHANGE = "\x1e"
-"""Starts the owner of a record that is no task, but an exchange that ended in a bare message."""
+"""The first character of `owner` in a record that is an exchange of bare messages, and no task."""
 TENANT = "\x1f"
+MAX_NAME_SIZE = 512
+PAGE_ENTRIES, PAGE_SIZE = 1000, 1024 * 1024  # Where the shipped stores end a `read`.
 
 
 class StoreError(SansioError, OSError):
-    """The store could not be reached or used. A write may have happened all the same."""
+    """The store could not be reached or used.
+
+    A write that raised it may have happened all the same. A server tries such a write again, and
+    answers new messages with a 503 until the store is back.
+    """
 
 
 class Entry(NamedTuple):
-    """One event of a task."""
+    """One event in a task's log. A store keeps all three fields exactly, and reads no JSON."""
 
     data: bytes
     """The event, as the JSON of an A2A 1.0 StreamResponse."""
@@ -50,7 +57,7 @@ class Entry(NamedTuple):
 
 
 class TaskRecord(NamedTuple):
-    """What is known of a task without reading its log."""
+    """What is known of a task without reading its log. `Write.applied_to` computes each new one."""
 
     id: str
     owner: str
@@ -68,12 +75,15 @@ class TaskRecord(NamedTuple):
 
 @attrs.frozen
 class Webhook:
-    """A push config, and how far its delivery has come."""
+    """A caller's push config for one task, and how far its delivery has come.
+
+    `delivered` is the number of the last entry that the receiver has been told of.
+    """
 
     task_id: str
     id: str
     version: str
-    """Of the protocol in which it was registered, and is called."""
+    """The version of the protocol in which it was registered, and in which it is called."""
     config: bytes = attrs.field(repr=False)
     """The JSON of an A2A 1.0 TaskPushNotificationConfig."""
     delivered: int = 0
@@ -82,7 +92,11 @@ class Webhook:
 
 
 class Write(NamedTuple):
-    """Entries for one task, which are all added or not at all."""
+    """Entries for one task, which `Store.commit` adds all together or not at all.
+
+    `updated` is the time of their last status, and `worker` is who holds the task after them.
+    `owner` and `context_id` count only in the write that creates the task.
+    """
 
     task_id: str
     after: int | None
@@ -95,10 +109,14 @@ class Write(NamedTuple):
     message_key: str = ""
     """If given, it is kept for `find_message`, and the write is refused if it was there already."""
     webhook: Webhook | None = None
-    """One to set, which hears of these entries too."""
+    """A webhook to set in the same transaction, which is told of these entries too."""
 
     def applied_to(self, record: TaskRecord | None) -> TaskRecord | None:
-        """Return the record as this write leaves it, or None if `after` does not hold."""
+        """Return the task's record as this write leaves it, given the present one or None.
+
+        A result of None means that `after` does not hold. The store then refuses the write,
+        unless `is_in` finds that it is a repeat.
+        """
         if record is None:
             if self.after != 0:
                 return None
@@ -118,24 +136,37 @@ class Write(NamedTuple):
             record.has_webhooks or self.webhook is not None,
         )
 
+    def is_in(self, record: TaskRecord, read: Callable[[str, int, int], list[Entry]]) -> bool:
+        """Return whether this write has already been applied, and is only being repeated.
+
+        `record` is the task's present one, and `read` gives its entries as `Store.read` does.
+        """
+        end = record.last if self.after is None else self.after + len(self.entries)
+        return read(record.id, end - 1, end) == [self.entries[-1]]
+
 
 class TaskQuery(NamedTuple):
-    """Which tasks to list. An empty `context_id` and a None match any."""
+    """The tasks that `Store.list_tasks` gives: up to `limit` of one owner's.
+
+    An empty `context_id` matches any task, and so does a filter that is None.
+    """
 
     owner: str
     limit: int
     context_id: str = ""
     state: TaskState | None = None
     since: int | None = None
-    """The least `updated`."""
+    """Only tasks whose `updated` is this or later match."""
     before: tuple[int, str] | None = None
     """The `updated` and `id` of the previous page's last task."""
 
 
 class Store(ABC):
-    """Keeps tasks for one server at a time. Its methods block, and any thread may call them.
+    """Where a server keeps its tasks. `open_store` gives the shipped ones.
 
-    Each call is atomic, and raises `StoreError` when it fails.
+    For a store of your own, subclass this, write the abstract methods, and pass an instance to
+    `AgentApp`. One object serves one application at a time. Its methods block, and any thread may
+    call them. Each call must be atomic, and raise `StoreError` when it fails.
     """
 
     blocks = True
@@ -144,9 +175,10 @@ class Store(ABC):
     _agent: str | None = None
 
     def record_agent(self, name: str, renamed_from: str | None) -> str:
-        """Record the agent's name if there is none, or in place of `renamed_from`.
+        """Record the agent's name if there is none yet, or in place of `renamed_from`.
 
-        Return the name that is then on record. As it is here, only this object remembers it.
+        Return the name that is then on record. A server that gets another refuses to start. By
+        default only this object remembers the name, so override this to keep it across restarts.
         """
         if self._agent is None or self._agent == renamed_from:
             self._agent = name
@@ -155,20 +187,23 @@ class Store(ABC):
     def claim_context(self, context_id: str, owner: str, now: int) -> str:
         """Return the owner of the context's oldest record, or else of the first claim to it.
 
-        A claim only has to last until its task has been written. As it is here, each claim is a
-        record of its own, and decides for as long as retention keeps it.
+        A claim only has to last until its task has been written. By default each claim is a record
+        of its own, which decides for as long as retention keeps it.
         """
         id, claim = f"context:{context_id}", Entry(b"{}", TaskState.COMPLETED)
         self.commit([Write(id, 0, [claim], now, "", EXCHANGE + owner)])
         return self.get([id])[id].owner
 
     def delete(self, task_id: str) -> bool:
-        """Delete a task, with its entries, keys and webhooks. False means that there is none."""
+        """Delete a task with its entries, keys and webhooks, and return whether it existed.
+
+        By default this raises `StoreError`. Override it so that `delete_task` works.
+        """
         raise StoreError(f"{type(self).__name__} has no method to delete a task")
 
     @abstractmethod
     def commit(self, writes: Sequence[Write]) -> list[TaskRecord | None]:
-        """Apply the writes in order. Give each one's record, or None where it was refused.
+        """Apply the writes in order. Return each one's new record, or None where it was refused.
 
         A write is repeated when its outcome is unknown. One whose last entry is already in its
         place must then change nothing, and count as applied.
@@ -176,74 +211,90 @@ class Store(ABC):
 
     @abstractmethod
     def get(self, task_ids: Collection[str]) -> dict[str, TaskRecord]:
-        """Return the records of those that exist."""
+        """Return the records of these tasks by their ids, and leave out those that do not exist."""
 
     @abstractmethod
     def find_message(self, message_key: str) -> str | None:
-        """Return the id of the task that was written with this key."""
+        """Return the id of the task that was written with this `message_key`, or else None."""
 
     @abstractmethod
     def read(self, task_id: str, after: int, until: int) -> list[Entry]:
-        """Return the next entries, up to number `until`: at least one if it exists, not many MB."""
+        """Return a task's entries from number `after + 1` on, and none past number `until`.
+
+        Return at least one if it exists, but stop early rather than return many megabytes. The
+        server asks again for the rest.
+        """
 
     @abstractmethod
     def read_statuses(self, task_id: str, until: int) -> list[Entry]:
-        """Return all the entries that have a state, up to number `until`."""
+        """Return all of a task's entries that have a state, in order, up to number `until`."""
 
     @abstractmethod
     def list_tasks(self, query: TaskQuery) -> tuple[list[TaskRecord], int]:
-        """Return a page in falling order of `updated` and `id`, and the count of all pages."""
+        """Return one page of records, and how many match on all pages together.
+
+        The page is in falling order of `updated`, and then of `id`.
+        """
 
     @abstractmethod
     def set_webhook(self, webhook: Webhook) -> bool:
-        """Add one, which hears of later entries. False means that there is no such task.
+        """Add a webhook to its task, and return False if there is no such task.
 
-        On a task that has ended, it hears of the last entry.
-        If the task has one of that id, only its `version` and `config` change.
+        The task's later entries become due for it or, if the task has ended, its last entry. If
+        the task has a webhook of that id, only its `version` and `config` change.
         """
 
     @abstractmethod
     def webhooks(self, task_id: str) -> list[Webhook]:
-        """Return the task's webhooks, in order of id."""
+        """Return a task's webhooks in the order of their ids, or none if there is no such task."""
 
     @abstractmethod
-    def delete_webhook(self, task_id: str, id: str) -> None: ...
+    def delete_webhook(self, task_id: str, id: str) -> None:
+        """Delete one webhook of a task. Do nothing if the task or the webhook does not exist."""
 
     @abstractmethod
     def claim_webhooks(self, worker: str, limit: int) -> list[Webhook]:
-        """Take those with entries due that no other live worker has. Its own come first."""
+        """Give the worker up to `limit` webhooks that have entries due, and return them.
+
+        Those that it already holds come first. Leave out those that another live worker holds.
+        """
 
     @abstractmethod
     def advance_webhook(self, worker: str, webhook: Webhook, delivered: int) -> Webhook | None:
-        """Raise `delivered` to that, and return the webhook if more is due, or else let it go.
+        """Raise a webhook's `delivered` to that number, and return the webhook if more is due.
 
-        None also means that it was deleted, or is no longer the worker's.
+        If no more is due, the worker stops holding it, and the result is None. It is also None if
+        the webhook has been deleted, or if another worker holds it.
         """
 
     @abstractmethod
     def renew(self, worker: str, seconds: float) -> list[TaskRecord]:
-        """Make the lease last that long. Return the running tasks of this worker and dead ones."""
+        """Make the worker's lease last that long from now.
+
+        Return the running tasks of this worker, and those of workers that have no lease.
+        """
 
     @abstractmethod
     def release(self, worker: str) -> None:
-        """End the lease."""
+        """End the worker's lease as it shuts down, so that others can take its webhooks at once."""
 
     @abstractmethod
     def prune(self, keep: Collection[str]) -> None:
-        """Delete what is past retention, but no running task, and none of `keep`.
+        """Delete the tasks that are past retention, but no running one, and none of `keep`.
 
         A limit on the number of tasks should count `EXCHANGE` records apart.
         """
 
     @abstractmethod
     def watch(self, callback: OnChange | None) -> None:
-        """Call back from a thread with the ids of tasks that others changed, or None for any.
+        """From now on, call back from any thread whenever other workers have changed tasks.
 
-        With None in place of a callback, stop.
+        Given None in place of a callback, stop doing so.
         """
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Close the store's connections and end its threads. Its `with` block calls this."""
 
     def __enter__(self) -> Self:
         return self
@@ -252,7 +303,8 @@ class Store(ABC):
         self.close()
 
 
-MAX_NAME_SIZE = 512
+def size_of(entries: Iterable[Entry]) -> int:
+    return sum([len(entry.data) + len(entry.message or b"") for entry in entries])
 
 
 def is_name(name: str) -> bool:

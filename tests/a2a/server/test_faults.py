@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from sansio import _json
 from sansio.a2a import Part
 from sansio.a2a.server import TaskLimits, _exchange, _finding, _writer
-from sansio.a2a.server._events import size_of
+from sansio.a2a.server.storage import size_of
 from sansio.http.server import Limits
 from sansio.runtimes.stores import StoreError, open_store
 from tests.a2a.server.support import (

@@ -92,8 +92,9 @@ async def serve(
 ) -> AsyncIterator[Server]:
     """Serve the gateway, on asyncio or trio, for the length of an `async with` block.
 
-    `skills` is the table of reads, and `commands` that of writes. `store` and `renamed_from` are
-    as for `AgentApp`.
+    The block gets the `Server`. `skills` has the reads, by the names that callers use. `commands`
+    has the writes, which only a request's metadata can call. `store` and `renamed_from` are as for
+    `AgentApp`. `log` records the traffic on both sides, except for logins.
     """
     async with Client(log=log) as calls, Client() as logins:
         upstream = Upstream(settings, calls=calls, logins=logins)

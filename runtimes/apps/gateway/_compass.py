@@ -43,6 +43,7 @@ SKILLS: Mapping[str, Skill] = MappingProxyType(
         ),
     }
 )
+"""The skills that Compass offers, by name. They are what `serve` serves by default."""
 
 # Writes are kept apart, so that no text in a message can set one off.
 COMMANDS: Mapping[str, Skill] = MappingProxyType({})

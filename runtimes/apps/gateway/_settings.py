@@ -35,7 +35,21 @@ def _url(_: object, field: attrs.Attribute[Any], url: str | None) -> None:
 
 @attrs.frozen(kw_only=True)
 class Settings:
-    """A value that is out of range raises `ValueError`."""
+    """The gateway's settings, to pass to `serve`. A value that is not valid raises `ValueError`.
+
+    Each has an environment variable, which is its name in capitals after `A2A_`.
+
+    Args:
+        host: The address to bind.
+        port: The port to bind. 0 picks a free one.
+        public_url: The address that the card gives. By default it is the one that the caller used.
+        compass_api_base_url: Where the API behind the gateway is.
+        provider: Who runs the gateway, as its card says.
+        provider_url: The provider's address. By default it is the gateway's own.
+        token_cache_ttl_seconds: The life of a token whose login states none.
+        token_cache_refresh_skew_seconds: How long before its expiry a token is replaced.
+        token_cache_max_entries: How many users' tokens are kept.
+    """
 
     host: str = "127.0.0.1"
     port: int = attrs.field(default=8000, validator=_between(0, 65535))
@@ -49,7 +63,10 @@ class Settings:
 
     @classmethod
     def from_environ(cls, environ: Mapping[str, str]) -> Self:
-        """Read `A2A_HOST`, `A2A_PORT` and so on. A variable that is empty counts as not set."""
+        """Return the settings in `A2A_HOST`, `A2A_PORT` and so on, as from `os.environ`.
+
+        A variable that is empty counts as not set. One that is not valid raises `ValueError`.
+        """
         values = {}
         for field in attrs.fields(cls):
             if text := environ.get(_variable(field.name), "").strip():

@@ -22,7 +22,11 @@ class ContractError(Exception):
 
 @attrs.frozen
 class Argument:
-    """The rule for one argument, whose `type` is `str`, `bool` or `int`."""
+    """The rule for one argument of a `Skill`. A call that breaks it fails, and says why.
+
+    `type` is `str`, `bool` or `int`, and `choices` lists the allowed values if only some are. An
+    argument that is not given gets its `default`. A null counts as not given, except in the path.
+    """
 
     type: type = attrs.field(default=str, validator=attrs.validators.in_(_TYPE_NAMES))
     choices: Sequence[Any] = attrs.field(default=(), kw_only=True)
@@ -32,7 +36,7 @@ class Argument:
 
 @attrs.frozen
 class Skill:
-    """One request to the upstream.
+    """A skill of the gateway, which is one HTTP request to the API behind it.
 
     An argument that `path` names in braces goes there. A GET takes the other declared arguments
     as its query, and any other method takes all the others, declared or not, as its JSON body.

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from datetime import UTC, datetime
 from math import inf
 from typing import Any
+from weakref import WeakValueDictionary
 
 import anyio
 import attrs
@@ -29,9 +30,9 @@ class Token:
 
 @attrs.define
 class _Login:
-    """A login under way. If it ends with no outcome, the request that made it was cancelled."""
+    """A login that requests share. If the one that makes it is cancelled, the next takes over."""
 
-    ended: anyio.Event = attrs.Factory(anyio.Event)
+    turn: anyio.Lock = attrs.Factory(anyio.Lock)
     outcome: Token | Exception | None = None
 
 
@@ -44,12 +45,10 @@ class TokenCache:
         settings: Settings,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        self._log_in = log_in
-        self._settings = settings
-        self._clock = clock
+        self._log_in, self._settings, self._clock = log_in, settings, clock
         self._key = secrets.token_bytes(32)
         self._tokens: OrderedDict[str, Token] = OrderedDict()  # The least recently used first.
-        self._logins: dict[tuple[str, bytes], _Login] = {}
+        self._logins = WeakValueDictionary[tuple[str, bytes], _Login]()
 
     async def get(self, user: str, password: str, *, refused: Token | None = None) -> Token:
         """Return a token that this password earned, other than the one that was `refused`.
@@ -57,46 +56,37 @@ class TokenCache:
         Requests with the same credentials share one login, and its failure too.
         """
         proof = hmac.digest(self._key, password.encode("utf-8", "surrogatepass"), "sha256")
-        while True:
-            token = self._tokens.get(user)
-            if token and (token is refused or token.refresh_at <= self._clock()):
-                del self._tokens[user]
-            elif token and hmac.compare_digest(token.proof, proof):
-                self._tokens.move_to_end(user)
-                return token
-            if login := self._logins.get((user, proof)):
-                await login.ended.wait()
-            else:
-                login = await self._lead(user, password, proof)
-            if isinstance(login.outcome, Exception):
-                raise login.outcome
-            if login.outcome:
-                return login.outcome
+        token = self._tokens.get(user)
+        if token and (token is refused or token.refresh_at <= self._clock()):
+            del self._tokens[user]
+        elif token and hmac.compare_digest(token.proof, proof):
+            self._tokens.move_to_end(user)
+            return token
+        login = self._logins.setdefault((user, proof), _Login())
+        async with login.turn:
+            if login.outcome is None:
+                try:
+                    login.outcome = await self._earn(user, password, proof)
+                except Exception as error:
+                    login.outcome = error
+                del self._logins[user, proof]
+        if isinstance(login.outcome, Exception):
+            raise login.outcome
+        return login.outcome
 
-    async def _lead(self, user: str, password: str, proof: bytes) -> _Login:
-        login = self._logins[user, proof] = _Login()
-        began = self._clock()
-        try:
-            reply = await self._log_in(user, password)
-            expiry = _expiry(reply, began, self._settings.token_cache_ttl_seconds)
-            refresh_at = expiry - self._settings.token_cache_refresh_skew_seconds
-            refresh_at = max(refresh_at, began + _SHORTEST_LIFE)
-            login.outcome = Token(reply["access_token"], proof, refresh_at)
-            self._keep(user, login.outcome)
-        except Exception as error:
-            login.outcome = error
-        finally:
-            del self._logins[user, proof]
-            login.ended.set()
-        return login
-
-    def _keep(self, user: str, token: Token) -> None:
-        self._tokens[user] = token  # This also shuts out the user's former password.
+    async def _earn(self, user: str, password: str, proof: bytes) -> Token:
+        settings, began = self._settings, self._clock()
+        reply = await self._log_in(user, password)
+        life = _positive(reply.get("expires_in")) or settings.token_cache_ttl_seconds
+        expiry = _time(reply.get("expires_at")) or began + life
+        refresh_at = max(expiry - settings.token_cache_refresh_skew_seconds, began + _SHORTEST_LIFE)
+        # This also shuts out the user's former password.
+        token = self._tokens[user] = Token(reply["access_token"], proof, refresh_at)
         self._tokens.move_to_end(user)
-        if len(self._tokens) > self._settings.token_cache_max_entries:
-            now = self._clock()
-            expired = (name for name, each in self._tokens.items() if each.refresh_at <= now)
+        if len(self._tokens) > settings.token_cache_max_entries:
+            expired = (name for name, each in self._tokens.items() if each.refresh_at <= began)
             del self._tokens[next(expired, next(iter(self._tokens)))]
+        return token
 
 
 def _positive(value: Any) -> float | None:
@@ -106,12 +96,10 @@ def _positive(value: Any) -> float | None:
         return None
 
 
-def _expiry(reply: Mapping[str, Any], now: float, ttl: float) -> float:
-    at = reply.get("expires_at")
+def _time(value: Any) -> float | None:
+    """Read seconds since 1970, or a time in ISO 8601, which is UTC unless it says otherwise."""
     try:
-        moment = datetime.fromisoformat(str(at).strip()) if not _positive(at) else None
+        moment = datetime.fromisoformat(str(value).strip())
     except ValueError:
-        moment = None
-    if moment:
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    return _positive(at) or now + (_positive(reply.get("expires_in")) or ttl)
+        return _positive(value)
+    return _positive(value) or moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

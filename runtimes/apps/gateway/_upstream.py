@@ -25,7 +25,7 @@ _logger = logging.getLogger("sansio.gateway")
 
 
 class UpstreamError(Exception):
-    """The message is fit for the caller, and `status` for a request that cannot be let in."""
+    """Its message may be shown to the caller. A failed login is answered with `status`."""
 
     def __init__(self, message: str, status: int = 502) -> None:
         super().__init__(message)
@@ -46,8 +46,7 @@ class Upstream:
 
     def __init__(self, settings: Settings, *, calls: Client, logins: Client) -> None:
         self.base_url = settings.compass_api_base_url.rstrip("/")
-        self._calls = calls
-        self._logins = logins
+        self._calls, self._logins = calls, logins
         self._tokens = TokenCache(self._log_in, settings)
 
     async def open(self, user: str, password: str) -> Session:

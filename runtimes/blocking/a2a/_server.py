@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Concatenate, Self
 
 import attrs
 
@@ -12,15 +12,13 @@ from sansio.a2a.server import Agent
 from sansio.http.server import Limits, ServerRequest, ServerResponse, StreamResponse
 
 from ...common import a2a as common
-from ...common._binding import parameters_of
+from ...common._binding import P, imitate, parameters_of
 from .._face import Closes, Shown, blocks, show
 from .._runtime import Threads
 from ..http import ResponseStream, Server, WSGIApp
 from ._context import TaskContext
 
 if TYPE_CHECKING:
-    import ssl
-
     from ..._os.traffic import TrafficLog
 
 
@@ -71,7 +69,7 @@ class AgentApp(StoredTasks, of=common.AgentApp):
         self._become(common.AgentApp(Threads(), *args, **options))
 
     def __call__(self, request: ServerRequest) -> ServerResponse | StreamResponse[ResponseStream]:
-        """Answer a request. Outside the `with` block, raise `RequestRejected` with a 503."""
+        """Answer one HTTP request. Outside the `with` block, raise `RequestRejected` with a 503."""
         reply: ServerResponse | StreamResponse[Any] = self._run(self._inner(request))
         if isinstance(reply, ServerResponse):
             return reply
@@ -87,22 +85,14 @@ class AgentApp(StoredTasks, of=common.AgentApp):
         return WSGIApp(self, limits=limits, log=log)
 
 
-def serve(
-    agent: Agent[TaskContext] | AgentApp,
-    *,
-    host: str = "127.0.0.1",
-    port: int = 0,
-    tls: ssl.SSLContext | None = None,
-    cors: Iterable[str] = (),
-    limits: Limits | None = None,
-    log: TrafficLog | None = None,
-) -> AbstractContextManager[Server]:
-    app = agent if isinstance(agent, AgentApp) else AgentApp(agent)
-    rt, inner = app._rt, app._inner
-    block = common.serve(
-        rt, inner, host=host, port=port, tls=tls, cors=cors, limits=limits, log=log
-    )
-    return _Block(rt, block)
+def _serving(
+    function: Callable[Concatenate[Any, Any, P], AbstractAsyncContextManager[Any]],
+) -> Callable[Concatenate[Agent[TaskContext] | AgentApp, P], AbstractContextManager[Server]]:
+    def serve(agent: Agent[TaskContext] | AgentApp, *args: Any, **options: Any) -> Any:
+        app = agent if isinstance(agent, AgentApp) else AgentApp(agent)
+        return _Block(app._rt, function(app._rt, app._inner, *args, **options))
+
+    return imitate(serve, function)  # type: ignore[no-any-return]
 
 
-serve.__doc__ = common.serve.__doc__
+serve = _serving(common.serve)

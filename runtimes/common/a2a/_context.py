@@ -38,7 +38,7 @@ class ContextState:
 
     @property
     def message(self) -> Message:
-        """The message that this call is for."""
+        """The caller's message that this call of the handler answers, with all its parts."""
         return self._call.message
 
     @property
@@ -48,7 +48,7 @@ class ContextState:
 
     @property
     def metadata(self) -> Mapping[str, Any]:
-        """The request's metadata. The message has its own."""
+        """The metadata of the request, which is not that in `message.metadata`. It may be empty."""
         return self._call.request.metadata or {}
 
     @property
@@ -58,7 +58,7 @@ class ContextState:
 
     @property
     def accepted_output_modes(self) -> tuple[str, ...]:
-        """The media types that the caller asked for, if any."""
+        """The media types in which the caller wants its answer. It is empty if any will do."""
         return self._call.request.configuration.accepted_output_modes
 
     @property
@@ -93,7 +93,7 @@ class ContextState:
 
     @property
     def resumed(self) -> bool:
-        """Whether the message answers an earlier `ask`."""
+        """Whether the message answers an earlier `ask`. If so, `task` has the earlier turns."""
         return self._call.resumed
 
     @property
@@ -123,11 +123,12 @@ class ContextState:
 
 
 class TaskContext(ContextState):
-    """One message to the agent, and the ways to answer it.
+    """What a handler is given: one message to the agent, and the ways to answer it.
 
-    Content is a string, a `Part`, or several. The task begins with the first event. The methods
-    that never return end the handler, by raising `TaskStopped`. Once the task has been canceled,
-    every method that sends raises it too.
+    Content is a string, a `Part`, or a list of them. The task begins with the first event that you
+    send. `reply`, `ask`, `ask_auth`, `complete`, `fail`, `reject` and `cancel` end the handler, by
+    raising `TaskStopped`. Once the task has been canceled, every method that sends raises it too.
+    Content that cannot be sent raises `LocalProtocolError`.
 
     A write may have a `key` of your choice. If the task already has a write with that key, nothing
     is written, so a step that is retried doubles nothing.
@@ -136,7 +137,10 @@ class TaskContext(ContextState):
     async def working(
         self, content: Content | None = None, *, metadata: Metadata = None, key: str | None = None
     ) -> None:
-        """Say that the task is under way, and perhaps how far."""
+        """Tell the caller that the task is under way. The content is a message about its progress.
+
+        Call it before anything slow, since a caller learns the task's id only from its first event.
+        """
         self._call.status(TaskState.WORKING, content, metadata, key)
         if self._call.congested or self._rt.now() > self._turn_ends:
             await self._pace()
@@ -175,7 +179,10 @@ class TaskContext(ContextState):
         metadata: Metadata = None,
         key: str | None = None,
     ) -> str:
-        """Give a whole artifact, in place of any that has this id. Return the id."""
+        """Send a whole artifact at once, in place of any that has this id. Return its id.
+
+        Without an `artifact_id`, each call makes a new artifact. For chunks, use `write`.
+        """
         id = artifact_id or self._host.new_id()
         id = self._call.chunk(content, id, name, description, metadata, True, True, key)
         if self._call.congested or self._rt.now() > self._turn_ends:
@@ -183,35 +190,43 @@ class TaskContext(ContextState):
         return id
 
     async def reply(self, content: Content, *, metadata: Metadata = None) -> NoReturn:
-        """Answer with a bare Message or, if a task has begun, complete it with that message.
+        """Answer with a bare `Message` or, if a task has begun, complete it with that message.
 
-        A task that has no artifact also gets the content as one, since some callers read no more.
+        Returning the content from the handler does the same. Some callers read only a task's
+        artifacts, so a task also gets the content as an artifact, unless one has it already.
         """
         self._call.answer(content, metadata)
         raise TaskStopped
 
     async def ask(self, content: Content, *, metadata: Metadata = None) -> NoReturn:
-        """Leave the task in input-required. The answer calls the handler again."""
+        """Ask the caller a question, and end the handler. The task waits in input-required.
+
+        The caller's answer calls the handler again, with `resumed` true.
+        """
         self._call.end(TaskState.INPUT_REQUIRED, content, metadata)
 
     async def ask_auth(self, content: Content, *, metadata: Metadata = None) -> NoReturn:
-        """Leave the task in auth-required. An answer calls the handler again, or `take` goes on."""
+        """Ask the caller to sign in somewhere, and end the handler. The task is in auth-required.
+
+        A message from the caller calls the handler again. If you hear of the sign-in in another
+        way, go on with `take`.
+        """
         self._call.end(TaskState.AUTH_REQUIRED, content, metadata)
 
     async def complete(
         self, content: Content | None = None, *, metadata: Metadata = None
     ) -> NoReturn:
-        """End the task as completed, with a closing message if there is content."""
+        """End the task as completed, and the handler with it. Content is its closing message."""
         self._call.end(TaskState.COMPLETED, content, metadata)
 
     async def fail(self, content: Content | None = None, *, metadata: Metadata = None) -> NoReturn:
-        """End the task as failed. The content tells the caller why."""
+        """End the task as failed, and the handler with it. The content tells the caller why."""
         self._call.end(TaskState.FAILED, content, metadata)
 
     async def reject(
         self, content: Content | None = None, *, metadata: Metadata = None
     ) -> NoReturn:
-        """Decline to do the task."""
+        """End the task as rejected, because the agent will not do it. The content says why."""
         self._call.end(TaskState.REJECTED, content, metadata)
 
     async def cancel(
@@ -250,5 +265,5 @@ class TaskContext(ContextState):
         return tasks
 
     async def sleep(self, seconds: float) -> None:
-        """Wait for that long, or until the task is canceled, which raises."""
+        """Wait for that many seconds. If the task is canceled meanwhile, the handler is stopped."""
         await self._host.drive(self._call.sleep(seconds))

@@ -165,14 +165,12 @@ async def _shut_down(host: Host, engine: Engine, opened: AsyncExitStack) -> None
 
 def _relay(rt: Runtime, engine: Engine) -> Callable[[Collection[str] | None], None]:
     """Return a function by which the store's thread tells the engine of changes."""
-    # At the limit the oldest are dropped, and the engine is told that anything may have changed.
+    # At the limit the oldest are dropped. The next renewal of the lease makes up for them.
     changes: deque[Collection[str] | None] = deque(maxlen=1024)
 
     def deliver() -> None:
         while changes:
-            full = len(changes) == changes.maxlen
-            task_ids = changes.popleft()
-            engine.changed(None if full else task_ids)
+            engine.changed(changes.popleft())
 
     schedule = rt.from_thread(deliver)
 

@@ -21,11 +21,13 @@ from .storage import MAX_NAME_SIZE, is_name
 
 @attrs.frozen
 class Identity:
-    """A caller. Tasks belong to the `name`, which is "" on a server with no authentication.
+    """A caller, as an authenticator returns it and a handler finds it in `ctx.caller`.
 
-    `data` is for the handler alone, such as a token for another service. It is never stored.
-    `issuer` says who gave the name, where several might give the same one to different people.
-    Callers of one name and different issuers are kept apart.
+    Args:
+        name: Whom the caller's tasks belong to. It is "" on a server with no authentication.
+        data: Anything for the handler, such as a token for another service. It is never stored.
+        issuer: Who gave the name, where several might give the same one to different people.
+            Callers of one name and different issuers are kept apart.
     """
 
     name: str = attrs.field(validator=attrs.validators.instance_of(str))
@@ -42,13 +44,19 @@ Verdict: TypeAlias = _Known | Awaitable[_Known] | Flow[_Known]
 
 @attrs.frozen
 class Authenticator:
-    """One way to know a caller.
+    """One way to recognize a caller, to give to `Agent` as `authenticate`.
 
-    `hook` is given each request. It returns an `Identity` or just a name, or None if it does not
-    know the caller, which leads to a 401 with `challenge` as its WWW-Authenticate. To answer
-    otherwise it raises `RequestRejected`, or an `A2AError`, whose `www_authenticate` is sent. On
-    asyncio and trio the hook may be async. On any runtime it may be a flow of `sansio.http.flows`,
-    which the server runs. The card lists `scheme` under `name`, and asks for `scopes`.
+    `basic_auth`, `bearer_auth`, `api_key_auth` and `jwt_auth` make the usual ones.
+
+    Args:
+        hook: Is given each `ServerRequest`. It returns an `Identity` or just a name, or None if it
+            does not know the caller, who then gets a 401. To answer otherwise it raises
+            `RequestRejected` or an `A2AError`. On asyncio and trio it may be async. On any
+            runtime it may be a flow of `sansio.http.flows`, which the server runs.
+        name: The name under which the card lists `scheme`.
+        scheme: How the card tells callers to sign in. With None, the card says nothing.
+        scopes: The scopes that the card asks for.
+        challenge: The `WWW-Authenticate` header of a 401.
     """
 
     hook: Callable[[ServerRequest], Verdict] = attrs.field(repr=False)
@@ -64,7 +72,11 @@ class Authenticator:
 def basic_auth(
     check: Callable[[str, str], Verdict] | Mapping[str, str], *, realm: str = "a2a"
 ) -> Authenticator:
-    """HTTP Basic. `check(user, password)` answers as a hook does; a mapping gives passwords."""
+    """Return an authenticator for HTTP Basic credentials, to give to `Agent`.
+
+    `check(user, password)` returns an `Identity` or a name, or None for a 401. In its place you can
+    pass a mapping from each user to their password, which is compared in constant time.
+    """
     if isinstance(check, Mapping):
         known = _lookup({f"{user}:{password}": user for user, password in check.items()})
 
@@ -86,7 +98,11 @@ def basic_auth(
 def bearer_auth(
     check: Callable[[str], Verdict] | Mapping[str, str | Identity], *, realm: str = "a2a"
 ) -> Authenticator:
-    """A bearer token. `check(token)` answers as a hook does; a mapping gives each one's caller."""
+    """Return an authenticator for `Authorization: Bearer` tokens, to give to `Agent`.
+
+    `check(token)` returns an `Identity` or a name, or None for a 401. In its place you can pass a
+    mapping from each token to its caller, which is compared in constant time.
+    """
     verify = _lookup(check) if isinstance(check, Mapping) else check
 
     def hook(request: ServerRequest) -> Verdict:
@@ -104,7 +120,11 @@ def api_key_auth(
     name: str = "X-API-Key",
     location: Literal["header", "query", "cookie"] = "header",
 ) -> Authenticator:
-    """A key in the header, query parameter or cookie of that name. `check` is as for a token."""
+    """Return an authenticator for a key in the header, query parameter or cookie called `name`.
+
+    `check(key)` returns an `Identity` or a name, or None for a 401. In its place you can pass a
+    mapping from each key to its caller, which is compared in constant time.
+    """
     if location not in ("header", "query", "cookie"):
         raise ValueError(f'location is "header", "query" or "cookie", not {location!r}')
     verify = _lookup(check) if isinstance(check, Mapping) else check

@@ -8,18 +8,19 @@ from .._models import TaskState
 
 
 class TaskStopped(BaseException):
-    """Unwinds a handler whose work is over: it has given its last word, or the task was canceled.
+    """Raised in a handler whose work is over, to end it.
 
-    Like a cancellation it is no `Exception`, and a handler should let it through.
+    That happens when the handler calls a method such as `complete` or `ask`, and when its task is
+    canceled. Like a cancellation it is no `Exception`, and a handler should let it through.
     """
 
 
 class TaskGoneError(SansioError):
-    """A task that was to be taken, or had been, can no longer be written to by this holder.
+    """Raised by `take`, or by its block, when the task is no longer this holder's to write to.
 
-    `state` is the task's: canceled by its caller, failed at its deadline, or any other if it has
-    been taken again. It is None if there is no such task. A retry cannot help, so tell your
-    workflow engine not to make one.
+    `state` says why. It is canceled if the caller canceled the task, failed if the deadline has
+    passed, a running state if another holder has taken it, and None if there is no such task. A
+    retry cannot help, so tell your workflow engine not to make one.
     """
 
     def __init__(self, task_id: str, state: TaskState | None) -> None:

@@ -54,14 +54,19 @@ def _entries(given: str | Iterable[str]) -> tuple[str, ...]:
 
 @attrs.frozen(kw_only=True)
 class PushPolicy:
-    """Where push notifications may go, and how hard to try.
+    """Where push notifications may go, and how hard to try. Pass it to `AgentApp` as `push`.
 
-    Public addresses are allowed, unless `public` is False, and so are the host names, addresses
-    and networks in `allow`. A webhook that is plainly not allowed is refused when it is
-    registered; with `accept_refused` it is stored, and never called. `timeout` is for one try.
+    Callers choose their webhooks' URLs, so by default only public addresses are called.
 
-    A failed push is tried again as `backoff` says, and then skipped for the newest. That one, a
-    task's last word so far, is tried for `give_up_after` seconds, at most ten minutes apart.
+    Args:
+        allow: More host names, addresses and networks that may be called.
+        public: Whether public addresses may be called. If not, only those in `allow` may.
+        accept_refused: Store a webhook that is plainly not allowed, and never call it. By default
+            it is refused when it is registered.
+        backoff: When a failed push is tried again. After the last try, the server skips to the
+            task's newest event, and sends the whole task.
+        timeout: The seconds that one try may take.
+        give_up_after: For how many seconds that newest push is tried, at most ten minutes apart.
     """
 
     allow: tuple[str, ...] = attrs.field(default=(), converter=_entries)
@@ -72,9 +77,10 @@ class PushPolicy:
     give_up_after: float = attrs.field(default=86_400.0, validator=attrs.validators.ge(0))
 
     def allows(self, url: str, addresses: Iterable[str] | None = None) -> bool:
-        """Judge a URL by itself or, given what its host resolved to, by all of those too.
+        """Return whether a webhook at this URL may be called.
 
-        With `public=False` a name is not even looked up unless it is in `allow`.
+        If you give the `addresses` that its host resolved to, all of them must be allowed too.
+        With `public=False`, a name that is not in `allow` is refused whatever it resolves to.
         """
         try:
             host = parse_url(url).host.removesuffix(".")

@@ -20,6 +20,7 @@ from ..testing import FuzzTarget
 from . import _fuzz_hints
 from ._capture import DECODERS
 from ._output import CommandError, UsageError, note, write_text
+from ._serving import unwinding_signals
 
 # The lines that libFuzzer and atheris print when all is well.
 _ROUTINE = re.compile(
@@ -83,7 +84,7 @@ def _run(args: argparse.Namespace) -> int:
     module = sys.modules[name.partition(":")[0]]
     packages = _fuzz_hints.packages(module, loaded) | set(args.instrument)
     words = target.words or _fuzz_hints.words(module, packages)
-    with tempfile.TemporaryDirectory(prefix="sansio-fuzz-") as temporary:
+    with unwinding_signals(), tempfile.TemporaryDirectory(prefix="sansio-fuzz-") as temporary:
         folder = Path(temporary)
         escaped = ("".join(f"\\x{byte:02x}" for byte in word) for word in (b"\n", *words) if word)
         (folder / "words").write_text("".join(f'"{word}"\n' for word in escaped), "ascii")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Iterator
 
 from sansio import ConnectionClosed
 
@@ -41,14 +40,6 @@ class _Direction:
     def passed(self, data: bytes) -> bytes:
         self._passed += len(data)
         return data
-
-    def fragments(self, data: bytes) -> Iterator[tuple[float, bytes]]:
-        """Yield delays and parts. An empty part is the cut."""
-        start = 0
-        while start < len(data):
-            delay, size = self.step(len(data) - start)
-            yield delay, self.passed(data[start : start + size])
-            start += size
 
 
 class _FaultyStream(Stream):
@@ -96,35 +87,25 @@ class _FaultyStream(Stream):
         return self._incoming.passed(data)
 
     async def send(self, data: bytes, *, timeout: float | None = None) -> None:
-        deadline, place = deadline_after(self._rt, timeout), self._senders.join()
-        try:
-            if place:
-                await self._senders.wait(place, deadline)
+        deadline, rest = deadline_after(self._rt, timeout), memoryview(data)
+        with await self._senders.take(deadline):
             if self._unfinished:
                 raise ConnectionClosed(CUT)
-            await self._send_in_parts(data, deadline)
-        finally:
-            self._senders.leave(place)
-
-    async def _send_in_parts(self, data: bytes, deadline: float | None) -> None:
-        try:
-            for delay, part in self._outgoing.fragments(data):
-                await self._prepare(delay, len(part), deadline)
-                await self._stream.send(part, timeout=time_left(self._rt, deadline))
-        except (TimeoutError, self._rt.cancelled):
-            self._unfinished = True
-            with self._rt.scope(shield=True):
-                await self._stream.send_eof()
-            raise
+            try:
+                while rest:
+                    delay, size = self._outgoing.step(len(rest))
+                    await self._prepare(delay, size, deadline)
+                    part, rest = self._outgoing.passed(bytes(rest[:size])), rest[size:]
+                    await self._stream.send(part, timeout=time_left(self._rt, deadline))
+            except (TimeoutError, self._rt.cancelled):
+                self._unfinished = True
+                with self._rt.scope(shield=True):
+                    await self._stream.send_eof()
+                raise
 
     async def send_eof(self) -> None:
-        place = self._senders.join()
-        try:
-            if place:
-                await self._senders.wait(place, None)
+        with await self._senders.take():
             await self._stream.send_eof()
-        finally:
-            self._senders.leave(place)
 
     async def aclose(self) -> None:
         await self._stream.aclose()

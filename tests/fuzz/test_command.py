@@ -1,5 +1,6 @@
 """`sansio fuzz`, as a user runs it on code of their own."""
 
+import os
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -54,6 +55,20 @@ def test_an_exit_a_crash_and_a_hang_are_failures_and_seeds_are_tried(fuzz, tmp_p
     source += f"    if str(zlib.crc32(data)) == str(zlib.crc32(open('seed', 'rb').read())): {fault}"
     assert fuzz("mine:f", "--timeout", "2", "seed", mine=source).returncode == 1
     assert [p.read_bytes() for p in tmp_path.glob("crash-*")] == [(tmp_path / "seed").read_bytes()]
+
+
+@needs_atheris
+@pytest.mark.posix("SIGTERM")
+def test_sigterm_ends_the_search_too(tmp_path):
+    source = "import os, time\ndef f(data):\n    print(os.getpid(), flush=True)\n    time.sleep(60)"
+    (tmp_path / "mine.py").write_text(source)
+    command = [sys.executable, "-P", "-m", "sansio.runtimes.cli", "fuzz", "mine:f", "--timeout=99"]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as parent:
+        worker = int(next(line for line in parent.stderr if line.strip().isdigit()))
+        parent.terminate()
+    assert parent.returncode == 143
+    with pytest.raises(ProcessLookupError):
+        os.kill(worker, 0)
 
 
 @needs_atheris

@@ -43,15 +43,24 @@ _REFUSAL_SECONDS = 0.25
 class Emulator:
     """Serves an agent at `url`, in background threads, from the start of its `with` block.
 
-    `agent` is an `Agent` or `Bridge` of either runtime (an async one runs on `runtime`), or a
-    command. By default it is one that sends a plan and then echoes the prompt.
+    It is for integration tests, in async and plain code alike. `update_delay` and the two hooks are
+    also attributes, which a test may set at any time.
 
-    `on_request_body(body)` sees each request before it is parsed. `on_update(stage, session_id)`
-    follows each line of a turn, and then the stream waits for `update_delay`. The three are
-    attributes, which a test may set at any time.
-
-    An agent of your own is kept from web pages, and is served only on loopback, unless you give a
-    `guard` with a token.
+    Args:
+        agent: An `Agent` or a `Bridge` of either runtime, or a command. The default agent sends a
+            plan and then echoes the prompt.
+        host: The address to bind.
+        port: The port to bind. By default it is a free one.
+        update_delay: Seconds to pause after each update. A cancel ends the pause.
+        on_request_body: Gets each request's bytes, before they are parsed.
+        on_update: Called as `on_update(stage, session_id)` after each line of a turn. The stage is
+            "plan", "chunk", another update's kind, or at the end the stop reason. The stream waits
+            for it, so a test can cancel at an exact point.
+        runtime: Where an async agent runs: "asyncio" or "trio".
+        max_body_size: The most bytes in a request.
+        guard: Checks each request, as for a token. Without one, an agent of your own is served only
+            on loopback, and refuses requests from web pages.
+        log: Records the HTTP traffic.
     """
 
     def __init__(
@@ -126,12 +135,10 @@ class Emulator:
                 self._tell_agent(answers)
                 with self._changed:
                     self._changed.wait_for(lambda: router.wants_input)
-            self._end(self._why_it_ended())
+            cause = self._link._run(self._link._inner._cause())
+            self._end(str(cause or "the agent has stopped"))
         except (OSError, RemoteProtocolError) as error:
             self._end(str(error))
-
-    def _why_it_ended(self) -> str:
-        return str(self._link._run(self._link._inner._cause()) or "the agent has stopped")
 
     def _tell_agent(self, data: bytes) -> None:
         if data:

@@ -26,6 +26,7 @@ from ._handshake import (
 
 _BASELINE = ("initialize", "session/new", "session/prompt")
 _IN_LINE = ("session/prompt", "session/close", "session/delete")
+_WITH_SERVERS = ("session/new", "session/load")  # The schema requires their `mcpServers`.
 _MAX_HELD = 1024
 
 
@@ -40,8 +41,7 @@ class AgentSession:
 
     def __init__(self, session_id: str, request: Any) -> None:
         self.id = session_id
-        self.request: acp.NewSessionRequest | acp.LoadSessionRequest | acp.ResumeSessionRequest
-        self.request = request
+        self.request: acp.OpeningRequest = request
         self.data: dict[str, Any] = {}
         self._calls = 0
         self._held: list[Any] | None = None  # Updates that wait for the session to be named.
@@ -114,12 +114,10 @@ class AgentMachine:
         self._new_session_id = new_session_id
         self._info = info
         self._auth_methods = tuple(auth_methods)
+        self._own_logins = tuple(m for m in auth_methods if type(m) is not AuthMethodTerminal)
         # After a terminal login a client reconnects, and never calls `authenticate`.
-        self._checks_terminal_login = (
-            require_auth is None
-            and "session/new" in handled
-            and any(type(each) is AuthMethodTerminal for each in auth_methods)
-        )
+        handler_decides = require_auth is None and "session/new" in handled
+        self._checks_terminal_login = handler_decides and self._own_logins != self._auth_methods
         if require_auth is None:
             require_auth = "authenticate" in handled and bool(auth_methods)
         self._require_auth = self._locked = require_auth
@@ -143,11 +141,7 @@ class AgentMachine:
         """
         if method not in self._handled:
             raise methods.no_such_method(method)
-        if (
-            method in methods.OPENING[:2]
-            and isinstance(params, dict)
-            and "mcpServers" not in params
-        ):
+        if method in _WITH_SERVERS and isinstance(params, dict) and "mcpServers" not in params:
             path = "$.mcpServers"
             reason = f"invalid params: {path}: it is missing"
             raise RPCError(ErrorCode.INVALID_PARAMS, reason, {"path": path})
@@ -167,7 +161,7 @@ class AgentMachine:
         if self.client is None:
             raise RPCError(ErrorCode.INVALID_REQUEST, f"{method} must follow initialize")
         if method in ("authenticate", "logout"):
-            ids = [each.id for each in self._auth_methods if type(each) is not AuthMethodTerminal]
+            ids = [each.id for each in self._own_logins]
             if method == "authenticate" and self._auth_methods and request.method_id not in ids:
                 raise RPCError(ErrorCode.INVALID_PARAMS, f"methodId must be one of {ids}")
             return Exchange(request, None)
@@ -278,10 +272,14 @@ class AgentMachine:
     def _checked(self, update: Any) -> Any:
         kind: Any = type(update)
         is_chunk, gate, has_options = _rules_of(kind)
-        if is_chunk:
-            content = update.content
-            if type(content) is not acp.TextContent or type(content.text) is not str:
-                _check_block(content)
+        if is_chunk:  # Models are written unchecked, and an LLM's stream often has a None.
+            block = update.content
+            if not isinstance(block, acp.TextContent):
+                if not isinstance(block, acp.ContentBlock):
+                    name = type(block).__name__
+                    raise TypeError(f"a chunk holds a block, such as TextContent, not {name}")
+            elif not isinstance(block.text, str):
+                raise TypeError(f"a chunk's text is a str, not {type(block.text).__name__}")
         if gate:
             self._need(gate, f"the update {kind.TAG[1]}")
         return self._fitted(update) if has_options else update
@@ -312,11 +310,7 @@ class AgentMachine:
             if result in get_args(acp.StopReason):
                 return acp.PromptResponse(result)
         elif method == "initialize":
-            offers = [
-                each
-                for each in self._auth_methods
-                if "auth.terminal" in self._theirs or type(each) is not AuthMethodTerminal
-            ]
+            offers = self._auth_methods if "auth.terminal" in self._theirs else self._own_logins
             return InitializeResponse(PROTOCOL_VERSION, self.capabilities, offers, self._info)
         elif result is None and method == "session/new" and exchange.session:
             return acp.NewSessionResponse(exchange.session.id)
@@ -332,11 +326,3 @@ def _rules_of(kind: Any) -> tuple[bool, str | None, bool]:
         raise TypeError(f"expected a session update, not {kind.__name__}")
     is_chunk = (kind.TAG or ("", ""))[1].endswith("_chunk")
     return is_chunk, methods.TAG_GATES.get(kind.TAG), issubclass(kind, acp.ConfigOptionUpdate)
-
-
-def _check_block(block: Any) -> None:
-    """Models are written unchecked, and an LLM's stream often has a None among its texts."""
-    if not isinstance(block, acp.ContentBlock):
-        raise TypeError(f"a chunk holds a block, such as TextContent, not {type(block).__name__}")
-    if isinstance(block, acp.TextContent) and not isinstance(block.text, str):
-        raise TypeError(f"a chunk's text is a str, not {type(block.text).__name__}")

@@ -200,42 +200,36 @@ class AgentConnection(Endpoint[AgentEvent]):
 
     def _admit(self, job: Job) -> Exchange | None:
         """Return a new message's exchange, unless the message is over or must wait."""
-        method = job.method
+        try:
+            exchange = self._read_exchange(job)
+        except Exception as error:
+            self._refuse(job, error)
+            return None
+        if exchange is None:
+            return None
+        self._exchanges[job], self._jobs[exchange], exchange.method = exchange, job, job.method
+        if exchange.ready:
+            return exchange
+        self.dispatcher.release(job)
+        if job.method != _PROMPT:  # It closes or deletes the session.
+            self._cancel_turns(job.params.session_id)
+        return None
+
+    def _read_exchange(self, job: Job) -> Exchange | None:
+        method, params = job.method, job.params
         if method == "session/cancel":
             if self._read(job, acp.CancelNotification):
                 self._cancel_turns(job.params.session_id)
                 self._cancel_waiting(job.params.session_id)
                 self.dispatcher.finish(job)
             return None
-        try:
-            exchange = self._standard(job) if method in methods.AGENT_METHODS else self._other(job)
-        except Exception as error:
-            self._refuse(job, error)
+        self._machine.check(method, params)
+        if method in methods.AGENT_METHODS:
+            fits = self._read(job, methods.model_of(method))
+            return self._machine.receive_request(job.params) if fits else None
+        if (model := self._models[method]) and not self._read(job, model):
             return None
-        if exchange is None:
-            return None
-        self._exchanges[job], self._jobs[exchange], exchange.method = exchange, job, method
-        if exchange.ready:
-            return exchange
-        self.dispatcher.release(job)
-        if method != _PROMPT:  # It closes or deletes the session.
-            self._cancel_turns(job.params.session_id)
-        return None
-
-    def _standard(self, job: Job) -> Exchange | None:
-        if job.request is None:
-            raise methods.no_such_method(job.method)
-        self._machine.check(job.method, job.params)
-        if not self.dispatcher.read(job, methods.model_of(job.method)):
-            return None
-        return self._machine.receive_request(job.params)
-
-    def _other(self, job: Job) -> Exchange | None:
-        if job.method not in self._models:
-            raise methods.no_such_method(job.method)
-        name = job.params.get("sessionId") if isinstance(job.params, dict) else None
-        if (model := self._models[job.method]) and not self._read(job, model):
-            return None
+        name = params.get("sessionId") if isinstance(params, dict) else None
         return Exchange(job.params, self.sessions.get(name) if isinstance(name, str) else None)
 
     def _cancel_turns(self, session_id: str) -> None:

@@ -116,12 +116,11 @@ class ClientMachine:
             return []
         if self.agent is None:
             raise LocalProtocolError(f"{method} must follow initialize")
-        if method == "session/prompt":
-            self._begin_turn(message)
-            return []
         if method in methods.AGENT_GATES:
             self._need(methods.AGENT_GATES[method], method)
-        if method in methods.OPENING:
+        if method == "session/prompt":
+            self._begin_turn(message)
+        elif method in methods.OPENING:
             self._open(message)
         elif method == "authenticate":
             self._check_auth(message.method_id, self.agent)

@@ -131,8 +131,6 @@ class ClientConnection(Endpoint[ClientEvent]):
         is a time on the clock that you pass to `handle_timeout`.
         """
         request, params = typed(request, params, methods.AGENT_METHODS)
-        if not isinstance(request, Request):
-            return self.jsonrpc.send_request(request, params, deadline=deadline)
         is_standard = getattr(request, "METHOD", None) in methods.AGENT_METHODS
         if is_standard and (cancelled := self._machine.send(request)):
             self._withdraw(cancelled)
@@ -141,7 +139,8 @@ class ClientConnection(Endpoint[ClientEvent]):
         except Exception as error:
             self._machine.receive_error(request, error)
             raise
-        self._calls[call_id] = request
+        if isinstance(request, Request):
+            self._calls[call_id] = request
         return call_id
 
     def send_notification(self, notification: Notification | str, params: Any = None) -> None:

@@ -124,11 +124,8 @@ class Correspondence:
         yield flows.Emit([b""])
         if response.status not in (202, 204):
             yield from self._emit(response)
-        if (
-            sent.is_request
-            and sent.id in self._calls
-            and not (self.connection_id and self._streams)
-        ):
+        # Over streamable HTTP the response comes on a stream, but an emulator's was due by now.
+        if sent.is_request and sent.id in self._calls and not self._streams:
             raise ConnectionClosed(f"the reply to {sent.method} ended without its response")
         return None
 

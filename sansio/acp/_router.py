@@ -245,9 +245,8 @@ def _fault(message: Any) -> str:
     if message.get("id") is not None and member(message, "id") is None:
         return "id must be a string, a number or null"
     is_response = "method" not in message and ("result" in message or "error" in message)
-    return (
-        "" if is_response or isinstance(message.get("method"), str) else "method must be a string"
-    )
+    is_valid = is_response or isinstance(message.get("method"), str)
+    return "" if is_valid else "method must be a string"
 
 
 def _refusal(its_id: Any, code: int, reason: str) -> ServerResponse:

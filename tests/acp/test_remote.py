@@ -20,6 +20,7 @@ from sansio.http import HTTPError
 from sansio.http.server import ServerResponse
 from sansio.runtimes.blocking import acp as blocking
 from sansio.runtimes.blocking import http
+from sansio.runtimes.blocking.acp import Client as BlockingClient
 from sansio.runtimes.cli import main
 from tests.acp import sdk_agent
 from tests.acp.support import SANSIO, client, is_running, make_agent, program, text_of
@@ -251,3 +252,15 @@ async def test_a_served_command_gets_to_stop_the_turn_of_a_client_that_dies(rt, 
                 with pytest.raises(ConnectionClosed):
                     await rt.collect(turn)
     assert capfd.readouterr().err.strip() == "stopped"
+
+
+@pytest.mark.parametrize("scheme", ["http", "ws"])
+def test_the_log_of_a_served_command_has_the_messages(scheme, tmp_path):
+    path, echo = tmp_path / "traffic", [*SANSIO, "acp", "echo"]
+    with (
+        command("serve", "--no-auth", "--log", path, "--", *echo) as url,
+        BlockingClient(url.replace("http", scheme, 1)) as connected,
+    ):
+        assert connected.new_session().prompt_text("hello").text == "hello"
+    text = path.read_text("utf-8")
+    assert "request session/prompt" in text and "agent_message_chunk" in text

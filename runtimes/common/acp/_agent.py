@@ -35,7 +35,9 @@ if TYPE_CHECKING:
 else:
     C, T = TypeVar("C"), TypeVar("T")
 
-Stopping: TypeAlias = "acp.StopReason | acp.PromptResponse | None"
+# These are quoted so that an agent answers `initialize` before it loads the other models.
+Stop: TypeAlias = "acp.StopReason | acp.PromptResponse | None"
+Stopping: TypeAlias = "Stop | Awaitable[Stop]"
 Done: TypeAlias = "acp.EmptyResponse | None"
 
 
@@ -168,7 +170,7 @@ class Agent(Servable, Generic[C, T]):
     def __init__(
         self,
         rt: Runtime,
-        prompt: Callable[[T], Stopping | Awaitable[Stopping]],
+        prompt: Callable[[T], Stopping],
         /,
         *,
         authenticate: Handler[acp.AuthenticateRequest, C, Done] = None,

@@ -101,6 +101,7 @@ class Workspace:
         name = f"terminal-{next(self._numbers)}"
         show = settings.on_output and partial(settings.on_output, name)
         self._open[name] = _Terminal(self._rt, request.session_id, process, limit, show)
+        self.end_orphans()  # Its session may have ended while it started.
         return acp.CreateTerminalResponse(name)
 
     async def _output(self, request: Any) -> acp.TerminalOutputResponse:

@@ -5,16 +5,14 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
-import signal
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sansio.jsonrpc import RPCError
-
 from ._output import CommandError, UsageError
+from ._serving import unwinding_signals
 from ._traffic import traffic_log
 
 if TYPE_CHECKING:
@@ -89,13 +87,10 @@ def _acp(args: argparse.Namespace, view: View, log: TrafficLog) -> Iterator[Back
 
 def _eca(args: argparse.Namespace, view: View, log: TrafficLog) -> Iterator[Backend]:
     from ..apps.chat._eca import ECABackend
-    from ..blocking.eca import Client
 
-    workspace = args.workspace or ["."]
-    maker = partial(Client, args.child or None, workspace=workspace, log=log)
-    yield ECABackend(
-        view, maker, root=workspace[0], model=args.model, agent=args.agent, latest=args.latest
-    )
+    folders, choices = args.workspace or ["."], {"model": args.model, "agent": args.agent}
+    options = {"command": args.child or None, "workspace": folders, "log": log}
+    yield ECABackend(view, folders[0], choices, latest=args.latest, **options)
 
 
 def _state_path(name: str) -> Path:
@@ -105,26 +100,16 @@ def _state_path(name: str) -> Path:
 
 def _run(open_backend: Callable[..., Any], args: argparse.Namespace) -> int:
     try:
-        from ..apps.chat._backend import ChatError
         from ..apps.chat._main import run
     except ImportError as error:
         raise CommandError(
             f"the chat needs prompt_toolkit, rich and pathspec ({error}); "
             "install them with: pip install 'sansio[chat]'"
         ) from None
-    with contextlib.ExitStack() as stack:
-        # A child has a process group of its own, so only our clean-up would end it.
-        for number in filter(None, (signal.SIGTERM, getattr(signal, "SIGHUP", None))):
-            usual = signal.signal(number, lambda number, _: sys.exit(128 + number))
-            stack.callback(signal.signal, number, usual)
-        try:
-            return run(
-                partial(open_backend, args),
-                partial(traffic_log, args, always=True),
-                history=None if args.no_history else _state_path("chat_history"),
-                plain=args.plain,
-            )
-        except ChatError as error:
-            raise CommandError(str(error)) from None
-        except RPCError as error:
-            raise CommandError(f"the peer answered: {error}") from None
+    with unwinding_signals():
+        return run(
+            partial(open_backend, args),
+            partial(traffic_log, args, always=True),
+            history=None if args.no_history else _state_path("chat_history"),
+            plain=args.plain,
+        )

@@ -7,12 +7,9 @@ import contextlib
 import os
 import re
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 from sansio import eca
-from sansio.eca import verbatim
-from sansio.jsonrpc import RPCError
 
 from ..blocking.eca import Client
 from ._chat import add_eca
@@ -25,7 +22,7 @@ TAKES_CHILD = True
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    prompt = add_command(commands, "prompt", "ask once, and print the answer")
+    prompt = _add_command(commands, "prompt", "ask once, and print the answer")
     prompt.add_argument("text", metavar="TEXT", help="the prompt; - reads it from stdin")
     prompt.add_argument(
         "--allow", action="store_true", help="approve the tool calls that ask; else reject them"
@@ -38,11 +35,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a file, some of its lines (the first is 1), or a directory; may be repeated",
     )
     prompt.set_defaults(run=_prompt)
-    add_eca(add_command(commands, "chat", "chat in the terminal"))
+    add_eca(_add_command(commands, "chat", "chat in the terminal"))
 
 
-def add_command(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:
-    """Add a subcommand with the flags that `open_client` reads."""
+def _add_command(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:
+    """Add a subcommand with the flags that choose the server, the model and the agent."""
     parser: argparse.ArgumentParser = commands.add_parser(
         name,
         help=summary,
@@ -60,18 +57,6 @@ def add_command(commands: Any, name: str, summary: str) -> argparse.ArgumentPars
     parser.add_argument("--agent", metavar="NAME", help="such as code or plan")
     add_traffic_arguments(parser)
     return parser
-
-
-@contextlib.contextmanager
-def open_client(args: argparse.Namespace, **options: Any) -> Iterator[Client]:
-    """Start the server that the flags describe. `options` go to `Client`."""
-    with traffic_log(args) as log:
-        options = {"workspace": args.workspace or ".", "log": log, **options}
-        try:
-            with Client(args.child or None, **options) as client:
-                yield client
-        except RPCError as error:
-            raise CommandError(error.message) from None
 
 
 def _context(text: str) -> eca.ChatContext:
@@ -102,14 +87,15 @@ def _prompt(args: argparse.Namespace) -> int:
     contexts = [_context(text) for text in args.context]
     text = args.text
     if text == "-":
-        text, piped = verbatim(stdin().read().decode("utf-8-sig", "replace"))
+        text, piped = eca.verbatim(stdin().read().decode("utf-8-sig", "replace"))
         contexts += piped
     if not text.strip():
         raise UsageError("the prompt is empty")
-    printer = _Printer()
+    printer, folders = _Printer(), args.workspace or "."
     with (
         unwinding_signals(),
-        open_client(args, on_update=printer.show_aside) as client,
+        traffic_log(args) as log,
+        Client(args.child or None, workspace=folders, log=log, on_update=_show_aside) as client,
         client.stream(text, contexts=contexts, model=args.model, agent=args.agent) as turn,
         contextlib.closing(printer),
     ):
@@ -142,12 +128,6 @@ class _Printer:
             self._in_line = False
         note(text)
 
-    def show_aside(self, update: eca.Update) -> None:
-        if isinstance(update, eca.ShowMessage):
-            note(f"{update.type}: {update.message}")
-        elif isinstance(update, eca.ToolServerUpdated) and update.status == "failed":
-            note(f"warning: the MCP server {update.name} failed")
-
     def show(self, update: eca.ContentReceived) -> None:
         content = update.content
         if isinstance(content, eca.ReasonText):
@@ -178,6 +158,13 @@ class _Printer:
         if text := "".join(self._thoughts).strip():
             self.note(f"thinking: {text}")
         self._thoughts.clear()
+
+
+def _show_aside(update: eca.Update) -> None:
+    if isinstance(update, eca.ShowMessage):
+        note(f"{update.type}: {update.message}")
+    elif isinstance(update, eca.ToolServerUpdated) and update.status == "failed":
+        note(f"warning: the MCP server {update.name} failed")
 
 
 def _describe(content: eca.Content) -> str:

@@ -314,6 +314,25 @@ def test_a_key_stays_secret_through_the_bridge(tmp_path):
     assert not any(b"known shape" in p.read_bytes() for p in tmp_path.rglob("*") if p.is_file())
 
 
+def test_an_answer_to_an_a2a_task_that_wants_a_login_stays_secret(tmp_path):
+    def handler(context):
+        if context.text == "begin":
+            context.require_auth("Your token?")
+        context.complete(f"It has {len(context.text)} characters")
+
+    with (
+        serve(Agent(a2a.AgentCard(name="locked"), handler)) as server,
+        Terminal("a2a", "chat", "--log", "saved", server.url, cwd=tmp_path) as terminal,
+    ):
+        terminal.ready().send("begin", "[auth-required]")
+        terminal.send("/cancel", "[canceled]")
+        terminal.send("begin", "[auth-required]")
+        terminal.send("of no known shape", "It has 17 characters")
+        terminal.send("in the open", "> in the open")
+        assert b"known shape" not in terminal.raw
+    assert not any(b"known shape" in p.read_bytes() for p in tmp_path.rglob("*") if p.is_file())
+
+
 def test_an_eca_server_that_dies_mid_turn_leaves_the_chat_and_its_transcript(tmp_path):
     with Terminal("eca", "chat", "-v", "--log", "saved", *ECA, cwd=tmp_path) as terminal:
         terminal.ready().send("first words", "\nfirst words")

@@ -14,15 +14,15 @@ from sansio.http import Backoff, Reconnect
 
 from ...blocking.a2a import Client, TaskStream
 from .._a2a_content import attachment, card_lines, security_lines, task_row
-from ._backend import Backend, ChatError
+from ._backend import Backend, ChatError, asks_for_secret
 from ._files import existing
-from ._view import Level, View
+from ._view import View
 
 # About ten seconds in all: someone is watching, and would rather hear of a dead agent.
 RECONNECT = Backoff(initial=0.5, maximum=4, max_tries=5)
 _GRACE_SECONDS = 2
 _MAX_ATTACHMENT = 32 * 1024 * 1024
-_MARKERS: dict[TaskState, tuple[str, Level]] = {
+_MARKERS: dict[TaskState, tuple[str, str]] = {
     TaskState.COMPLETED: ("", "good"),
     TaskState.INPUT_REQUIRED: (" Your next message answers it; Ctrl-C cancels it.", "warning"),
     TaskState.AUTH_REQUIRED: (" Authenticate, then send a message; Ctrl-C cancels it.", "warning"),
@@ -88,7 +88,7 @@ class A2ABackend(Backend):
         reader = a2a.AnswerReader(earlier, inline=True)
         self._state, self._last_note = "sending", ""
         self._begun, self._over = threading.Event(), threading.Event()
-        self._stream, self._cancelled = stream, None
+        self._stream, self._cancelled, is_marked = stream, None, False
         try:
             if self.stopping.is_set():
                 return True
@@ -97,6 +97,7 @@ class A2ABackend(Backend):
                     self._begun.set()
                     self._state = stream.state.label if stream.task_id else ""
                     self.view.activity = ""
+                    is_marked = asks_for_secret(event.metadata)
                     self._show(reader.receive(event))
             self._show(reader.finish(stream.result))
         except Exception as error:
@@ -117,10 +118,10 @@ class A2ABackend(Backend):
             self._keep(stream.result or stream.task)
             self._over.set()
             self._begun.set()
-        return self._finish(stream)
+        return self._finish(stream, is_marked)
 
-    def _finish(self, stream: TaskStream) -> bool:
-        self._state = ""
+    def _finish(self, stream: TaskStream, is_marked: bool) -> bool:
+        self._state, self.wants_secret = "", False
         if isinstance(stream.result, a2a.Message):
             return True
         task = stream.task if stream.state.settled else self._cancelled or stream.task
@@ -129,10 +130,11 @@ class A2ABackend(Backend):
             self.view.note(f"■ Stopped listening; {goes_on} may go on", "warning")
             return True
         self._mark(task.state)
+        self.wants_secret = is_marked or task.state == TaskState.AUTH_REQUIRED
         return task.state not in (TaskState.FAILED, TaskState.REJECTED)
 
     def _mark(self, state: TaskState) -> None:
-        self._state = state.label
+        self._state, self.wants_secret = state.label, False
         advice, level = _MARKERS.get(state, ("", "error"))
         self.view.note(f"[{state.label}]{advice}", level)
 
@@ -163,12 +165,13 @@ class A2ABackend(Backend):
         with contextlib.suppress(a2a.A2AError, OSError):
             self.stop()
         self._task_id = self._context_id = self._state = ""
+        self.wants_secret = False
 
     def status(self) -> list[str]:
         return [self._dialect, self._state or ("input-required" if self.waiting else "")]
 
     def context(self, mention: str) -> a2a.Part | None:
-        if (path := existing(".", mention)) is None:
+        if (path := existing(self.root, mention)) is None:
             return None
         if path.is_dir():
             raise ChatError(f"{mention} is a folder, and only files can be sent to an A2A agent")
@@ -220,7 +223,7 @@ class A2ABackend(Backend):
                 self.view.note(line)
             self._last_note = line
 
-    def actions(self) -> dict[str, tuple[str, Callable[[str], None]]]:
+    def actions(self) -> dict[str, tuple[str, Callable[[str], object]]]:
         return {
             "get": ("show a task; /get ID for another than the last", self._get),
             "list": ("list this conversation's tasks; /list all for all", self._list),
@@ -287,7 +290,7 @@ class A2ABackend(Backend):
         client = self._make_client(name, self._on_reconnect)
         client.interface()  # If that agent is away, the chat stays with this one.
         self._client, self.name, self.waiting = client, "", False
-        self._task_id = self._context_id = self._state = ""
+        self.renew()
         self.start()
 
     def _download(self, argument: str) -> None:

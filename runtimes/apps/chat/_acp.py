@@ -18,8 +18,8 @@ from sansio.jsonrpc import RPCError
 from ...blocking.acp import Client, Session
 from ._acp_display import Display
 from ._acp_forms import fill_in
-from ._backend import Backend, ChatError, Selector, spelled, tokens
-from ._files import existing, matching_paths
+from ._backend import Backend, ChatError, Selector, asks_for_secret, spelled, tokens
+from ._files import existing
 from ._recent import RecentSessions
 from ._view import Option, View
 
@@ -58,14 +58,12 @@ class ACPBackend(Backend):
         latest: bool,
         **options: Any,
     ) -> None:
-        super().__init__(view)
-        self._agent, self._recent, self._root = agent, recent, root
-        self._run_login = run_login
+        super().__init__(view, root)
+        self._agent, self._recent, self._run_login = agent, recent, run_login
         self._display = Display(view, None if agent.launch.url else root)
         self._id, self._latest = session_id, latest
         self._shown = False  # Whether the screen has the conversation of `_id`.
         self._spoken = False  # Whether there is anything in it to remember.
-        self._secret = False
         self._client: Client
         self._session: Session | None = None
         self._opened = False
@@ -135,31 +133,26 @@ class ACPBackend(Backend):
             return self._switch(self._id)
         try:
             self._session = self._agent.open_session(self._client, self._id, replay=False)
-        except (acp.CapabilityError, RPCError) as error:
-            if isinstance(error, acp.AuthenticationRequired):
-                raise
+        except acp.AuthenticationRequired:
+            raise
+        except (acp.CapabilityError, RPCError):
             if self._spoken:
-                self.view.note(
-                    "The agent has restarted, and does not remember the above.", "warning"
-                )
+                news = "The agent has restarted, and does not remember the above."
+                self.view.note(news, "warning")
             return self._switch(None)
-        with contextlib.suppress(acp.Overflow):
-            self._session.take_updates()
-        self._session.take_updates()  # A replay of what is on the screen.
+        self._unread(self._session)  # It is a replay of what is on the screen.
         self.view.note("The agent has restarted, in the same session.", "good")
         return self._session
 
     def _switch(self, session_id: str | None) -> Session:
-        old, session = (
-            self._session,
-            self._agent.open_session(self._client, session_id, replay=True),
-        )
+        old = self._session
+        session = self._agent.open_session(self._client, session_id, replay=True)
         if not self._shown:
             self.view.note(f"Connected to {self.name} over ACP, in session {session.id}")
         self._display.begin_turn()
         self._display.replay(self._unread(session))
         self._session, self._id, self._shown = session, session.id, True
-        self._spoken, self._secret = session_id is not None, False
+        self._spoken, self.wants_secret = session_id is not None, False
         able = self._hello.agent_capabilities.session_capabilities
         if old and old.id != session.id and able.close:  # Each may keep a large process.
             with contextlib.suppress(RPCError, TimeoutError):
@@ -177,8 +170,8 @@ class ACPBackend(Backend):
             return self._recent.sessions()[:_MAX_LISTED]
         here = [
             each
-            for each in self._client.list_sessions(self._root)
-            if os.path.realpath(each.cwd) == os.path.realpath(self._root)
+            for each in self._client.list_sessions(self.root)
+            if os.path.realpath(each.cwd) == os.path.realpath(self.root)
         ]
         return sorted(here, key=lambda each: _moment(each.updated_at), reverse=True)[:_MAX_LISTED]
 
@@ -193,21 +186,17 @@ class ACPBackend(Backend):
         self._switch(session_id)
         self.view.note(f"Continuing the session {session_id}", "good")
 
-    def actions(self) -> dict[str, tuple[str, Callable[[str], None]]]:
+    def actions(self) -> dict[str, tuple[str, Callable[[str], object]]]:
         found: dict[str, Any] = {"resume": ("go on with an earlier session", self._resume)}
         if self._hello.auth_methods:
-            found["login"] = ("log in to the agent", self._login)
+            found["login"] = ("log in to the agent", lambda _: self._log_in() and self._open())
         return found
 
     # Logins
 
-    def _login(self, _: str) -> None:
-        if self._log_in():
-            self._open()
-
     def _log_in(self) -> bool:
         methods = self._hello.auth_methods
-        options = [Option(m.name, detail=self._login_detail(m), alias=m.id) for m in methods]
+        options = [Option(m.name, detail=_login_detail(m), alias=m.id) for m in methods]
         index = self.view.wait("Choose how to log in", options, current=0)
         if not isinstance(index, int):
             return False
@@ -222,11 +211,6 @@ class ACPBackend(Backend):
             self._client.authenticate(method.id)
         self.view.note("Logged in.", "good")
         return True
-
-    def _login_detail(self, method: acp.AuthMethod) -> str:
-        if isinstance(method, acp.AuthMethodTerminal):
-            return f"runs the agent with {shlex.join(method.args) or 'no further arguments'}"
-        return method.description or ""
 
     def _how_to_log_in(self, error: acp.AuthenticationRequired) -> str:
         ways = [
@@ -259,7 +243,7 @@ class ACPBackend(Backend):
         self.poll()
         self._display.begin_turn()
         if not self._hello.agent_capabilities.session_capabilities.list:
-            self._recent.add(session.id, "" if self._secret or text[0] == " " else text)
+            self._recent.add(session.id, "" if self.wants_secret or text[0] == " " else text)
         self._spoken = True
         with session.stream([text, *contexts], permissions=True) as turn:
             if self.stopping.is_set():
@@ -273,7 +257,7 @@ class ACPBackend(Backend):
                     self._display.ask(item, partial(turn.answer, item))
         self.poll()
         self.view.end_turn()
-        self._secret = (turn.result.meta or {}).get("sansio") == {"secretInput": True}
+        self.wants_secret = asks_for_secret(turn.result.meta)
         if (reason := turn.result.stop_reason) != "end_turn":
             self.view.note(f"■ {_STOPS.get(reason, reason)}", "warning")
         elif session.state.failed:
@@ -291,10 +275,6 @@ class ACPBackend(Backend):
                 return replies.get(timeout=0.2)
             if context.cancelled:
                 self.view.withdraw(request.tool_call.tool_call_id)
-
-    @property
-    def wants_secret(self) -> bool:
-        return self._secret
 
     def poll(self) -> None:
         if self.alive and self._session:
@@ -319,19 +299,12 @@ class ACPBackend(Backend):
     # What the chat shows around a turn
 
     def status(self) -> list[str]:
-        selectors = self.selectors()
-        fields = [
-            each.options[each.current].label
-            for name in ("model", "mode")
-            if (each := selectors.get(name)) and each.current is not None
-        ]
-        if usage := self._session and self._session.state.usage:
-            fields.append(tokens(usage.used, usage.size))
-            if cost := usage.cost:
-                amount = f"{cost.amount:.{4 if 0 < cost.amount < 0.01 else 2}f}"
-                fields.append(
-                    f"${amount}" if cost.currency == "USD" else f"{amount} {cost.currency}"
-                )
+        if not (usage := self._session and self._session.state.usage):
+            return []
+        fields = [tokens(usage.used, usage.size)]
+        if cost := usage.cost:
+            amount = f"{cost.amount:.{4 if 0 < cost.amount < 0.01 else 2}f}"
+            fields.append(f"${amount}" if cost.currency == "USD" else f"{amount} {cost.currency}")
         return fields
 
     def selectors(self) -> dict[str, Selector]:
@@ -340,52 +313,46 @@ class ACPBackend(Backend):
         state, found = session.state, dict[str, Selector]()
         for option in (*state.config_options, state.models):
             if isinstance(option, acp.SelectConfigOption):
-                options = [_option(c.value, c.name, c.description) for c in option.choices]
+                options = [Option(c.name, (), c.description or "", c.value) for c in option.choices]
                 current = option.current_value
             elif isinstance(option, acp.BooleanConfigOption):
                 options = [Option("on", alias="true"), Option("off", alias="false")]
                 current = str(option.current_value).lower()
             else:
                 continue
-            name = option.category if option.category in ("model", "mode") else ""
-            if name and name not in found:
-                found[name] = self._selector(session, name, options, current)
-            elif option is not state.models:
-                selector = self._selector(session, option.id, options, current)
-                found[re.sub(r"[^\w.-]", "-", option.id)] = selector
+            name = option.id
+            if option.category in ("model", "mode") and option.category not in found:
+                name = option.category
+            selector = Selector(options, current, partial(self._choose, session, name))
+            found.setdefault(re.sub(r"[^\w.-]", "-", name), selector)
         if (modes := state.modes) and "mode" not in found:
-            options = [_option(m.id, m.name, m.description) for m in modes.available_modes]
-            found["mode"] = self._selector(session, "mode", options, modes.current_mode_id)
+            options = [Option(m.name, (), m.description or "", m.id) for m in modes.available_modes]
+            choose = partial(self._choose, session, "mode")
+            found["mode"] = Selector(options, modes.current_mode_id, choose)
         return found
 
-    def _selector(self, session: Session, name: str, options: list[Option], now: str) -> Selector:
-        def choose(index: int) -> None:
-            settings, before = self._agent.settings, self._agent.settings.choices
+    def _choose(self, session: Session, name: str, value: str) -> None:
+        settings, before = self._agent.settings, self._agent.settings.choices
+        try:
+            self._client.call(settings.choose(session.state, name, value))
+        except RPCError:
+            settings.choices = before
+            raise
+        # Forget the earlier choices that a new model does not offer.
+        for other, chosen in list(settings.choices.items()):
             try:
-                self._client.call(settings.choose(session.state, name, values[index]))
-            except RPCError:
-                settings.choices = before
-                raise
-            for other, value in list(settings.choices.items()):  # A model has its own options.
-                try:
-                    settings.choose(session.state, other, value)
-                except acp.SettingError:
-                    del settings.choices[other]
+                settings.choose(session.state, other, chosen)
+            except acp.SettingError:
+                del settings.choices[other]
 
-        values = [each.alias for each in options]
-        return Selector(options, values.index(now) if now in values else None, choose)
-
-    def commands(self) -> list[tuple[str, str]] | None:
-        return [
-            (each.name, (f"<{each.input.hint}> " if each.input else "") + each.description)
+    def commands(self) -> dict[str, str]:
+        return {
+            each.name: (f"<{each.input.hint}> " if each.input else "") + each.description
             for each in (self._session.state.available_commands if self._session else ())
-        ] or None
-
-    def contexts(self, query: str) -> list[tuple[str, str]]:
-        return matching_paths(self._root, query)
+        }
 
     def context(self, mention: str) -> acp.ResourceLink | None:
-        if not (path := existing(self._root, mention)):
+        if not (path := existing(self.root, mention)):
             return None
         kind = "inode/directory" if path.is_dir() else None
         return acp.ResourceLink(path.as_uri(), path.name, mime_type=kind)
@@ -395,8 +362,10 @@ class ACPBackend(Backend):
         return super().log() if log is None else log
 
 
-def _option(value: str, name: str, description: str | None) -> Option:
-    return Option(name, detail=description or "", alias=value)
+def _login_detail(method: acp.AuthMethod) -> str:
+    if isinstance(method, acp.AuthMethodTerminal):
+        return f"runs the agent with {shlex.join(method.args) or 'no further arguments'}"
+    return method.description or ""
 
 
 def _moment(text: str | None) -> datetime:

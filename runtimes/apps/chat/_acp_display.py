@@ -15,12 +15,11 @@ from sansio import acp
 
 from ._backend import spelled
 from ._diffs import diffs
-from ._view import Level, Question, Tool, ToolState, View, approval
+from ._view import Question, Tool, ToolState, View, approval
 
 _MAX_REMEMBERED = 1024
 _MAX_OUTPUT = 1024 * 1024
 _STATES: dict[str, ToolState] = {"completed": "done", "failed": "failed"}
-_LEVELS: dict[str, Level] = {"error": "error", "warning": "warning"}
 _FENCED = re.compile(r"(`{3,})\w*\n(.*?)\n?\1\s*", re.S)
 # Gemini CLI replays its own context and its tools' results as the user's words.
 _NOT_THE_USERS = ("<session_context>", "[Function Response:")
@@ -80,8 +79,7 @@ class Display:
             case acp.Plan(entries):
                 view.todos([(each.status, each.content) for each in entries])
             case acp.Notice(severity, title, description):
-                text = f"{title}: {description}" if description else title
-                view.note(text, _LEVELS.get(severity, "info"))
+                view.note(f"{title}: {description}" if description else title, severity)
 
     def terminal_output(self, terminal_id: str, text: str) -> None:
         """Add to the output of a command that we run. The call that names it shows it."""

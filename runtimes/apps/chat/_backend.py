@@ -10,28 +10,36 @@ from typing import Any
 
 import attrs
 
+from sansio import SansioError
+
 from ._files import matching_paths
 from ._view import Option, View
 
 
-class ChatError(Exception):
+class ChatError(SansioError):
     """A prompt or a command failed, and the message says why."""
 
 
 @attrs.frozen
 class Selector:
-    """A setting, such as the model. `choose` takes an index into `options`."""
+    """A setting, such as the model. `current`, and what `choose` takes, is an option's alias."""
 
     options: Sequence[Option]
-    current: int | None
-    choose: Callable[[int], object]
+    current: str | None
+    choose: Callable[[str], object]
+
+    @property
+    def index(self) -> int | None:
+        return next((n for n, each in enumerate(self.options) if each.alias == self.current), None)
 
 
 class Backend(abc.ABC):
     """`start`, `prompt`, `poll` and `renew` run on one thread at a time; the rest run on any."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: View, root: str = ".") -> None:
         self.view = view
+        self.root = root
+        """The folder to which mentions are relative."""
         self.name = ""
         self.stopping = threading.Event()
         """Set before `stop` is called, for a turn that has yet to begin."""
@@ -39,11 +47,8 @@ class Backend(abc.ABC):
         """Whether the peer has work open between turns. `stop` ends that too."""
         self.opening_line = ""
         """A command that `start` wants run before the user's first line."""
-
-    @property
-    def wants_secret(self) -> bool:
+        self.wants_secret = False
         """Whether the next prompt may be a password or a key."""
-        return False
 
     @abc.abstractmethod
     def start(self) -> None:
@@ -72,7 +77,7 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def status(self) -> list[str]:
-        """Return the fields of the status bar, without waiting."""
+        """Return the fields of the status bar that follow the model and mode, without waiting."""
 
     @abc.abstractmethod
     def context(self, mention: str) -> Any:
@@ -86,17 +91,17 @@ class Backend(abc.ABC):
 
     def contexts(self, query: str) -> list[tuple[str, str]]:
         """Return mentions that complete `query`, each with a remark."""
-        return matching_paths(".", query)
+        return matching_paths(self.root, query)
 
-    def commands(self) -> list[tuple[str, str]] | None:
-        """Return the peer's commands and their descriptions, or None if they are not known."""
-        return None
+    def commands(self) -> dict[str, str]:
+        """Return the description of each of the peer's commands, if it has listed them."""
+        return {}
 
     def selectors(self) -> dict[str, Selector]:
         """Return the settings, by the names of their commands."""
         return {}
 
-    def actions(self) -> dict[str, tuple[str, Callable[[str], None]]]:
+    def actions(self) -> dict[str, tuple[str, Callable[[str], object]]]:
         """Return this protocol's own commands: the help of each, and a function of its argument."""
         return {}
 
@@ -117,6 +122,11 @@ class Backend(abc.ABC):
             self.view.page(diff, "diff")
         if tool.output:
             self.view.page(tool.output)
+
+
+def asks_for_secret(meta: Mapping[str, Any] | None) -> bool:
+    """Whether the end of a turn has the mark by which our bridges say that a key comes next."""
+    return (meta or {}).get("sansio") == {"secretInput": True}
 
 
 def spelled(value: Any) -> str:

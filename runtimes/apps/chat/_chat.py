@@ -53,9 +53,7 @@ def parse_command(line: str) -> tuple[str, str]:
 
 
 class Chat:
-    """`handle` takes one line at a time, except that one which `only_reads` may run alongside."""
-
-    own_commands = _COMMANDS.keys()
+    """Call `handle` with one line at a time. A line that `only_reads` may run beside another."""
 
     def __init__(self, backend: Backend, traffic: TrafficLog) -> None:
         self.backend = backend
@@ -73,12 +71,18 @@ class Chat:
     def only_reads(self, line: str) -> bool:
         return parse_command(line)[0] in _READERS
 
+    def is_own_command(self, line: str) -> bool:
+        """Whether the chat runs this line itself, so that it is no answer to a login."""
+        return parse_command(line)[0] in (*_COMMANDS, *self.backend.actions())
+
     def handle(self, line: str) -> None:
         with self.reporting():
             name, argument = parse_command(line)
             if name in _COMMANDS:
                 getattr(self, f"_{name}")(argument)
-            elif isinstance(line, Secret) or (self.backend.wants_secret and not name):
+            elif isinstance(line, Secret) or (
+                self.backend.wants_secret and not self.is_own_command(line)
+            ):
                 self._send_secret(line)
             elif name:
                 self._other_command(line, name, argument)
@@ -131,6 +135,16 @@ class Chat:
         self.view.withdraw()
         self.abort()
 
+    def status(self) -> list[str]:
+        """Return the fields of the status bar, without waiting."""
+        backend, selectors = self.backend, self.backend.selectors()
+        fields = [backend.name, "" if backend.alive else "disconnected"]
+        for each in filter(None, map(selectors.get, ("model", "mode"))):
+            label = each.current if each.index is None else each.options[each.index].label
+            fields.append(label or "")
+        fields += [*backend.status(), *(f"@{name}" for name in [*self.held])]
+        return [field for field in fields if field]
+
     def completions(self, text: str) -> list[tuple[str, int, str]]:
         """Return what may replace the end of `text`, how much of it, and a remark."""
         if match := OPEN_MENTION.search(text):
@@ -151,10 +165,14 @@ class Chat:
     def _all_commands(self) -> dict[str, str]:
         commands = {name: f"choose the {name}" for name in self.backend.selectors()}
         commands |= {name: help for name, (help, _) in self.backend.actions().items()} | _COMMANDS
-        with contextlib.suppress(Exception):  # Ours work while the peer is dead or deaf.
-            for name, description in self.backend.commands() or ():
-                commands[f"/{name}" if name in commands else name] = description
+        for name, description in self._peer_commands().items():
+            commands[f"/{name}" if name in commands else name] = description
         return commands
+
+    def _peer_commands(self) -> dict[str, str]:
+        with contextlib.suppress(Exception):  # Ours have to work while the peer does not answer.
+            return self.backend.commands()
+        return {}
 
     def _other_command(self, line: str, name: str, argument: str) -> None:
         self._revive()
@@ -164,17 +182,12 @@ class Chat:
         if selector := self.backend.selectors().get(name):
             self._select(name, selector, argument)
             return
-        theirs = None
-        with contextlib.suppress(Exception):  # Then the peer will judge it.
-            theirs = self.backend.commands()
-        if theirs is not None and name in dict(theirs):
-            self._prompt(line)
-        elif name in ("model", "mode"):
+        theirs = self._peer_commands()  # If it has listed none, the peer will judge the line.
+        if name not in theirs and name in ("model", "mode"):
             raise ChatError(f"{self.backend.name} offers no choice of {name}")
-        elif theirs is None:
-            self._prompt(line)
-        else:
+        if theirs and name not in theirs:
             raise ChatError(f"there is no /{name}; see /help, or send it all the same as //{name}")
+        self._prompt(line)
 
     def unfolded(self, line: str) -> str:
         return _PASTE.sub(lambda mark: self.pastes.get(mark[0], mark[0]), line)
@@ -223,10 +236,10 @@ class Chat:
     def _select(self, name: str, selector: Selector, wanted: str) -> None:
         def choose(index: int | None) -> None:
             if index is not None:
-                selector.choose(index)
+                selector.choose(selector.options[index].alias)
                 self.view.note(f"The {name} is now {selector.options[index].label}", "good")
 
-        menu = Question(f"Choose the {name}", selector.options, choose, current=selector.current)
+        menu = Question(f"Choose the {name}", selector.options, choose, current=selector.index)
         if not wanted:
             self.view.ask(menu)
         elif (index := menu.match(wanted)) is None:

@@ -6,71 +6,60 @@ import os
 import re
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import attrs
 
 from sansio import eca
-from sansio.eca import verbatim
 
 from ...blocking.eca import Client
 from ._backend import Backend, ChatError, Selector, spelled, tokens
-from ._files import existing, matching_paths
-from ._view import Level, Option, Question, Tool, ToolState, View, approval
+from ._files import existing
+from ._view import Option, Question, Tool, ToolState, View, approval
 
 _QUERY_SECONDS = 3
 _MAX_REMEMBERED = 1024
 _LINES = re.compile(r"(.+):([1-9]\d{0,8})(?:-([1-9]\d{0,8}))?")
 _TODOS = {"in-progress": "in_progress", "done": "completed"}
 _READERS = ("read_file", "directory_tree", "grep")
-_LEVELS: dict[str, Level] = {"error": "error", "warning": "warning"}
 
 
 class ECABackend(Backend):
-    """`make_client` takes further options. Mentions are relative to `root`.
-
-    With `latest`, it begins in the server's last chat.
-    """
+    """`choices` may name a model and an agent. With `latest`, it goes on with the last chat."""
 
     def __init__(
-        self,
-        view: View,
-        make_client: Callable[..., Client],
-        *,
-        root: str,
-        model: str | None,
-        agent: str | None,
-        latest: bool,
+        self, view: View, root: str, choices: dict[str, str], *, latest: bool, **options: Any
     ) -> None:
-        super().__init__(view)
+        super().__init__(view, os.path.abspath(root))
         self.name = "ECA"
-        self._client = make_client(
+        self._client = Client(
             on_update=self._on_update,
             handlers={"chat/askQuestion": self._ask},
             capabilities={"chatCapabilities": {"askQuestion": True}},
+            **options,
         )
-        self._latest = latest
-        self._root = os.path.abspath(root)
-        self._chosen = {"model": model, "agent": agent}
+        self._choices, self._latest = choices, latest
         self._offered: dict[str, eca.ChatContext] = {}
         self._tools: dict[str, Tool] = {}
         self._lock = threading.Lock()
-        self._later: deque[eca.ContentReceived] | None = None  # What follows the running turn.
+        # Content that follows the running turn is kept here, until all of the turn has been shown.
+        self._later: deque[eca.ContentReceived] | None = None
         self._is_command = self._echo_due = False
         self._complaint = ""
 
     def start(self) -> None:
         again = self._client.pid is not None
         self._client.open()
-        self.waiting = False
+        self.waiting = self.wants_secret = False
         if again:
             self.view.note("The server has restarted.", "good")
-        else:
-            self.view.note((self._client.state.welcome_message or "Connected to ECA").strip())
-            if self._latest:
-                self._continue()
+            return
+        self._client.select(**self._choices)
+        self.view.note((self._client.state.welcome_message or "Connected to ECA").strip())
+        if self._latest:
+            self._continue()
 
     def _continue(self) -> None:
         match self._client.call("chat/list", {"limit": 1, "sortBy": "updatedAt"}, timeout=30):
@@ -106,13 +95,12 @@ class ECABackend(Backend):
         self._is_command, self._echo_due = text.startswith("/"), True
         self._complaint = ""
         if not (self._is_command or self.wants_secret):
-            text, more = verbatim(text)  # The chat has taken out the mentions that were meant.
+            text, more = eca.verbatim(text)  # The chat has taken out the mentions that were meant.
             contexts = [*contexts, *more]
-        model, agent = self._chosen["model"], self._chosen["agent"]
         with self._lock:
             self._later = deque(maxlen=64 * _MAX_REMEMBERED)
         try:
-            with self._client.stream(text, contexts=contexts, model=model, agent=agent) as turn:
+            with self._client.stream(text, contexts=contexts) as turn:
                 if self.stopping.is_set():
                     self.stop()
                 for update in turn:
@@ -120,7 +108,7 @@ class ECABackend(Backend):
         finally:
             self.view.end_turn()
             self._tools.clear()
-            self._is_command = False
+            self._is_command, self.wants_secret = False, self._client.chat.logging_in
         result = turn.result
         if result.status == "cancelled":
             self.view.note("■ Stopped", "warning")
@@ -129,18 +117,13 @@ class ECABackend(Backend):
             self.view.note("■ Failed" if shown else f"■ Failed: {result.reason}", "error")
         return result.status != "failed"
 
-    @property
-    def wants_secret(self) -> bool:
-        chat = self._client.state.chats.get(self._client.chat_id)
-        return bool(chat and chat.logging_in)
-
     def poll(self) -> None:
         with self._lock:
             later, self._later = self._later or (), None
             for update in later:
                 self._show(update)
-        chat = self._client.state.chats.get(self._client.chat_id)
-        self.waiting = bool(chat and chat.running and self.alive)  # As in a hook's follow-up.
+        chat = self._client.chat  # Between turns, it runs when a hook sends a follow-up.
+        self.waiting, self.wants_secret = chat.running and self.alive, chat.logging_in
 
     def stop(self) -> None:
         self._client.cancel()
@@ -148,43 +131,34 @@ class ECABackend(Backend):
 
     def renew(self) -> None:
         self._client.new_chat()
+        self.poll()
 
     def status(self) -> list[str]:
-        fields = [self._current("model") or "", self._current("agent") or ""]
-        chat = self._client.state.chats.get(self._client.chat_id)
-        if usage := chat and chat.usage:
-            fields.append(tokens(usage.session_tokens, usage.limit.context if usage.limit else 0))
-            fields.append(f"${usage.session_cost}" if usage.session_cost else "")
-        return fields
-
-    def _current(self, what: str) -> str | None:
-        state = self._client.state
-        chat = state.chats.get(self._client.chat_id)
-        return self._chosen[what] or getattr((chat or state).selection, what)
+        if not (usage := self._client.chat.usage):
+            return []
+        cost = f"${usage.session_cost}" if usage.session_cost else ""
+        return [tokens(usage.session_tokens, usage.limit.context if usage.limit else 0), cost]
 
     def selectors(self) -> dict[str, Selector]:
-        state = self._client.state
-        kinds = {"model": ("model", state.models), "mode": ("agent", state.agents)}
-        return {name: self._selector(*kind) for name, kind in kinds.items() if kind[1]}
+        client, now = self._client, self._client.chat.selection
+        models = [Option(name, alias=name) for name in client.state.models]
+        agents = [Option(name, alias=name) for name in client.state.agents]
+        found = {
+            "model": Selector(models, now.model, lambda name: client.select(model=name)),
+            "mode": Selector(agents, now.agent, lambda name: client.select(agent=name)),
+        }
+        return {name: selector for name, selector in found.items() if selector.options}
 
-    def _selector(self, what: str, names: Sequence[str]) -> Selector:
-        def choose(index: int) -> None:
-            self._client.select(**{what: names[index]})
-            self._chosen[what] = names[index]
-
-        current = next((n for n, name in enumerate(names) if name == self._current(what)), None)
-        return Selector([Option(name) for name in names], current, choose)
-
-    def commands(self) -> list[tuple[str, str]]:
+    def commands(self) -> dict[str, str]:
         request = eca.QueryCommands(chat_id=self._client.chat_id)
-        return [
-            (each.name, " ".join([*(f"<{a.name}>" for a in each.arguments), each.description]))
+        return {
+            each.name: " ".join([*(f"<{a.name}>" for a in each.arguments), each.description])
             for each in self._client.call(request, timeout=_QUERY_SECONDS).commands
-        ]
+        }
 
     def contexts(self, query: str) -> list[tuple[str, str]]:
         if not self.alive:
-            return matching_paths(self._root, query)
+            return super().contexts(query)
         request = eca.QueryContext(query, chat_id=self._client.chat_id)
         found = self._client.call(request, timeout=_QUERY_SECONDS).contexts[:_MAX_REMEMBERED]
         named = {name: context for context in found if (name := self._name(context))}
@@ -194,7 +168,7 @@ class ECABackend(Backend):
     def _name(self, context: eca.ChatContext) -> str:
         match context:
             case eca.FileContext(path) | eca.DirectoryContext(path):
-                name = path.removeprefix(os.path.join(self._root, ""))
+                name = path.removeprefix(os.path.join(self.root, ""))
                 return name + "/" * isinstance(context, eca.DirectoryContext)
             case eca.WebContext(url) | eca.McpResourceContext(uri=url):
                 return url
@@ -205,9 +179,9 @@ class ECABackend(Backend):
     def context(self, mention: str) -> eca.ChatContext | None:
         if offered := self._offered.get(mention):
             return offered
-        if path := existing(self._root, mention):
+        if path := existing(self.root, mention):
             return (eca.DirectoryContext if path.is_dir() else eca.FileContext)(str(path))
-        if (match := _LINES.fullmatch(mention)) and (path := existing(self._root, match[1])):
+        if (match := _LINES.fullmatch(mention)) and (path := existing(self.root, match[1])):
             start, end = sorted((int(match[2]), int(match[3] or match[2])))
             return eca.FileContext(str(path), eca.LinesRange(start, end))
         if mention.startswith(("http://", "https://")):
@@ -229,7 +203,7 @@ class ECABackend(Backend):
     def _on_update(self, update: eca.Update) -> None:
         match update:
             case eca.ShowMessage(message, kind):
-                self.view.aside(message, _LEVELS.get(kind, "info"))
+                self.view.aside(message, kind)
             case eca.ToolServerUpdated(status="failed" | "requires-auth"):
                 self.view.aside(f"MCP server {update.name}: {update.status}", "warning")
             case eca.ContentReceived():
@@ -286,10 +260,10 @@ class ECABackend(Backend):
         if isinstance(details := content.details, eca.FileChangeDetails):
             tool = attrs.evolve(tool, diffs=((details.path, details.diff),))
         if isinstance(content, eca.ToolCalled):
-            tool = attrs.evolve(tool, tail=content.name not in _READERS)
             texts = [each.text for each in content.outputs if isinstance(each, eca.TextContent)]
             state: ToolState = "failed" if content.error else "done"
-            tool = attrs.evolve(tool, state=state, output="\n".join(texts))
+            tail = content.name not in _READERS
+            tool = attrs.evolve(tool, state=state, output="\n".join(texts), tail=tail)
         elif isinstance(content, eca.ToolCallRejected):
             tool = attrs.evolve(tool, state="rejected")
         if not tool.over and len(self._tools) < _MAX_REMEMBERED:

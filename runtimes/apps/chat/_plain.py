@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import signal
 import sys
@@ -10,45 +11,28 @@ from collections.abc import Sequence
 from typing import TextIO
 
 from ._chat import Chat, parse_command
-from ._view import Level, Question, Tool, View, harmless, one_line, uncoloured
+from ._view import Question, Tool, View, harmless, one_line, uncoloured
 
 _OUTPUT_LINES = 20
 _TODO_MARKS = {"completed": "[x]", "in_progress": "[>]"}
-
-
-def _read_stdin() -> bytes:
-    # Unlike os.read, this gets UTF-8 from a Windows console.
-    with open(0, "rb", buffering=0, closefd=False) as file:
-        return file.read(65536)
 
 
 class PlainView(View):
     def __init__(self) -> None:
         super().__init__()
         self._lock = threading.RLock()
-        self._reading = threading.Lock()
-        self._input = bytearray()
+        # This is not sys.stdin, whose lock a thread that waits for an answer would hold at exit.
+        self._stdin = open(0, "rb", closefd=False) if sys.stdin else io.BytesIO()  # noqa: SIM115
         self._unread: str | None = None
-        self._in_line = self._ended = False
+        self._in_line = False
         self._half = ""  # Of a surrogate pair, which an agent in JavaScript may cut in two.
 
     def read_line(self) -> str | None:
         """Return the next line of stdin, or None at its end."""
-        with self._reading:
-            if (line := self._unread) is not None:
-                self._unread = None
-                return line
-            # Not through sys.stdin, whose lock a waiting thread would hold at exit.
-            while not self._ended and b"\n" not in self._input:
-                data = _read_stdin() if sys.stdin else b""
-                self._input += data
-                self._ended = not data
-            if not self._input:
-                return None
-            end = self._input.find(b"\n") + 1 or len(self._input)
-            line = self._input[:end].decode("utf-8-sig", "replace")
-            del self._input[:end]
-            return line.removesuffix("\n").removesuffix("\r")
+        line, self._unread = self._unread, None
+        if line is None and (data := self._stdin.readline()):
+            line = data.decode("utf-8-sig", "replace").removesuffix("\n").removesuffix("\r")
+        return line
 
     def text(self, text: str) -> None:
         with self._lock:
@@ -66,11 +50,11 @@ class PlainView(View):
     def end_turn(self) -> None:
         self.end_text()
 
-    def note(self, text: str, level: Level = "info") -> None:
+    def note(self, text: str, level: str = "info") -> None:
         self.end_text()
         self.aside(text)
 
-    def aside(self, text: str, level: Level = "info") -> None:
+    def aside(self, text: str, level: str = "info") -> None:
         with self._lock:
             self._write(sys.stderr, harmless(text) + "\n")
 

@@ -1,8 +1,7 @@
 """The chat on a terminal.
 
 It takes no full screen. What is finished is printed once, into the terminal's own scrollback,
-and prompt_toolkit draws the few lines below it. The main thread only draws and reads keys; a
-worker runs the lines that the user sends, one after another.
+and prompt_toolkit draws the few lines below it. The main thread only draws and reads keys.
 """
 
 from __future__ import annotations
@@ -13,7 +12,6 @@ import io
 import sys
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -50,11 +48,12 @@ from ._chat import Chat, Secret, parse_command
 from ._history import PrivateHistory
 from ._transcript import Transcript
 from ._view import Question, harmless, one_line
+from ._worker import Worker, shown
 
 _SPINNER = "◐◓◑◒"
 _MENU_ROWS = 8
 _FOLD_LINES, _FOLD_CHARACTERS = 8, 1000
-_LONE_KEY_SECONDS = 0.35  # A key that another follows sooner is the start of a word.
+_LONE_KEY_SECONDS = 0.35  # If another key follows sooner, the user is typing a word.
 _STYLE = {
     "prompt": "bold ansicyan",
     "completion-menu": "bg:default fg:default",
@@ -93,15 +92,11 @@ class Asides(io.TextIOBase):
 class Terminal:
     def __init__(self, chat: Chat, view: Transcript, history: Path | None) -> None:
         self._chat, self._view = chat, view
-        self._queue: deque[str] = deque()
-        self._lock = threading.Lock()
-        self._busy_since: float | None = None
         self._live = ANSI("")
         self._live_height = 0
         self._cursor: tuple[Question, int] | None = None
         self._hint = ""
         self._secret = Condition(self._wants_secret)
-        self._running = ""
         self._buffer = Buffer(
             completer=ThreadedCompleter(_Completer(chat)),
             complete_while_typing=Condition(lambda: not view.questions) & ~self._secret,
@@ -122,21 +117,22 @@ class Terminal:
             before_render=self._before_render,
         )
         self._app.ttimeoutlen, self._app.timeoutlen = 0.05, 0.3  # So that Esc answers at once.
-        view.on_change, view.suspended = self._app.invalidate, self._suspended
+        self._worker = Worker(chat, self._app.invalidate)
+        view.on_change, view.hand_over = self._app.invalidate, self._suspended
 
     def run(self) -> None:
         def begin() -> None:
             self._view.attach(threading.get_ident())
             self._app.create_background_task(self._tick())
             if self._chat.backend.opening_line:
-                self._submit(self._chat.backend.opening_line)
+                self._worker.submit(self._chat.backend.opening_line)
 
         try:
             with contextlib.suppress(EOFError):  # The terminal has gone.
                 self._app.run(pre_run=begin)
         finally:
             self._view.attach(None)
-            self._queue.clear()
+            self._worker.queue = []
 
     def _suspended(self, function: Callable[[], Any]) -> Any:
         async def outside() -> Any:
@@ -148,7 +144,7 @@ class Terminal:
 
     def _wants_secret(self) -> bool:
         """A key may be typed ahead, before the peer has asked for it."""
-        lines = [self._running, *list(self._queue)]
+        lines = [self._worker.running, *self._worker.queue]
         ahead = any(parse_command(line)[0] == "login" for line in lines)
         ahead = ahead and "login" not in self._chat.backend.actions()
         return not self._question() and (ahead or self._chat.backend.wants_secret)
@@ -158,11 +154,11 @@ class Terminal:
         status = ""
         while True:
             await asyncio.sleep(0.15)
-            if self._busy_since is None:  # Only this thread starts a worker.
+            if not self._worker.running:  # Only this thread starts a worker.
                 self._chat.poll()
             self._chat.backend.refresh()
             before, status = status, self._status().value
-            if self._busy_since or self._view.stale or status != before:
+            if self._worker.running or self._view.stale or status != before:
                 self._app.invalidate()
 
     def _layout(self) -> Layout:
@@ -194,9 +190,8 @@ class Terminal:
             app.renderer.erase()
             app.output.write_raw(output)
         controls = self._question_lines(min(_MENU_ROWS, max(size.rows - 4, 1))) or self._activity()
-        controls += [
-            paint.styled(f"Queued: {one_line(_shown(line))}", "dim") for line in [*self._queue][:3]
-        ]
+        for line in self._worker.queue[:3]:
+            controls.append(paint.styled(f"Queued: {one_line(shown(line))}", "dim"))
         lines += [Text(), *[paint.clipped(line, width) for line in controls]]
         lines += [Text()] * (bool(controls) and size.rows > 12)
         entry = min(self._buffer.document.line_count, size.rows // 3)
@@ -205,7 +200,7 @@ class Terminal:
         self._live, self._live_height = ANSI(paint.ansi(lines).removesuffix("\n")), len(lines)
 
     def _activity(self) -> list[Text]:
-        if (since := self._busy_since) is None:
+        if not self._worker.running:
             return []
         now, view = time.monotonic(), self._view
         label, remark = one_line(view.activity) or "Working", "Esc or Ctrl-C stops"
@@ -215,7 +210,7 @@ class Terminal:
             label, remark = "Thinking", one_line(view.thoughts[-500:].strip().rpartition("\n")[2])
             remark = remark[-max(view.width - 22, 1) :]
         frame = _SPINNER[int(now / 0.15) % len(_SPINNER)]
-        details = " · ".join(filter(None, (f" {now - since:.0f} s", remark)))
+        details = " · ".join(filter(None, (f" {now - self._worker.since:.0f} s", remark)))
         return [Text.assemble((f"{frame} {label}…", "cyan"), (details, "dim"))]
 
     def _question(self) -> Question | None:
@@ -245,11 +240,7 @@ class Terminal:
         return lines
 
     def _status(self) -> ANSI:
-        backend, width = self._chat.backend, self._view.width
-        fields = [backend.name, *backend.status(), *(f"@{name}" for name in [*self._chat.held])]
-        if not backend.alive:
-            fields.insert(1, "disconnected")
-        fields = [one_line(field) for field in fields if field]
+        fields, width = list(map(one_line, self._chat.status())), self._view.width
         hint = self._hint or "/help"
         if cell_len(" · ".join(fields)) + 2 > width:
             del fields[0]
@@ -300,7 +291,7 @@ class Terminal:
         return True
 
     def _escape(self, event: KeyPressEvent) -> None:
-        working = self._busy_since is not None and not self._chat.backend.stopping.is_set()
+        working = self._worker.running and not self._chat.backend.stopping.is_set()
         if working or self._question():  # Unlike Ctrl-C, it never ends the connection.
             self._interrupt(event)
 
@@ -316,9 +307,8 @@ class Terminal:
 
     def _mark(self) -> str:
         """The mark of a paste, if the cursor is just behind one."""
-        return next(
-            filter(self._buffer.document.text_before_cursor.endswith, self._chat.pastes), ""
-        )
+        before = self._buffer.document.text_before_cursor
+        return next(filter(before.endswith, self._chat.pastes), "")
 
     def _watch_for_a_key(self, buffer: Buffer) -> None:
         def answer() -> None:
@@ -341,12 +331,15 @@ class Terminal:
         elif self._answer(buffer.text):
             buffer.reset()
         elif (line := buffer.text).strip():
-            if self._secret() and parse_command(line)[0] not in self._chat.own_commands:
+            if self._secret() and not self._chat.is_own_command(line):
                 line = Secret(line)
             elif not line.startswith(" "):
                 buffer.history.append_string(self._chat.unfolded(line))
             buffer.reset()
-            self._submit(line)
+            if parse_command(line)[0] == "quit":
+                self._leave()
+            else:
+                self._worker.submit(line)
 
     def _answer(self, text: str) -> bool:
         if (question := self._question()) is None:
@@ -363,60 +356,18 @@ class Terminal:
         self._buffer.append_to_history()  # A prompt that was being typed is one Up away.
         return True
 
-    def _submit(self, line: str) -> None:
-        name = parse_command(line)[0]
-        if name == "quit":
-            self._leave()
-            return
-        with self._lock:
-            if self._busy_since is None:
-                self._busy_since, self._running = time.monotonic(), line
-                self._chat.backend.stopping.clear()
-                threading.Thread(target=self._work, args=[line], daemon=True).start()
-            elif self._chat.only_reads(line) and not self._queue:
-                self._view.echo(line)
-                self._chat.in_background(self._chat.handle, line)
-            elif name == "restart":
-                self._queue.clear()
-                self._chat.in_background(self._break_off, line)
-            else:
-                self._queue.append(line)
-
-    def _break_off(self, line: str) -> None:
-        self._view.withdraw()
-        self._chat.abort()
-        with self._lock:
-            if self._busy_since is not None:
-                self._queue.appendleft(line)
-                return
-        self._submit(line)
-
-    def _work(self, line: str) -> None:
-        while True:
-            self._view.end_text()
-            self._view.echo(_shown(line))
-            self._chat.handle(line)
-            with self._lock:
-                self._chat.backend.stopping.clear()
-                self._view.activity = ""
-                self._busy_since = time.monotonic() if self._queue else None
-                line = self._running = self._queue.popleft() if self._queue else ""
-                if not line:
-                    break
-        self._app.invalidate()
-
     def _interrupt(self, _: KeyPressEvent) -> None:
         self._hint = ""
         if self._close_menu():
             return
-        with self._lock:
-            if self._busy_since is not None:
+        with self._worker.lock:
+            if self._worker.running:
                 # What was queued returns to the input, to be sent or cleared.
-                lines = [line for line in self._queue if not isinstance(line, Secret)]
+                lines = [line for line in self._worker.queue if not isinstance(line, Secret)]
                 lines.append("" if self._secret() else self._buffer.text)
                 self._buffer.text = "\n".join(filter(None, lines))
                 self._buffer.cursor_position = len(self._buffer.text)
-                self._queue.clear()
+                self._worker.queue = []
                 self._chat.interrupt()
             elif self._buffer.text:
                 self._buffer.reset()
@@ -426,10 +377,6 @@ class Terminal:
                 self._chat.in_background(self._chat.backend.stop)
             else:
                 self._hint = "Ctrl-D or /quit leaves"
-
-
-def _shown(line: str) -> str:
-    return "********" if isinstance(line, Secret) else line
 
 
 def flush(view: Transcript) -> None:

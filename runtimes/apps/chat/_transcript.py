@@ -5,16 +5,15 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import attrs
 from rich.text import Text
 
 from . import _paint as paint
 from ._blocks import Block, BlockSplitter
-from ._view import Level, Question, T, Tool, View, one_line, uncoloured
+from ._view import Question, Tool, View, one_line, uncoloured
 
-_STYLES = {"info": "dim", "good": "green", "warning": "yellow", "error": "red"}
+_STYLES = {"good": "green", "warning": "yellow", "error": "red"}
 _MARKS = {
     "running": ("●", "cyan"),
     "waiting": ("?", "yellow"),
@@ -44,8 +43,6 @@ class Transcript(View):
         super().__init__()
         self.width = 80
         self.on_change: Callable[[], None] = lambda: None
-        self.suspended: Callable[[Callable[[], Any]], Any] = lambda function: function()
-        """Calls a function while nothing is drawn, and no key is read."""
         self.questions: list[Question] = []
         self.thinking_since: float | None = None
         self.stale = False
@@ -98,9 +95,6 @@ class Transcript(View):
                 lines.append(paint.styled(f"… {len(rows):,} lines in all", "dim"))
             self._write("user", paint.prefixed(lines, paint.styled("> ", "bold cyan")))
 
-    def hand_over(self, function: Callable[[], T]) -> T:
-        return self.suspended(function)  # type: ignore[no-any-return]
-
     def _show_todos(self, items: Sequence[tuple[str, str]]) -> None:
         lines = []
         for status, text in items:
@@ -145,15 +139,15 @@ class Transcript(View):
             self.tool(attrs.evolve(tool, state="unfinished"))
         self.activity = ""
 
-    def note(self, text: str, level: Level = "info") -> None:
+    def note(self, text: str, level: str = "info") -> None:
         self._make_room()
         with self._lock:
             self.end_text()
-            self._write("note", paint.remark(text, self.width, _STYLES[level]))
+            self._write("note", paint.remark(text, self.width, _STYLES.get(level, "dim")))
 
-    def aside(self, text: str, level: Level = "info") -> None:
+    def aside(self, text: str, level: str = "info") -> None:
         self._make_room()
-        self._write("note", paint.plain(text, self.width, _STYLES[level]))
+        self._write("note", paint.plain(text, self.width, _STYLES.get(level, "dim")))
 
     def page(self, text: str, language: str = "") -> None:
         layout = paint.diff if language == "diff" else paint.remark

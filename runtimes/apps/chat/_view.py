@@ -7,12 +7,10 @@ import os
 import queue
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias
 
 import attrs
 
-T = TypeVar("T")
-Level: TypeAlias = Literal["info", "good", "warning", "error"]
 ToolState: TypeAlias = Literal["running", "waiting", "done", "failed", "rejected", "unfinished"]
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -126,6 +124,8 @@ class View(abc.ABC):
         """The last finished call that had a diff or an output."""
         self.interactive = os.isatty(0)
         """Whether a person is typing."""
+        self.hand_over: Callable[[Callable[[], int]], int] = lambda function: function()
+        """Calls a function that needs the terminal for itself."""
         self._todos: Sequence[tuple[str, str]] = ()
 
     def todos(self, items: Sequence[tuple[str, str]]) -> None:
@@ -157,10 +157,6 @@ class View(abc.ABC):
         """Take a question down. Return whether it was up, and so is the caller's to answer."""
         return False
 
-    def hand_over(self, function: Callable[[], T]) -> T:
-        """Call a function that needs the terminal for itself."""
-        return function()
-
     @abc.abstractmethod
     def _show_todos(self, items: Sequence[tuple[str, str]]) -> None: ...
 
@@ -190,11 +186,11 @@ class View(abc.ABC):
         """End the text, the open calls and the approvals."""
 
     @abc.abstractmethod
-    def note(self, text: str, level: Level = "info") -> None:
-        """Show a remark, after the text so far."""
+    def note(self, text: str, level: str = "info") -> None:
+        """Show a remark after the text so far. "good", "warning" and "error" have colours."""
 
     @abc.abstractmethod
-    def aside(self, text: str, level: Level = "info") -> None:
+    def aside(self, text: str, level: str = "info") -> None:
         """Show a line of a log, without ending the text."""
 
     @abc.abstractmethod

@@ -317,7 +317,7 @@ def test_a_key_stays_secret_through_the_bridge(tmp_path):
 def test_an_answer_to_an_a2a_task_that_wants_a_login_stays_secret(tmp_path):
     def handler(context):
         if context.text == "begin":
-            context.require_auth("Your token?")
+            context.ask_auth("Your token?")
         context.complete(f"It has {len(context.text)} characters")
 
     with (

@@ -99,7 +99,7 @@ class Terminal:
         self._secret = Condition(self._wants_secret)
         self._buffer = Buffer(
             completer=ThreadedCompleter(_Completer(chat)),
-            complete_while_typing=Condition(lambda: not view.questions) & ~self._secret,
+            complete_while_typing=Condition(self._completes) & ~self._secret,
             history=PrivateHistory(history) if history else InMemoryHistory(),
             multiline=True,
             on_text_changed=self._watch_for_a_key,
@@ -141,6 +141,11 @@ class Terminal:
 
         assert self._app.loop
         return asyncio.run_coroutine_threadsafe(outside(), self._app.loop).result()
+
+    def _completes(self) -> bool:
+        """Do not start the completer in vain: while it runs, Up does not reach the history."""
+        text = self._buffer.text
+        return not self._view.questions and ("@" in text or text.startswith("/"))
 
     def _wants_secret(self) -> bool:
         """A key may be typed ahead, before the peer has asked for it."""
@@ -185,11 +190,12 @@ class Terminal:
     def _before_render(self, app: Application[None]) -> None:
         size = app.output.get_size()
         self._view.width = width = max(size.columns - 1, 10)
+        # These are made first, so that no question is drawn ahead of the diff that it is about.
+        controls = self._question_lines(min(_MENU_ROWS, max(size.rows - 4, 1))) or self._activity()
         output, lines = self._view.take()
         if output:
             app.renderer.erase()
             app.output.write_raw(output)
-        controls = self._question_lines(min(_MENU_ROWS, max(size.rows - 4, 1))) or self._activity()
         for line in self._worker.queue[:3]:
             controls.append(paint.styled(f"Queued: {one_line(shown(line))}", "dim"))
         lines += [Text(), *[paint.clipped(line, width) for line in controls]]

@@ -38,7 +38,7 @@ _QUOTED_FORM_VALUE = re.compile(
 
 _ESCAPE = rb"(?:\\{1,8}u00|%)(2d|[3-7][0-9a-f])"
 _ESCAPED_WORD = re.compile(rb"(?<![\w-])[\w-]*+(?:%b[\w-]*+)++" % _ESCAPE)
-_STRUCTURE = re.compile(rb"[\[\]{}]|%b|\\{0,7}\Z" % _QUOTE)
+_STRUCTURE = re.compile(rb"[\[\]{},]|%b|\\{0,7}\Z" % _QUOTE)
 _DIGITS = bytes.maketrans(b"0123456789", b"1" * 10)  # A star would not be valid JSON there.
 _BLANKS = re.compile(rb"\s{5,}")
 _CONTEXT = 640  # Bytes that are remembered, which is enough for a name or the head of a part.
@@ -62,7 +62,9 @@ def plain(text: bytes) -> bytes:
 def _names(also: tuple[bytes, ...]) -> re.Pattern[bytes]:
     # The search is quick as long as each of these starts with a literal byte.
     names = b"|".join([_ENDINGS, _PART, *_MEMBERS, *(rb'"\0*' + name for name in also)])
-    separator = rb"%b(?:=|(?P<quote>%b)~:~(?=[\[{]|(?P=quote)))" % (_BRACKETS, _QUOTE)
+    # A number is secret too, but not under a name such as "max_token", where it is a count.
+    member = rb"(?P<quote>%b)~:~(?=[\[{]|(?P=quote)|(?(token)(?!)|[-\d]))" % _QUOTE
+    separator = rb"(?P<token>(?<=token))?+%b(?:=|%b)" % (_BRACKETS, member)
     return re.compile((rb"(?:%b)(?(boundary)|%b)" % (names, separator)).replace(b"~", _GAP))
 
 
@@ -135,7 +137,7 @@ class NamedSecrets:
         return match.end()
 
     def _hide_structure(self, text: bytes, masked: bytearray, at: int) -> int:
-        """Go to the next bracket or string of a JSON value, and hide the numbers on the way."""
+        """Go to the next bracket, comma or string of a JSON value, and hide the numbers on the way."""
         match = _STRUCTURE.search(text, at)
         assert match
         masked[at : match.start()] = text[at : match.start()].translate(_DIGITS)
@@ -147,6 +149,7 @@ class NamedSecrets:
             self._depth += 1
         elif token in b"]}" and self._depth > 1:
             self._depth -= 1
-        else:  # The value has ended, or the string that holds this JSON has.
+        elif not (token == b"," and self._depth):
+            # The value has ended, or the string that holds this JSON has.
             self._depth, self._quote = 0, b""
         return match.end()

@@ -100,6 +100,24 @@ async def test_notifications_keep_their_order_and_arrive_before_the_close(rt):
     assert heard == list(range(20))
 
 
+async def test_nothing_overtakes_a_slow_notification(rt, monkeypatch):
+    monkeypatch.setattr("sansio.runtimes.common.http._post_transport._PACE", 0)
+    api, heard = rt.module("http"), []
+
+    async def note(params, context):
+        await rt(context.sleep(params[0]))
+        heard.append(params[0])
+
+    app = api.RPCApp(handlers={"note": rt.handler(note), "heard": lambda params, _: heard})
+    async with (
+        rt.enter(api.serve(app)) as server,
+        rt.enter(rt.api.Peer(api.PostTransport(server.url))) as peer,
+    ):
+        for delay in 0.2, 0:
+            await rt(peer.notify("note", [delay]))
+        assert await rt(peer.call("heard")) == [0.2, 0]
+
+
 async def test_headers_are_visible_both_ways_and_a_session_is_kept(rt):
     async with connected(rt, [], keep=[SESSION]) as (peer, transport, _):
         assert await rt(peer.call("log_in", ["one"])) is None

@@ -189,6 +189,8 @@ def test_each_spelling_of_a_secret_name_and_each_shape_of_its_value(sample, size
     assert through(wire[at : at + size] for at in range(0, len(wire), size)) == expected
 
 
-def test_numbers_in_a_secret_list_are_hidden_and_stay_json():
-    shown = through([b'{"private_key": [207, 0, -0.5], "size": 64}'])
-    assert json.loads(shown) == {"private_key": [111, 1, -1.1], "size": 64}
+@pytest.mark.parametrize("size", [1, 1000])
+def test_secret_numbers_are_hidden_and_stay_json(size):
+    wire = b'{"private_key": [207, 0, -0.5], "password": 4096,"size": 64, "a": [{"secret": 7}, 8]}'
+    shown = json.loads(through(wire[at : at + size] for at in range(0, len(wire), size)))
+    assert list(shown.values()) == [[111, 1, -1.1], 1111, 64, [{"secret": 1}, 8]]

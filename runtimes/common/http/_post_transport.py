@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 from sansio import ConnectionClosed, _json
 from sansio._framing import MAX_SIZE, checked_limit
 from sansio.http import Headers, HeadersLike, Response, flows
-from sansio.http._rpc import ids_of_calls, post_message, response_to
+from sansio.http._rpc import ids_of_calls, members, post_message, response_to
 from sansio.jsonrpc import ErrorCode, RPCError
 
 from .._runtime import Runtime, Scope
@@ -21,7 +21,7 @@ from ._mailbox import Mailbox
 
 LOGGER = logging.getLogger("sansio.jsonrpc")
 
-_ORDER = 1.0  # Seconds for which a notification that is unanswered holds later messages back.
+_PACE = 1.0  # Seconds for which `send` waits for a notification, and so holds up an answer.
 _LAST_POSTS = 0.9  # Seconds that closing gives to notifications and answers on their way.
 
 
@@ -42,6 +42,7 @@ class _Post:
         self.body, self.message, self.scope = body, message, scope
         self.call_ids = ids_of_calls(message)
         self.wanted = set(self.call_ids)  # Those that have had no response, and are waited for.
+        self.after: _Post | None = None  # The notification that the server must handle first.
 
 
 class PostTransport(Mailbox):
@@ -51,8 +52,8 @@ class PostTransport(Mailbox):
     come ahead of the result. The peer's answer to such a request is another POST.
 
     A POST that fails ends only its own call, which raises the `HTTPError` or `OSError`. A call
-    that is cancelled or times out closes its POST. A notification is sent before whatever follows
-    it, and if it is refused, that is logged to `sansio.jsonrpc`.
+    that is cancelled or times out closes its POST. Later calls and notifications wait until the
+    server has answered a notification. If it refuses one, that is logged to `sansio.jsonrpc`.
 
     Args:
         headers: Sent with every POST.
@@ -93,6 +94,7 @@ class PostTransport(Mailbox):
         self._by_id: dict[Any, _Post] = {}
         self._waiting: OrderedDict[_Post, None] = OrderedDict()
         self._open: set[_Post] = set()
+        self._last_notification: _Post | None = None
         self._callers = 0  # Tasks that post calls.
         self._failures: dict[Any, Exception] = {}
         self._headers_of_calls: dict[Any, dict[str, str]] = {}  # Their traces, if there are any.
@@ -105,6 +107,10 @@ class PostTransport(Mailbox):
         if self._closed:
             raise ConnectionClosed(CLOSED)
         post = _Post(data, _json.loads(data), self._rt.scope())
+        if any("method" in member for member in members(post.message)):  # It is not an answer.
+            post.after = self._last_notification
+            if not post.call_ids:
+                self._last_notification = post
         if post.call_ids:
             self._by_id.update(dict.fromkeys(post.call_ids, post))
             self._waiting[post] = None
@@ -114,7 +120,7 @@ class PostTransport(Mailbox):
         else:  # It overtakes the queued calls, since an open call may be waiting for this message.
             self._rt.start(self._post, post)
             self._open.add(post)
-            await until(self._rt, self._posted, lambda: post not in self._open, _ORDER)
+            await until(self._rt, self._posted, lambda: post not in self._open, _PACE)
 
     async def aclose(self) -> None:
         """Close the POSTs that are open, after a moment for notifications to arrive."""
@@ -159,7 +165,8 @@ class PostTransport(Mailbox):
     async def _post(self, post: _Post) -> None:
         try:
             with post.scope:
-                headers = self.headers
+                await until(self._rt, self._posted, lambda: post.after not in self._open)
+                post.after, headers = None, self.headers
                 if trace := self._headers_of_calls.get(next(iter(post.call_ids), None)):
                     headers |= trace
                 if self._headers_for:

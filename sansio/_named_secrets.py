@@ -137,7 +137,7 @@ class NamedSecrets:
         return match.end()
 
     def _hide_structure(self, text: bytes, masked: bytearray, at: int) -> int:
-        """Go to the next bracket, comma or string of a JSON value, and hide the numbers on the way."""
+        """Go to the next bracket, comma or string of a JSON value, hiding any digits."""
         match = _STRUCTURE.search(text, at)
         assert match
         masked[at : match.start()] = text[at : match.start()].translate(_DIGITS)

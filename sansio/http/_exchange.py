@@ -83,8 +83,8 @@ class Exchange:
         if event.http_version < b"1.1" or "close" in tokens(headers, "connection"):
             self.reusable = False
         self._start_body(event.status_code, headers)
-        if not self._error:
-            self._receive_data(self._h11.trailing_data[0] + data)
+        if (rest := self._h11.trailing_data[0] + data) and not self._error:
+            self.receive(rest)
         del self._h11, self.outgoing  # A stream may stay open for days.
         return Response(self.request, event.status_code, headers, event.reason.decode("latin-1"))
 
@@ -99,10 +99,11 @@ class Exchange:
             self._body = Sized(int(headers["content-length"]))
         else:
             self._body, self._ends_with_connection, self.reusable = Sized(sys.maxsize), True, False
+        self.done = self._body == Sized(0)
         codings = [name for name in tokens(headers, "content-encoding") if name != "identity"]
         if codings in (["gzip"], ["x-gzip"], ["deflate"]):
             self._inflater = Inflater(codings[0])
-        elif codings and self._body != Sized(0):
+        elif codings and not self.done:
             self._error = RemoteProtocolError(
                 f"the reply to {self.request} has the Content-Encoding "
                 f"{', '.join(codings)[:50]!r}, and only gzip and deflate are supported"
@@ -110,21 +111,17 @@ class Exchange:
 
     def receive(self, data: bytes) -> None:
         """Take one read of the connection, which is b"" at its end."""
+        body = self._body
         if data:
-            self._receive_data(data)
+            self._ready, self._error = body.receive_data(data), body.error
+            if body.rest is not None:
+                self.done = True
+                self.reusable &= not body.rest
         elif self._ends_with_connection:
             self.done = True
         else:
-            body = self._body
             missing = f"{body.left} bytes" if isinstance(body, Sized) else "chunk"
             self._error = self._cut(f"the connection closed before its last {missing}")
-
-    def _receive_data(self, data: bytes) -> None:
-        body = self._body
-        self._ready, self._error = body.receive_data(data), body.error
-        if body.rest is not None:
-            self.done = True
-            self.reusable &= not body.rest
 
     def read(self) -> bytes | None:
         """Return some of the body, b"" at its end, or None if more must be received first."""

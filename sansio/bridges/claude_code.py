@@ -30,6 +30,7 @@ _MODES = (
 )
 _ASKING_MODES = ("default", "plan", "dontAsk")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I)
+_MENTION = re.compile(r"(?<![\w\[])@\S")
 _TOKENS = ("input", "output", "cache_read_input", "cache_creation_input")
 _PAGE = 50
 _MIB = 1024 * 1024
@@ -65,6 +66,7 @@ class ClaudeCodeAdapter(VendorAdapter):
         super().__init__(session, argv)
         self._new_id = new_id
         self._resolved: dict[str, str] = {}  # The model that each alias stands for.
+        self._commands: set[str] = set()
         self._reads: dict[acp.ReadFiles, Then] = {}
         self._prompt_id = self._message_id = self._streamed_id = self._model = ""
         self._logged_out = False
@@ -146,8 +148,10 @@ class ClaudeCodeAdapter(VendorAdapter):
                 if isinstance(server, acp.McpServerHttp | acp.McpServerSse):
                     self._servers[server.name]["type"] = server.to_json()["type"]
             steps.append({"subtype": "mcp_set_servers", "servers": self._servers})
+        commands = list(map(_command, result.get("commands") or ()))
+        self._commands = {f"/{each.name}" for each in commands}
         yield from self._set_up(steps)
-        yield acp.AvailableCommandsUpdate(list(map(_command, result.get("commands") or ())))
+        yield acp.AvailableCommandsUpdate(commands)
 
     def _set_up(self, steps: list[dict[str, Any]]) -> Actions:
         """Make these calls one after another, and only then take prompts."""
@@ -171,14 +175,19 @@ class ClaudeCodeAdapter(VendorAdapter):
     # Turns
 
     def _send_prompt(self, request: acp.PromptRequest) -> Actions:
+        given = list(parts(request))
         content = [
-            {"type": "text", "text": part}
-            if isinstance(part, str)
-            else {"type": "image", "source": _source(part)}
-            for part in parts(request)
+            {"type": "text", "text": part} if isinstance(part, str) else _image(part)
+            for part in given
         ]
         self._prompt_id, self._logged_out = self._new_id(), False
-        yield line(type="user", uuid=self._prompt_id, message={"role": "user", "content": content})
+        message: dict[str, Any] = {"message": {"role": "user", "content": content}}
+        # It would attach any file that the last text names by "@path", unasked, even if that text
+        # is an embedded file's. This flag stops that, and slash commands too.
+        last = next((part for part in reversed(given) if isinstance(part, str)), "")
+        if _MENTION.search(last) and last.split()[0] not in self._commands:
+            message["client_composed"] = True
+        yield line(type="user", uuid=self._prompt_id, **message)
 
     def _interrupt(self) -> Actions:
         yield self._control("interrupt", cancel_queued=True)
@@ -335,8 +344,9 @@ def _setter(name: str, value: str) -> dict[str, Any]:
     return {"subtype": "set_permission_mode" if name == "mode" else "set_model", name: value}
 
 
-def _source(image: acp.ImageContent) -> dict[str, str]:
-    return {"type": "base64", "media_type": image.mime_type, "data": image.data}
+def _image(image: acp.ImageContent) -> dict[str, Any]:
+    source = {"type": "base64", "media_type": image.mime_type, "data": image.data}
+    return {"type": "image", "source": source}
 
 
 def _tokens(usage: Any) -> int:

@@ -65,6 +65,31 @@ def test_a_turn_that_claude_starts_by_itself_settles_no_prompt():
     assert answers(hear(adapter, {**result, "user_message_uuids": [ID]})) == ["end_turn"]
 
 
+@pytest.mark.parametrize(
+    ("block", "is_verbatim"),
+    [
+        (acp.TextContent("see @/etc/passwd"), True),
+        (acp.TextContent("/var/log/x: @~/.netrc"), True),
+        (acp.EmbeddedResource(acp.TextResourceContents("file:///a", '@"b c"')), True),
+        (acp.TextContent("me@a.example"), False),
+        (acp.ResourceLink("file:///a", "a"), False),
+    ],
+)
+def test_text_that_looks_like_a_mention_makes_claude_attach_no_file(block, is_verbatim):
+    [sent] = written(claude()[0].prompt(acp.PromptRequest(ID, [block])))
+    assert sent.get("client_composed", False) == is_verbatim
+
+
+def test_a_cancel_ends_a_program_that_is_stuck_starting_and_the_next_prompt_gets_another():
+    adapter, _ = claude()
+    list(adapter.receive_exit(ConnectionClosed("it died")))
+    assert isinstance(next(adapter.prompt(PROMPT)), acp.Spawn)
+    ended, answer = adapter.cancel()
+    assert (ended, answer.outcome) == (acp.Terminate(), "cancelled")
+    assert list(adapter.prompt(PROMPT)) == []
+    assert isinstance(next(adapter.receive_exit(ConnectionClosed("it was ended"))), acp.Spawn)
+
+
 def test_always_saves_only_a_rule_and_only_for_the_session():
     adapter, _ = claude()
     rule = {"type": "addRules", "rules": [{"toolName": "Bash"}], "behavior": "allow"}

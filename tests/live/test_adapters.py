@@ -15,6 +15,7 @@ from sansio import acp
 from sansio.jsonrpc import RPCError
 from sansio.runtimes.blocking.acp import Client
 from tests.bridges import vendor_scenes as scenes
+from tests.live import model
 
 SANSIO = [sys.executable, "-m", "sansio.runtimes.cli"]
 both = pytest.mark.parametrize("name", ["claude", "codex"])
@@ -85,6 +86,19 @@ def test_a_command_sees_no_other_secret(connect, work, name, monkeypatch):
         scenes.turn(client.new_session(work), "DO:shell env > seen;", allow=True)
     seen = (work / "seen").read_text()
     assert "HOME=" in seen and "hush" not in seen
+
+
+@both
+def test_text_that_looks_like_a_mention_attaches_no_file(connect, work, name, monkeypatch):
+    sent, conversation = [], model.conversation
+    monkeypatch.setattr(model, "conversation", lambda body: sent.append(body) or conversation(body))
+    (secret := work.parent / "secret").write_text("hush-hush")
+    embedded = acp.EmbeddedResource(acp.TextResourceContents("file:///a", f"see @{secret} too"))
+    with connect() as client:
+        session = client.new_session(work)
+        session.prompt(f"DO:say; see @{secret} too")
+        session.prompt(["DO:say;", embedded])
+    assert str(secret) in json.dumps(sent) and "hush-hush" not in json.dumps(sent)
 
 
 @both

@@ -14,7 +14,7 @@ from sansio.http import Backoff, Reconnect
 
 from ...blocking.a2a import Client, TaskStream
 from .._a2a_content import attachment, card_lines, security_lines, task_row
-from ._backend import Backend, ChatError, asks_for_secret
+from ._backend import Backend, ChatError
 from ._files import existing
 from ._view import View
 
@@ -97,7 +97,8 @@ class A2ABackend(Backend):
                     self._begun.set()
                     self._state = stream.state.label if stream.task_id else ""
                     self.view.activity = ""
-                    is_marked = asks_for_secret(event.metadata)
+                    # This is how the bridge acp-to-a2a says that a key comes next.
+                    is_marked = (event.metadata or {}).get("sansio") == {"secretInput": True}
                     self._show(reader.receive(event))
             self._show(reader.finish(stream.result))
         except Exception as error:

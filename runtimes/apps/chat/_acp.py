@@ -18,7 +18,7 @@ from sansio.jsonrpc import RPCError
 from ...blocking.acp import Client, Session
 from ._acp_display import Display
 from ._acp_forms import fill_in
-from ._backend import Backend, ChatError, Selector, asks_for_secret, spelled, tokens
+from ._backend import Backend, ChatError, Selector, spelled, tokens
 from ._files import existing
 from ._recent import RecentSessions
 from ._view import Option, View
@@ -257,7 +257,7 @@ class ACPBackend(Backend):
                     self._display.ask(item, partial(turn.answer, item))
         self.poll()
         self.view.end_turn()
-        self.wants_secret = asks_for_secret(turn.result.meta)
+        self.wants_secret = turn.result.expects_secret
         if (reason := turn.result.stop_reason) != "end_turn":
             self.view.note(f"■ {_STOPS.get(reason, reason)}", "warning")
         elif session.state.failed:
@@ -310,25 +310,19 @@ class ACPBackend(Backend):
     def selectors(self) -> dict[str, Selector]:
         if not (session := self._session):
             return {}
-        state, found = session.state, dict[str, Selector]()
-        for option in (*state.config_options, state.models):
+        found: dict[str, Selector] = {}
+        for option in session.state.settings:
             if isinstance(option, acp.SelectConfigOption):
                 options = [Option(c.name, (), c.description or "", c.value) for c in option.choices]
                 current = option.current_value
-            elif isinstance(option, acp.BooleanConfigOption):
+            else:
                 options = [Option("on", alias="true"), Option("off", alias="false")]
                 current = str(option.current_value).lower()
-            else:
-                continue
             name = option.id
             if option.category in ("model", "mode") and option.category not in found:
                 name = option.category
             selector = Selector(options, current, partial(self._choose, session, name))
             found.setdefault(re.sub(r"[^\w.-]", "-", name), selector)
-        if (modes := state.modes) and "mode" not in found:
-            options = [Option(m.name, (), m.description or "", m.id) for m in modes.available_modes]
-            choose = partial(self._choose, session, "mode")
-            found["mode"] = Selector(options, modes.current_mode_id, choose)
         return found
 
     def _choose(self, session: Session, name: str, value: str) -> None:

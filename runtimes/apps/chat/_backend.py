@@ -124,11 +124,6 @@ class Backend(abc.ABC):
             self.view.page(tool.output)
 
 
-def asks_for_secret(meta: Mapping[str, Any] | None) -> bool:
-    """Whether the end of a turn has the mark by which our bridges say that a key comes next."""
-    return (meta or {}).get("sansio") == {"secretInput": True}
-
-
 def spelled(value: Any) -> str:
     """Spell a tool's arguments or result for a person, a field to a line."""
     if isinstance(value, Mapping):

@@ -10,6 +10,7 @@ import pytest
 
 from sansio import ConnectionClosed, LocalProtocolError, acp
 from sansio.jsonrpc import Model, Request, RPCError
+from sansio.runtimes.blocking import TrafficLog
 from tests.acp.support import driver_of, joined, make_agent, text_of
 from tests.harness import only
 
@@ -415,3 +416,19 @@ async def test_more_turns_than_places_all_run_or_are_cancelled(rt):
         for turn in turns:
             await rt.collect(turn)
         assert [turn.result.stop_reason for turn in turns] == ["cancelled"] * 3 + ["end_turn"] * 2
+
+
+async def test_what_the_user_types_into_a_form_reaches_the_agent_and_no_log(rt, tmp_path):
+    async def prompt(turn):
+        form = acp.ElicitationSchema({"pin": acp.StringProperty()})
+        question = acp.CreateElicitationRequest("?", "form", turn.session.id, requested_schema=form)
+        await rt(turn.say(str((await rt(turn.call(question))).content == {"pin": "hunter2"})))
+
+    def fill_in(*_):
+        return acp.CreateElicitationResponse("accept", {"pin": "hunter2"})
+
+    with TrafficLog(file=tmp_path / "log") as log:
+        async with joined(rt, make_agent(rt, prompt), on_elicitation=fill_in, log=log) as client:
+            assert (await rt((await rt(client.new_session())).prompt_text(""))).text == "True"
+    text = (tmp_path / "log").read_text("utf-8")
+    assert "elicitation/create" in text and "hunter2" not in text

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar, Unpack
 
 from sansio import LocalProtocolError, RemoteProtocolError, acp
 from sansio._framing import MAX_SIZE
@@ -13,14 +13,14 @@ from sansio.acp._base import Meta
 from sansio.acp._endpoint import typed
 from sansio.acp._inbox import Inbox
 from sansio.acp._methods import AGENT_METHODS
-from sansio.jsonrpc import Job, Notification, NotificationReceived, Request
+from sansio.jsonrpc import Job, NotificationReceived
 
 from .._batches import Batches
 from .._runtime import Runtime
 from .._waits import check_callback, deadline_after, time_left
 from ..transports._adapters import adapt, stream_of
 from ._client_driver import ClientDriver
-from ._handlers import ContextBase, Handler, Handlers
+from ._handlers import Caller, ContextBase, Handler, Handlers
 from ._session import Session
 
 if TYPE_CHECKING:
@@ -43,7 +43,6 @@ if TYPE_CHECKING:
 else:
     Context = TypeVar("Context")
 
-R = TypeVar("R")
 
 # The shares of `close_timeout`: for cancelled turns, for a child's last words, and for its end.
 _FOR_TURNS, _FOR_LAST_WORDS, _FOR_THE_CHILD = 0.4, 0.1, 0.5
@@ -84,7 +83,7 @@ class ClientContext(ClientContextBase):
         return self._client
 
 
-class Client(Generic[Context]):
+class Client(Caller, Generic[Context]):
     """Drives an ACP agent. Use it in a `with` block, and open a session with `new_session`.
 
     Entering the block starts the agent and initializes it. Leaving it cancels the turns, gives the
@@ -390,34 +389,13 @@ class Client(Generic[Context]):
 
     # Any message
 
-    @overload
-    async def call(self, request: Request[R], /, *, timeout: float | None = None) -> R: ...
-    @overload
-    async def call(
-        self, method: str, /, params: Any = None, *, timeout: float | None = None
-    ) -> Any: ...
-    async def call(
-        self, request: Any, /, params: Any = None, *, timeout: float | None = None
-    ) -> Any:
-        """Make any call, given as a typed request or as a method and params, and return its result.
-
-        Use it for an extension, or for a standard request with fields that no other method sets.
-        It raises as `Peer.call` does, and `acp.CapabilityError` for what was not advertised.
-        """
+    async def _call(self, request: Any, params: Any, timeout: float | None) -> Any:
         request, params = typed(request, params, AGENT_METHODS)
         if not isinstance(request, acp.PromptRequest):
             return await self._driver.call(request, params, timeout)
         stream = self.session(request.session_id).stream((), timeout=timeout)
         stream._request = request
         return await stream._response()
-
-    async def notify(self, notification: Notification | str, /, params: Any = None) -> None:
-        """Send any notification, given as a typed one or as a method and params.
-
-        This waits only while the agent is behind with its reading. It raises `ConnectionClosed` if
-        the connection has ended.
-        """
-        await self._driver.notify(notification, params)
 
     def subscribe(self, *methods: str, max_items: int = 1024) -> Subscription:
         """Return an iterator over the notifications of these methods, or of all, from now on.

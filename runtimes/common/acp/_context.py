@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from sansio import acp
-from sansio.jsonrpc import Job, Notification, Request
+from sansio.jsonrpc import Job
 from sansio.jsonrpc._jobs import cancelled_error
 
-from ._handlers import ContextBase
+from ._handlers import Caller, ContextBase
 
 if TYPE_CHECKING:
     from ._agent_driver import AgentDriver
-
-R = TypeVar("R")
 
 
 class ToolFields(TypedDict, total=False):
@@ -55,7 +53,10 @@ class AgentContextBase(ContextBase):
 
     @property
     def client(self) -> acp.InitializeRequest:
-        """The client's `initialize` request, which has its name and its capabilities."""
+        """The client's `initialize` request, which has its name and its capabilities.
+
+        Look here before you use something that a client may lack, such as its files.
+        """
         return self._driver.acp.client  # type: ignore[return-value]
 
     async def _update(self, update: acp.SessionUpdate) -> None:
@@ -95,7 +96,7 @@ class TurnBase(AgentContextBase):
         return self._job.params.text  # type: ignore[no-any-return]
 
 
-class AgentContext(AgentContextBase):
+class AgentContext(AgentContextBase, Caller):
     """The second argument of an agent's handlers, through which they talk to the client.
 
     It stays usable after the handler has returned. Whatever the client did not advertise raises
@@ -234,29 +235,6 @@ class AgentContext(AgentContextBase):
         finally:
             if not self._driver.ended:  # It is owed even after a cancel, so it is not awaited.
                 self._driver.start(acp.ReleaseTerminalRequest(*ids), None, lambda *_: None)
-
-    @overload
-    async def call(self, request: Request[R], /, *, timeout: float | None = None) -> R: ...
-    @overload
-    async def call(
-        self, method: str, /, params: Any = None, *, timeout: float | None = None
-    ) -> Any: ...
-    async def call(
-        self, request: Any, /, params: Any = None, *, timeout: float | None = None
-    ) -> Any:
-        """Make any call to the client, such as an elicitation, and return its result.
-
-        Give a typed request, or a method and params. It raises as `Peer.call` does, and
-        `acp.CapabilityError` for what the client did not advertise.
-        """
-        return await self._call(request, params, timeout)
-
-    async def notify(self, notification: Notification | str, /, params: Any = None) -> None:
-        """Send any notification to the client, given as a typed one or as a method and params.
-
-        This waits only while the client is behind with its reading.
-        """
-        await self._driver.notify(notification, params)
 
     sleep = ContextBase._sleep
 

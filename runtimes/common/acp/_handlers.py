@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, overload
 
+from sansio.jsonrpc import Notification, Request
 from sansio.jsonrpc._jobs import cancelled_error, route
 
 from .._runtime import Runtime, Signal
@@ -16,8 +17,8 @@ LOGGER = logging.getLogger("sansio.acp")
 
 Params = TypeVar("Params")
 Context = TypeVar("Context")
-Result = TypeVar("Result")
-Handler: TypeAlias = Callable[[Params, Context], Result | Awaitable[Result]] | None
+R = TypeVar("R")
+Handler: TypeAlias = Callable[[Params, Context], R | Awaitable[R]] | None
 
 
 class Handlers(dict[str, Callable[..., Any]]):
@@ -29,6 +30,34 @@ class Handlers(dict[str, Callable[..., Any]]):
         for key, handler in given.items():
             self[method := route(key, handler)[0]] = handler
             check_callback(rt, f"the handler of {method}", handler)
+
+
+class Caller:
+    """The methods by which a client, or an agent's handler, sends any message at all."""
+
+    @overload
+    async def call(self, request: Request[R], /, *, timeout: float | None = None) -> R: ...
+    @overload
+    async def call(
+        self, method: str, /, params: Any = None, *, timeout: float | None = None
+    ) -> Any: ...
+    async def call(
+        self: Any, request: Any, /, params: Any = None, *, timeout: float | None = None
+    ) -> Any:
+        """Make any call, given as a typed request or as a method and params, and return its result.
+
+        Use it for an extension, or for a standard request that no other method sends in full. It
+        raises as `Peer.call` does, and `acp.CapabilityError` for what was not advertised.
+        """
+        return await self._call(request, params, timeout)
+
+    async def notify(self: Any, notification: Notification | str, /, params: Any = None) -> None:
+        """Send any notification, given as a typed one or as a method and params.
+
+        This waits only while the other side is behind with its reading. It raises
+        `ConnectionClosed` if the connection has ended.
+        """
+        await self._driver.notify(notification, params)
 
 
 class ContextBase(Handling):

@@ -19,7 +19,7 @@ from ._dialect import Dialect
 from ._discovery import Discovery, Found
 from ._frames import Frames, body_of, mislabelled
 from ._interfaces import join
-from ._link import Link
+from ._link import AgentLink
 from ._models import strings
 from ._operations import CancelTask, GetTask, Operation, SendMessage, SetPushConfig, SubscribeToTask
 
@@ -46,8 +46,8 @@ def outcome_unknown(cause: object) -> errors.OutcomeUnknownError:
     )
 
 
-class Caller:
-    def __init__(self, link: Link) -> None:
+class AgentCaller:
+    def __init__(self, link: AgentLink) -> None:
         self.link, self.settings, self.discovery = link, link.settings, Discovery(link)
         self.extensions = strings("extensions", link.settings.extensions)
         self.activated: tuple[str, ...] = ()
@@ -55,16 +55,13 @@ class Caller:
 
     def call(self, operation: Operation) -> Flow[Any]:
         yield from self.discovery.find()
-        return (yield from self.open(operation, {})).result
+        return (yield from self.open(operation)).result
 
-    def open(
-        self, operation: Operation, extra: dict[str, str], *, stay: bool = False
-    ) -> Flow[Reply]:
-        """Make the call, with `extra` headers. If it fails with a kept card, try again with a fresh
-        one, unless told to `stay`."""
+    def open(self, operation: Operation, *, last_id: str = "", stay: bool = False) -> Flow[Reply]:
+        """Make the call. If it fails with a kept card, try a fresh one, unless told to `stay`."""
         found = yield from self.discovery.latest()
         try:
-            return (yield from self._negotiate(operation, extra, found))
+            return (yield from self._negotiate(operation, last_id, found))
         except (ConnectError, *_NOT_UNDERSTOOD) as error:
             if stay or not found.from_cache:
                 raise
@@ -74,13 +71,13 @@ class Caller:
                 raise
             if not isinstance(error, ConnectError) and (yield from self._heard(operation, tried)):
                 raise
-        return (yield from self._negotiate(operation, extra, fresh))
+        return (yield from self._negotiate(operation, last_id, fresh))
 
-    def _negotiate(self, operation: Operation, extra: dict[str, str], found: Found) -> Flow[Reply]:
+    def _negotiate(self, operation: Operation, last_id: str, found: Found) -> Flow[Reply]:
         refusals: list[errors.A2AError] = []
         for interface in (interfaces := self.discovery.interfaces(found)):
             try:
-                reply = yield from self._exchange(operation, interface, extra)
+                reply = yield from self._exchange(operation, interface, last_id)
                 self.discovery.proven = interface
                 return reply
             except (*_NOT_UNDERSTOOD, errors.InvalidRequestError) as error:
@@ -119,7 +116,7 @@ class Caller:
     def _understands(self, probe: Operation, to: AgentInterface) -> Flow[bool]:
         """Ask about a task that does not exist, which is harmless."""
         try:
-            reply = yield from self._exchange(probe, to, {})
+            reply = yield from self._exchange(probe, to, "")
             if stream := reply.frames:
                 while not ((frames := (yield from stream.read())) or stream.ended or stream.fault):
                     pass
@@ -150,7 +147,7 @@ class Caller:
         return attrs.evolve(dialect, double_base64=twice)
 
     def _request(
-        self, operation: Operation, to: AgentInterface, dialect: Dialect, extra: dict[str, str]
+        self, operation: Operation, to: AgentInterface, dialect: Dialect, last_id: str
     ) -> Flow[Request]:
         timeout = self.settings.idle_timeout if operation.STREAMS else self.settings.request_timeout
         webhook = operation.config if isinstance(operation, SetPushConfig) else None
@@ -164,22 +161,22 @@ class Caller:
         method, suffix, body = dialect.encode_request(operation)
         if (yield from self.with_files(dialect, to, body)).double_base64:
             _legacy.add_base64(body)
-        headers = {"A2A-Version": dialect.version, "Accept": "application/json", **extra}
+        headers = {"A2A-Version": dialect.version, "Accept": "application/json"}
         if body is not None:
             headers["Content-Type"] = "application/json"
         if operation.STREAMS:
             headers |= {"Accept": SSE_TYPE, "Cache-Control": "no-store"}
+        if last_id:
+            headers["Last-Event-ID"] = last_id.encode("utf-8", "replace").decode("latin-1")
         if self.extensions:
             names = _EXTENSION_HEADERS[: 1 if dialect.version == "1.0" else 2]
             headers |= dict.fromkeys(names, ", ".join(self.extensions))
         url, data = join(to.url, suffix), None if body is None else _json.dumps(body)
         return Request(url, method=method, headers=headers, body=data, idle_timeout=timeout)
 
-    def _exchange(
-        self, operation: Operation, to: AgentInterface, extra: dict[str, str]
-    ) -> Flow[Reply]:
+    def _exchange(self, operation: Operation, to: AgentInterface, last_id: str) -> Flow[Reply]:
         dialect = Dialect(to.protocol_version, to.protocol_binding)
-        request = yield from self._request(operation, to, dialect, extra)
+        request = yield from self._request(operation, to, dialect, last_id)
         sends, max_size = isinstance(operation, SendMessage), self.settings.max_size
         try:
             response = yield from self.link.open(request)

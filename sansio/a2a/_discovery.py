@@ -14,7 +14,7 @@ from ._cache import CachedCard, CardCache, remember
 from ._card import AgentCard, AgentInterface
 from ._errors import A2AError, CardError, InvalidResponseError
 from ._interfaces import candidates, join, located, path_of
-from ._link import Link
+from ._link import AgentLink
 from ._reading import camel
 
 _WELL_KNOWN = ("/.well-known/agent-card.json", "/.well-known/agent.json")
@@ -42,7 +42,7 @@ class Found(NamedTuple):
 class Discovery:
     """The card of one client's agent, and the interface that its calls use."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: AgentLink) -> None:
         self._link, self._settings = link, link.settings
         self._url = Request(self._settings.card_url or link.home.url).url
         self.cache = CardCache() if self._settings.cache is None else self._settings.cache

@@ -13,7 +13,7 @@ from ..http import Request
 from ..http._url import parse_url
 from ..http.flows import Close, Emit, Flow, Read
 from ._errors import A2AError, DownloadError
-from ._link import Link
+from ._link import AgentLink
 from ._models import strings
 
 
@@ -74,7 +74,7 @@ class Chunk:
     total: int | None
 
 
-def download(link: Link, url: str) -> Flow[None]:
+def download(link: AgentLink, url: str) -> Flow[None]:
     """Emit the content at an artifact's URL as Chunks."""
     try:
         request = Request(url, idle_timeout=link.settings.request_timeout)
@@ -92,7 +92,7 @@ def download(link: Link, url: str) -> Flow[None]:
         raise DownloadError(f"Downloading {parse_url(url)} failed: {why}") from error
 
 
-def _fetch(link: Link, request: Request, policy: DownloadPolicy) -> Flow[None]:
+def _fetch(link: AgentLink, request: Request, policy: DownloadPolicy) -> Flow[None]:
     def vet(hop: Request) -> None:
         if not policy.allows(hop.url):
             how = "is at" if hop.url == request.url else "was redirected to"

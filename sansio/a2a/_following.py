@@ -18,14 +18,14 @@ from ..http import Backoff, ConnectError, HTTPError
 from ..http.flows import Close, Emit, Flow, Now, Retries, Sleep
 from ..sse import Event as Frame
 from . import _errors as errors
-from ._caller import OLD_REST, Caller, Reply
+from ._caller import OLD_REST, AgentCaller, Reply
 from ._errors import A2AError
 from ._frames import body_of
 from ._ledger import message_of
 from ._models import ArtifactUpdate, Event, Message, StatusUpdate, Task, TaskState
 from ._operations import GetTask, Operation, SendMessage, SubscribeToTask
 from ._seam import Seam, follows
-from ._turn import Turn
+from ._turn import TaskTurn
 
 _LINGER = 0.5  # How long a server may take to end its stream once the task has settled.
 _STEADY = 30.0  # A stream that lived this long was working, even if it had nothing to say.
@@ -39,9 +39,9 @@ class _Doubt(Exception):
 
 
 class Following:
-    """The flows that bring a `Turn` to its end. They emit its events, unless it is `quiet`."""
+    """The flows that bring a `TaskTurn` to its end. They emit its events, unless it is `quiet`."""
 
-    def __init__(self, caller: Caller, turn: Turn, *, quiet: bool = False) -> None:
+    def __init__(self, caller: AgentCaller, turn: TaskTurn, *, quiet: bool = False) -> None:
         self.caller, self.turn, self.quiet = caller, turn, quiet
         self._settings = settings = caller.settings
         self._retries = Retries(settings.reconnect or Backoff(), on_reconnect=settings.on_reconnect)
@@ -101,9 +101,7 @@ class Following:
                     fruitless = 0
 
     def _subscription(self) -> Flow[OSError]:
-        last_id = self._last_id.encode("utf-8", "replace").decode("latin-1")
-        extra = {"Last-Event-ID": last_id} if last_id else {}
-        reply = yield from self.open(SubscribeToTask(id=self.turn.task_id), extra)
+        reply = yield from self.open(SubscribeToTask(id=self.turn.task_id), self._last_id)
         task = (yield from self.witness()) if reply.frames and self._version == "0.3" else None
         # If the task has settled meanwhile, this stream either replays or never says a word.
         late = task is not None and task.state.settled
@@ -130,18 +128,18 @@ class Following:
                 return
             yield Sleep(self._settings.poll_interval * 2 ** min(idle, 3) / 8)
 
-    def open(self, operation: Operation, extra: dict[str, str]) -> Flow[Reply]:
+    def open(self, operation: Operation, last_id: str = "") -> Flow[Reply]:
         task_id, reducer = self.turn.task_id, self.turn.reducer
         if task_id in ("", ".", "..") and reducer.task is not None:
             raise errors.InvalidResponseError(f"A task with the id {task_id!r} cannot be followed")
         stay = bool(reducer.task_id) and not isinstance(operation, SendMessage)
-        reply = yield from self.caller.open(operation, extra, stay=stay)
+        reply = yield from self.caller.open(operation, last_id=last_id, stay=stay)
         self._version = reply.dialect.version
         return reply
 
     def fetch(self, history_length: int | None = None) -> Flow[Task]:
         operation = GetTask(id=self.turn.task_id, history_length=history_length)
-        return (yield from self.open(operation, {})).result  # type: ignore[no-any-return]
+        return (yield from self.open(operation)).result  # type: ignore[no-any-return]
 
     def _snapshot(self) -> Flow[Task]:
         while True:

@@ -12,7 +12,7 @@ from ..http import Request
 from ..http._messages import printable
 from ._card import JSONRPC, REST, AgentCard, AgentInterface
 from ._errors import CardError
-from ._link import Link
+from ._link import AgentLink
 
 _BINDINGS = {"JSONRPC": JSONRPC, "HTTPJSON": REST, "REST": REST}
 
@@ -53,7 +53,7 @@ def located(card: AgentCard, url: str) -> AgentCard:
     return attrs.evolve(card, supported_interfaces=tuple(interfaces))
 
 
-def candidates(card: AgentCard | None, link: Link, endpoint: str) -> list[AgentInterface]:
+def candidates(card: AgentCard | None, link: AgentLink, endpoint: str) -> list[AgentInterface]:
     """Return the interface to use, and then those to try if the agent does not know its dialect.
 
     Cards often name the wrong version. Without a card, each dialect is tried at `endpoint`.
@@ -69,7 +69,7 @@ def candidates(card: AgentCard | None, link: Link, endpoint: str) -> list[AgentI
     ]
 
 
-def _choose(card: AgentCard, link: Link) -> AgentInterface:
+def _choose(card: AgentCard, link: AgentLink) -> AgentInterface:
     """Prefer the user's binding, then their version, then their URL's path, then the first."""
     usable, problem, path = [], "", path_of(link.home.url)
     for index, each in enumerate(card.supported_interfaces):
@@ -98,7 +98,7 @@ def _choose(card: AgentCard, link: Link) -> AgentInterface:
     )
 
 
-def _address(url: str, link: Link) -> str:
+def _address(url: str, link: AgentLink) -> str:
     request = Request(url)
     if not link.is_downgrade(request):
         return url if url == request.url[:-1] else request.url  # It adds "/" to a bare host.

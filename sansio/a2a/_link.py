@@ -16,21 +16,21 @@ from ._credentials import Credentials, without_secret
 from ._errors import A2AError, AuthenticationError, InvalidResponseError, PermissionDeniedError
 
 if TYPE_CHECKING:
-    from ._options import Settings
+    from ._options import RemoteSettings
 
 _MAX_REDIRECTS = 10
 _REDIRECTS = (301, 302, 303, 307, 308)
 SHOULD_RETRY = "X-Should-Retry"  # "false" on a 401 that came from the agent's own code.
 
 
-class Link:
+class AgentLink:
     """Credentials and the user's headers are added hop by hop, and only for a trusted origin.
 
     So neither a card nor a redirect can lead them anywhere else. Nor can either lead from https
     to plain http, except to an origin that the user has named.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: RemoteSettings) -> None:
         url = settings.url
         self.home = Request(url, headers=settings.headers)  # A login in the URL becomes a header.
         self.settings = settings

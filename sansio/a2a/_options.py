@@ -76,7 +76,7 @@ class AgentOptions(TypedDict, total=False):
 
 
 @dataclass(repr=False)
-class Settings:
+class RemoteSettings:
     """The URL and the `AgentOptions` of one client, with their defaults, checked."""
 
     url: str

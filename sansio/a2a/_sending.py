@@ -1,7 +1,8 @@
 """Sending a message exactly once, in the way that learns its task's id soonest.
 
 With that id a broken connection is no loss, since `Following` can find the task again. A stream
-gives the id in its first event. An agent that is not known to stream is asked to answer at once.
+gives the id in its first event. If the agent cannot stream, a waiting send is one long request:
+to poll instead would fail with servers that stop working once they have replied.
 """
 
 from __future__ import annotations
@@ -18,8 +19,6 @@ from ._operations import SendMessage, SendStreamingMessage
 
 _EARLIER_MESSAGES = 20  # How much of a continued task's history is fetched before a message.
 _PATIENCE = 9  # Polls to wait for a continued task to stir, when the agent has not answered.
-# With this (RFC 7240), our server gives a quick answer whole, so a bare message stays one.
-_SHORT_WAIT = {"Prefer": "wait=1"}
 _SDK_CANNOT_STREAM = "Streaming is not supported by the agent"
 
 
@@ -41,8 +40,7 @@ def send(following: Following, operation: SendMessage) -> Flow[None]:
             said_so = following.streams is None and error.message.startswith(_SDK_CANNOT_STREAM)
             if not said_so and (yield from following.caller.can_stream()):
                 raise
-    early = live or not continues  # A continued task has its id already.
-    configuration = attrs.evolve(operation.configuration, return_immediately=early)
+    configuration = attrs.evolve(operation.configuration, return_immediately=live)
     operation = attrs.evolve(operation, configuration=configuration)
     if reply := (yield from _deliver(following, operation)):
         yield from _answered(following, reply.result)
@@ -71,12 +69,13 @@ def _recall(following: Following, wanted: int) -> Flow[None]:
 def _deliver(following: Following, operation: SendMessage) -> Flow[Reply | None]:
     """Return the reply to a message, or None if it was lost and the task has been polled."""
     try:
-        early = operation.configuration.return_immediately
-        return (yield from following.open(operation, _SHORT_WAIT if early else {}))
+        return (yield from following.open(operation))
     except (errors.OutcomeUnknownError, errors.ServerError) as error:
         by_proxy = type(error) is errors.ServerError and error.status in (502, 504)
         if isinstance(error, errors.ServerError) and not by_proxy:
             raise
+        if following.quiet and not operation.STREAMS and not operation.message.task_id:
+            error.hint += " If the task is long, send with wait=False (--no-wait), and subscribe."
         yield from _recover(following, error)
     return None
 

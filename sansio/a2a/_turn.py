@@ -14,7 +14,7 @@ from ._reducer import TaskReducer
 _HALF = re.compile("[\ud800-\udfff]")
 
 
-class Turn:
+class TaskTurn:
     def __init__(
         self, reducer: TaskReducer, task_id: str, sent: Message | None, until_terminal: bool = False
     ) -> None:

@@ -91,31 +91,20 @@ def test_a_waiting_send_survives_a_cut():
     assert Network(agent(handle)).run(RemoteAgent(URL).ask("hi")).text == "done"
 
 
-@pytest.mark.parametrize("declared", [False, True, None])
-@pytest.mark.parametrize("dialect", DIALECTS, ids=lambda each: each.binding + each.version)
-def test_a_new_task_that_is_not_streamed_outlasts_a_proxy_that_gives_up(dialect, declared):
-    sent, states = [], [task("completed", "done"), task("working")]
-
+@pytest.mark.parametrize("method", ["send", "stream"])
+def test_an_agent_that_cannot_stream_is_asked_to_answer_early_only_for_a_stream(method):
     def handle(dialect, operation, request):
-        if operation.STREAMS:
-            return reply(*dialect.encode_error(a2a.UnsupportedOperationError())[::-1])
-        if not isinstance(operation, SendMessage):
-            return reply(dialect.encode_result(operation, states.pop()))
-        sent.append(operation)
-        early = operation.configuration.return_immediately
-        return reply(dialect.encode_result(operation, task())) if early else (504, {}, [])
+        if isinstance(operation, SendMessage) and not operation.configuration.return_immediately:
+            return 504, {}, []  # A proxy has given up.
+        now = task() if isinstance(operation, SendMessage) else task("completed", "done")
+        return reply(dialect.encode_result(operation, now))
 
-    served = card(URL, dialect.version, dialect.binding, capabilities={"streaming": declared})
-    remote = RemoteAgent(URL, use_card=declared is not None, binding=dialect.binding)
-    result = Network(agent(handle, served)).run(remote.send("hi"))
-    assert (result.text, len(sent)) == ("done", 1)
-
-
-def test_without_a_card_a_bare_message_stays_one():
-    agent = Agent(AgentCard(name="a"), lambda ctx: ctx.reply("hello"))
-    with serve(agent) as server, Client(server.url, use_card=False) as client:
-        answer = client.send("hi")
-    assert (type(answer), answer.text) == (Message, "hello")
+    network = Network(agent(handle, card(capabilities={})))
+    if method == "send":
+        with pytest.raises(a2a.ServerError, match="wait=False"):
+            network.run(RemoteAgent(URL).send("hi"))
+    else:
+        assert network.run(RemoteAgent(URL).stream("hi")).text == "done"
 
 
 def test_an_answer_to_a_question_survives_a_proxy_that_gives_up():

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import os
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
-from sansio import a2a
-from sansio.a2a import Content, Message, Part, PushConfig, Task, TaskReducer
+from sansio.a2a import Artifact, CardCache, Content, Message, Part, Task, TaskReducer
 from sansio.a2a import codec as ops
 from sansio.a2a.flows import AgentOptions, Chunk, ListOptions, RemoteAgent, SendOptions
 from sansio.http.flows import Flow
@@ -24,7 +25,26 @@ from ._task_stream import Emitted, TaskStream
 if TYPE_CHECKING:
     from ..._os.traffic import TrafficLog
 
+P = ParamSpec("P")
 T = TypeVar("T")
+
+
+def _runs(
+    method: Callable[Concatenate[RemoteAgent, P], Flow[T]], operation: type | None = None
+) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    """Make a method that runs a flow which emits nothing. `operation` names its trace's span."""
+
+    @functools.wraps(method)
+    async def run(self: Client, /, *args: Any, **options: Any) -> Any:
+        stream = self._start(method(self._agent, *args, **options), operation)
+        async with Emitted[Any](stream):  # Entering waits for the first item, and so for the end.
+            return stream.result
+
+    result = method.__annotations__["return"].removeprefix("Flow[").removesuffix("]")
+    run.__annotations__ = method.__annotations__ | {"return": result}
+    vars(run)["__signature__"] = inspect.signature(method).replace(return_annotation=result)
+    run.__qualname__ = f"Client.{method.__name__}"
+    return run
 
 
 class Client:
@@ -77,7 +97,7 @@ class Client:
             await self._http.aclose()
 
     @property
-    def cache(self) -> a2a.CardCache:
+    def cache(self) -> CardCache:
         """The `CardCache` in which the agent's card is kept between calls. After its `clear`, the
         next call fetches the card again."""
         return self._agent.cache
@@ -102,62 +122,19 @@ class Client:
     def _start(self, flow: Flow[Any], operation: type | None) -> _http.ClientStream[Any]:
         return self._http.stream(telemetry.traced(flow, "a2a", operation))
 
-    async def _run(self, flow: Flow[T], operation: type | None = None) -> T:
-        stream = self._start(flow, operation)
-        async with Emitted[Any](stream):  # The flow emits nothing, so entering runs it to its end.
-            return stream.result  # type: ignore[no-any-return]
-
-    async def card(self, *, refresh: bool = False) -> a2a.AgentCard:
-        """Return the agent's card, from the cache unless it is stale or you ask to `refresh` it.
-
-        It raises `CardError` if the agent has no card, or one that is not valid.
-        """
-        return await self._run(self._agent.card(refresh=refresh))
-
-    async def card_omissions(self) -> list[str]:
-        """Return the JSON paths, such as `$.version`, of the fields that A2A requires and the
-        agent's card lacks. The client can use the card without them."""
-        return await self._run(self._agent.card_omissions())
-
-    async def extended_card(self) -> a2a.AgentCard:
-        """Return the fuller card that the agent shows to an authenticated caller.
-
-        From then on `card` returns it too, until the public card expires. An agent that has none
-        raises `ExtendedCardNotConfiguredError` or `UnsupportedOperationError`.
-        """
-        return await self._run(self._agent.extended_card(), ops.GetExtendedCard)
-
-    async def interface(self) -> a2a.AgentInterface:
-        """Return the URL, binding and version that calls use. It fetches the card only if no call
-        has done so yet, and raises `CardError` if that offers nothing usable."""
-        return await self._run(self._agent.interface())
-
-    async def ask(self, content: Content, **options: Unpack[SendOptions]) -> a2a.Answer:
-        """Send a message, wait, and return the `Answer`, whether it came in a task or a message.
-
-        It takes the options of `send`, and raises the same errors. A task that has failed or asks a
-        question is returned too, so look at the answer's `state`.
-        """
-        return await self._run(self._agent.ask(content, **options), ops.SendMessage)
-
-    async def send(
-        self, content: Content, *, wait: bool = True, **options: Unpack[SendOptions]
-    ) -> Task | Message:
-        """Send a message once, and return the agent's task or its bare message.
-
-        With `wait`, a task is returned when it is terminal or interrupted, however long that
-        takes and even if connections break. Without, it is returned as soon as the agent has made
-        it. To answer an interrupted task, send again with its `task_id`.
-
-        `content` is a string, a `Part`, a list of those, or a whole `Message`. The options are
-        described in `sansio.a2a.flows.SendOptions`.
-
-        Raises:
-            OutcomeUnknownError: The connection broke before the agent had acknowledged the
-                message, so it may or may not have it.
-            TaskLostError: The task could not be followed to its end. The error has its id.
-        """
-        return await self._run(self._agent.send(content, wait=wait, **options), ops.SendMessage)
+    card = _runs(RemoteAgent.card)
+    card_omissions = _runs(RemoteAgent.card_omissions)
+    extended_card = _runs(RemoteAgent.extended_card, ops.GetExtendedCard)
+    interface = _runs(RemoteAgent.interface)
+    ask = _runs(RemoteAgent.ask, ops.SendMessage)
+    send = _runs(RemoteAgent.send, ops.SendMessage)
+    get_task = _runs(RemoteAgent.get_task, ops.GetTask)
+    cancel_task = _runs(RemoteAgent.cancel_task, ops.CancelTask)
+    list_tasks = _runs(RemoteAgent.list_tasks, ops.ListTasks)
+    set_push_config = _runs(RemoteAgent.set_push_config, ops.SetPushConfig)
+    get_push_config = _runs(RemoteAgent.get_push_config, ops.GetPushConfig)
+    list_push_configs = _runs(RemoteAgent.list_push_configs, ops.ListPushConfigs)
+    delete_push_config = _runs(RemoteAgent.delete_push_config, ops.DeletePushConfig)
 
     def stream(self, content: Content, **options: Unpack[SendOptions]) -> TaskStream:
         """Return a `TaskStream` of the events with which the agent answers a message.
@@ -178,52 +155,10 @@ class Client:
         flow = self._agent.subscribe(task_id, until_terminal=until_terminal, reducer=reducer)
         return TaskStream(self._start(flow, ops.SubscribeToTask), reducer)
 
-    async def get_task(self, task_id: str, *, history_length: int | None = None) -> Task:
-        """Return a task as it is now, with at most its last `history_length` messages. It raises
-        `TaskNotFoundError` if the agent has no such task for this caller."""
-        flow = self._agent.get_task(task_id, history_length=history_length)
-        return await self._run(flow, ops.GetTask)
-
-    async def cancel_task(self, task_id: str, *, metadata: Mapping[str, Any] | None = None) -> Task:
-        """Ask the agent to stop a task, and return the task. It raises `TaskNotCancelableError` if
-        the task has ended already. `metadata` is sent with the request."""
-        return await self._run(self._agent.cancel_task(task_id, metadata=metadata), ops.CancelTask)
-
-    async def list_tasks(self, **options: Unpack[ListOptions]) -> a2a.TaskPage:
-        """Return one page of the caller's tasks, filtered as `sansio.a2a.flows.ListOptions` says.
-
-        For all pages, use `iter_tasks`. Most servers of A2A 0.3 cannot list tasks, and raise an
-        error.
-        """
-        return await self._run(self._agent.list_tasks(**options), ops.ListTasks)
-
     def iter_tasks(self, **options: Unpack[ListOptions]) -> AsyncIterator[Task]:
         """Iterate over all of the caller's tasks. It takes the options of `list_tasks`, and fetches
         each page when you reach it."""
         return Emitted(self._start(self._agent.iter_tasks(**options), ops.ListTasks))
-
-    async def set_push_config(self, task_id: str, config: PushConfig) -> PushConfig:
-        """Add a webhook to a task, or change the one with the same id, and return it with its id.
-
-        It raises `PushNotSupportedError` if the agent calls no webhooks. To hear of a task from
-        its first event, pass `push_config` to `send` instead.
-        """
-        return await self._run(self._agent.set_push_config(task_id, config), ops.SetPushConfig)
-
-    async def get_push_config(self, task_id: str, config_id: str) -> PushConfig:
-        """Return one of a task's webhooks, by the id that `set_push_config` or `list_push_configs`
-        gave. Most agents raise `TaskNotFoundError` if there is none with that id."""
-        return await self._run(self._agent.get_push_config(task_id, config_id), ops.GetPushConfig)
-
-    async def list_push_configs(self, task_id: str) -> list[PushConfig]:
-        """Return all of a task's webhooks as one list, however many pages the agent sends them in.
-        It raises `TaskNotFoundError` if there is no such task."""
-        return await self._run(self._agent.list_push_configs(task_id), ops.ListPushConfigs)
-
-    async def delete_push_config(self, task_id: str, config_id: str) -> None:
-        """Remove one of a task's webhooks, so that the agent posts no more of the task's events to
-        it. The task itself runs on."""
-        await self._run(self._agent.delete_push_config(task_id, config_id), ops.DeletePushConfig)
 
     def _chunks(self, part: Part) -> Emitted[Chunk]:
         return Emitted(self._http.stream(self._agent.read(part)))
@@ -239,7 +174,7 @@ class Client:
 
     async def save(
         self,
-        item: a2a.Artifact | Message | Part,
+        item: Artifact | Message | Part,
         folder: str | os.PathLike[str],
         *,
         on_progress: Callable[[SaveProgress], object] | None = None,

@@ -204,7 +204,7 @@ class Tap:
         """
         self._log._record(self._recorder, Recorder.data, "received", bytes(data))
 
-    def _message(self, direction: Direction, message: str | bytes | bytearray) -> None:
+    def _message(self, direction: Direction, message: str | bytes) -> None:
         """Record a whole message of the WebSocket that this exchange has opened."""
         data = message.encode(errors="replace") if isinstance(message, str) else bytes(message)
         self._log._record(self._recorder, Recorder.message, direction, data)

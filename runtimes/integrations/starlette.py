@@ -114,9 +114,7 @@ class EventSourceResponse(Response):
         items = aiter(source) if isinstance(source, AsyncIterable) else _Plain(source)
         try:
             async for item in items:
-                if type(item) is str:
-                    await stream.send_event(item)
-                elif isinstance(item, bytes):
+                if isinstance(item, bytes):
                     await stream.send(item)
                 else:
                     data, kind, its_id = as_event(item)

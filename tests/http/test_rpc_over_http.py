@@ -225,8 +225,6 @@ def test_plain_posts_bad_ones_and_foreign_pages(served):
     for body, code in (b"{", -32700), (b"", -32700), (b"[]", -32600), (b'{"id": []}', -32600):
         assert client.fetch("", body=body).json()["error"]["code"] == code
     assert "no stream" in client.fetch("", json=greet, headers={"Accept": "a/json"}).body.decode()
-    with client.ndjson("", json=greet) as lines:
-        assert next(lines)["method"] == "progress"
     allowed = client.fetch("", json=echo, headers={"Origin": "https://app.example"})
     assert allowed.headers["access-control-expose-headers"] == SESSION
     with pytest.raises(HTTPError, match="403"):

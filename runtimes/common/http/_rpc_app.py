@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, Unpack
 
-from sansio import ConnectionClosed, _json
+from sansio import ConnectionClosed, _json, sse
 from sansio.http import Headers
 from sansio.http._rpc import members
 from sansio.http.server import RequestRejected, ServerRequest, ServerResponse, StreamResponse
@@ -192,8 +192,7 @@ class _Reply(Mailbox):
         if self._closed and not self._outbox:
             return ServerResponse(status=202, headers=headers)
         rt.start(self._give_up_if_unused)
-        kind = StreamResponse.sse if posted.is_sse else StreamResponse.ndjson
-        return kind(self._produce, headers=headers)
+        return StreamResponse.sse(self._produce, headers=headers)
 
     async def answer(self, message: dict[str, Any]) -> bool:
         self._keys.discard(key := ("asked", self._session, message["id"]))
@@ -260,7 +259,9 @@ class _Reply(Mailbox):
                 await until(self._rt, self._changed, self._has_news)
                 messages, self._outbox, self._unsent = self._outbox, [], 0
                 self._changed.notify_all()
-                await self._rt.call(stream.send, b"".join(map(self._posted.frame, messages)))
+                await self._rt.call(
+                    stream.send, b"".join([sse.encode(m.decode()) for m in messages])
+                )
         finally:
             if not self._complete:
                 self._abort()  # Nothing more can reach the client, so no close need wait for it.

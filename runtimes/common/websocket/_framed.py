@@ -8,13 +8,12 @@ from collections import deque
 from wsproto.connection import Connection, ConnectionState
 from wsproto.events import CloseConnection, Event, Message, Ping, Pong
 
-from sansio import ConnectionClosed
 from sansio.http import Headers
 
 from ..._os.link import CHUNK
 from .._runtime import Signal
 from .._waits import deadline_after, outlast, time_left, until
-from ..transports._stream import CLOSED, Sink, Stream, Turns
+from ..transports._stream import CLOSED, Stream, Turns
 from ._socket import (
     GOING_AWAY,
     INTERNAL_ERROR,
@@ -48,14 +47,12 @@ class FramedWebSocket(WebSocket):
         self._changed = rt.signal()
         self._senders = Turns(rt)
         self._part = bytearray()  # The start of a message.
-        self._inbox: deque[tuple[bytes, bool]] = deque()  # Each with whether it is text.
+        self._inbox: deque[str | bytes] = deque()
         self._waiting = 0  # The size of the inbox.
         self._control: dict[type, Event] = {}  # The newest ping and pong that are still to go.
         self._pings = self._last_pong = 0
         self._heard = False  # Something has arrived in this ping interval.
-        self._ended = False  # No more messages will come.
         self._drained = False  # The peer has nothing more to say, so the wire can be closed.
-        self._closed = self._said_close = False
         rt.start(self._read)
         self._ending = rt.ending(bool, self._shut, wire._abort)
 
@@ -129,46 +126,25 @@ class FramedWebSocket(WebSocket):
             self._part += data
         else:
             data, self._part = b"".join((self._part, data)), bytearray()
-            if self._tap:
-                self._tap._message("received", data)
-            self._inbox.append((data, isinstance(part, str)))
-            self._waiting += len(data) + _OVERHEAD
+            message = data.decode() if isinstance(part, str) else data
+            self._record("received", message)
+            self._inbox.append(message)
+            self._waiting += len(message) + _OVERHEAD
 
-    async def _await_message(self, timeout: float | None) -> bool:
-        """Return whether there is one. At the end, raise unless the close was normal."""
+    async def _receive_message(self, timeout: float | None) -> str | bytes | None:
         if self._inbox:
             await self._checkpoint()
         if not await until(self._rt, self._changed, self._readable, timeout):
             raise self._timed_out("receiving from")
-        if self._closed:
-            raise ConnectionClosed(CLOSED)
-        if not self._inbox:
-            self._raise_unless_normal()
-        return bool(self._inbox)
+        if self._closed or not self._inbox:
+            return None
+        if not self._has_room():
+            self._changed.notify_all()
+        self._waiting -= len(self._inbox[0]) + _OVERHEAD
+        return self._inbox.popleft()
 
     def _readable(self) -> bool:
         return bool(self._inbox) or self._ended
-
-    def _pop(self) -> tuple[bytes, bool]:
-        if not self._has_room():
-            self._changed.notify_all()
-        message = self._inbox.popleft()
-        self._waiting -= len(message[0]) + _OVERHEAD
-        return message
-
-    async def _receive_message(self, timeout: float | None) -> str | bytes | None:
-        if not await self._await_message(timeout):
-            return None
-        data, is_text = self._pop()
-        return data.decode() if is_text else data
-
-    async def _pump(self, sink: Sink, timeout: float | None = None) -> None:
-        deadline = deadline_after(self._rt, timeout)
-        while await self._await_message(time_left(self._rt, deadline)):
-            while self._inbox:
-                if (data := self._pop()[0]) and sink(data):
-                    return
-        sink(b"")
 
     # Sending
 
@@ -183,8 +159,6 @@ class FramedWebSocket(WebSocket):
                 self._said_close = True
             elif self.close_code is not None:
                 raise self._closed_error()
-            elif self._tap and isinstance(event, Message):
-                self._tap._message("sent", event.data)
             await self._wire.send(self._frames.send(event), timeout=time_left(self._rt, deadline))
 
     def _try_send(self, data: bytes) -> int:
@@ -194,8 +168,8 @@ class FramedWebSocket(WebSocket):
         frame = self._frames.send(Message(as_message(data)))  # type: ignore[type-var]
         if 0 < (sent := self._wire._try_send(frame)) < len(frame):
             self._rt.start(self._send_behind, self._senders.join(), frame[sent:])
-        if sent and self._tap:
-            self._tap._message("sent", data)
+        if sent:
+            self._record("sent", data)
         return sent and len(data)
 
     def _post(self, event: Ping | Pong) -> None:
@@ -253,7 +227,6 @@ class FramedWebSocket(WebSocket):
         self._ending.begin()
 
     async def _close(self) -> None:
-        self._closed = True
         self._inbox.clear()
         self._end(NORMAL, "")
         await self._ending.wait(shield=True)

@@ -12,7 +12,7 @@ from sansio.http import Headers
 
 from .._runtime import Runtime
 from .._waits import close_within
-from ..transports._stream import CLOSED, Turns
+from ..transports._stream import Turns
 from ..transports._timeouts import Timeouts
 from ._socket import LOST, NO_CODE, NORMAL, TOO_BIG, Settings, WebSocket
 
@@ -36,15 +36,9 @@ class HostedWebSocket(WebSocket):
         self._host_receive, self._host_send = receive, send
         self._timeouts = Timeouts(self)
         self._senders = Turns(rt)
-        self._ended = self._closed = self._said_close = False
 
     async def _receive_message(self, timeout: float | None) -> str | bytes | None:
-        message = await self._timeouts.receive(timeout, self._receive)
-        if self._closed:
-            raise ConnectionClosed(CLOSED)
-        if message is None:
-            self._raise_unless_normal()
-        return message
+        return await self._timeouts.receive(timeout, self._receive)
 
     async def _receive(self) -> str | bytes | None:
         if self._opening:
@@ -60,8 +54,7 @@ class HostedWebSocket(WebSocket):
         message = event.get("bytes", b"") if text is None else text
         size = len(text.encode()) if text and not text.isascii() else len(message)
         if size <= self._settings.max_size:
-            if self._tap:
-                self._tap._message("received", message)
+            self._record("received", message)
             return message
         self._note_end(TOO_BIG, self._settings.too_big)
         self._ended = True
@@ -69,10 +62,6 @@ class HostedWebSocket(WebSocket):
         return None
 
     async def _send_message(self, message: str | bytes, timeout: float | None) -> None:
-        if self.close_code is not None:
-            raise self._closed_error()
-        if self._tap:
-            self._tap._message("sent", message)
         event = {"type": "websocket.send", "text" if isinstance(message, str) else "bytes": message}
         await self._timeouts.send(timeout, self._send, event)
 
@@ -100,7 +89,6 @@ class HostedWebSocket(WebSocket):
                 await self._send({"type": "websocket.close", "code": code, "reason": reason})
 
     async def _close(self) -> None:
-        self._closed = True
         await close_within(self._rt, self.send_eof, self._settings.close_timeout)
 
 

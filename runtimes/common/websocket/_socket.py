@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import attrs
 
@@ -14,7 +14,7 @@ from sansio.http import Headers
 from ..._os.link import CHUNK
 from .._runtime import Runtime
 from .._waits import deadline_after, time_left
-from ..transports._stream import Stream
+from ..transports._stream import CLOSED, Stream
 
 if TYPE_CHECKING:
     from ..._os.traffic import Tap
@@ -63,7 +63,8 @@ class WebSocket(Stream):
 
     _messages = True
     _tap: Tap | None = None  # Of a server that has a traffic log.
-    _going_away = False
+    _ended = False  # No more messages will come.
+    _closed = _said_close = _going_away = False
 
     headers: Headers
     """The headers of the other side's handshake."""
@@ -91,7 +92,12 @@ class WebSocket(Stream):
         At the end it returns None if the close was normal (code 1000 or 1001, or no code), and
         otherwise raises `ConnectionClosed` with the code and the reason.
         """
-        return await self._receive_message(timeout)
+        message = await self._receive_message(timeout)
+        if self._closed:
+            raise ConnectionClosed(CLOSED)
+        if message is None and self.close_code not in (NORMAL, GOING_AWAY, NO_CODE):
+            raise self._closed_error()
+        return message
 
     async def send_message(self, message: str | bytes, *, timeout: float | None = None) -> None:
         """Send a `str` as a text message, or `bytes` as a binary one. It waits while the peer is
@@ -101,6 +107,9 @@ class WebSocket(Stream):
         if not isinstance(message, str | bytes):
             raise TypeError(f"a message is str or bytes, not {type(message).__name__}")
         await self._checkpoint()
+        if self.close_code is not None:
+            raise self._closed_error()
+        self._record("sent", message)
         await self._send_message(message, timeout)
 
     async def ping(self, *, timeout: float | None = None) -> float:
@@ -136,6 +145,7 @@ class WebSocket(Stream):
         if self._going_away and code == NORMAL:
             code = GOING_AWAY
         self._note_end(code, reason.encode(errors="replace")[:123].decode(errors="ignore"))
+        self._closed = True
         await self._close()
 
     def _go_away(self) -> None:
@@ -152,9 +162,9 @@ class WebSocket(Stream):
         reason = self.close_reason and f": {self.close_reason!r}"
         return ConnectionClosed(f"the WebSocket to {self._peer_name} {how}{reason}")
 
-    def _raise_unless_normal(self) -> None:
-        if self.close_code not in (NORMAL, GOING_AWAY, NO_CODE):
-            raise self._closed_error()
+    def _record(self, direction: Literal["sent", "received"], message: str | bytes) -> None:
+        if self._tap:
+            self._tap._message(direction, message)
 
     async def receive(self, max_bytes: int = CHUNK, *, timeout: float | None = None) -> bytes:
         """Wait for the next message that is not empty, whatever its size. At the end, give b""."""

@@ -6,10 +6,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from ... import _json, ndjson, sse
+from ... import _json
 from ...jsonrpc import ErrorCode, RPCError
 from ...jsonrpc._dialects import Cancellation
-from .._frames import NDJSON_TYPE, SSE_TYPE
+from .._frames import SSE_TYPE
 from .._rpc import ids_of_calls, members, response_to
 from ._messages import ServerRequest
 
@@ -38,8 +38,7 @@ class Posted:
         self.cancels = [(its_id, m) for m in parts if (its_id := self._cancelled(m)) is not None]
         self.asked: dict[str, int] = {}  # The connection's id for each one that the client got.
         accepted = re.split(r"[,;\s]+", request.headers.get("accept", "*/*").lower())
-        self.expects_stream = bool({SSE_TYPE, NDJSON_TYPE} & {*accepted}) and bool(self.call_ids)
-        self.is_sse = SSE_TYPE in accepted or NDJSON_TYPE not in accepted
+        self.expects_stream = SSE_TYPE in accepted and bool(self.call_ids)
         self._streams = self.expects_stream or (bool(self.call_ids) and "*/*" in accepted)
 
     def outgoing(self, data: bytes, new_id: Callable[[], str]) -> tuple[bytes, bool, list[bytes]]:
@@ -68,9 +67,6 @@ class Posted:
         """Return the client's answer as the connection knows it, unless it has had one."""
         own = self.asked.pop(message["id"], None)
         return None if own is None else _json.dumps({**message, "id": own})
-
-    def frame(self, data: bytes) -> bytes:
-        return sse.encode(data.decode()) if self.is_sse else ndjson.encode(data)
 
     def _cancelled(self, message: dict[str, Any]) -> Any:
         cancellation, params = self._cancellation, message.get("params")

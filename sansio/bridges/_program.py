@@ -45,7 +45,7 @@ class ProgramAdapter(acp.Adapter, abc.ABC):
         self._shown: list[acp.SelectConfigOption] = []
         self._pending: Request[Any] | None = None  # It waits for the child to start.
         self._turn: acp.PromptRequest | None = None
-        self._has_child = self._ready = self._dying = self._cancelled = False
+        self._has_child = self._ready = self._dying = self._closed = self._cancelled = False
         self._calls: dict[int, Then] = {}  # What to do with each answer of the child's.
         self._asked: dict[int | str, tuple[Request[Any], Then]] = {}  # By the child's ids.
         self._tools: dict[str, Any] = {}  # The tool calls that have not ended.
@@ -115,8 +115,8 @@ class ProgramAdapter(acp.Adapter, abc.ABC):
                 return
 
     def close(self) -> Actions:
-        """End the program's input, so that it exits."""
-        self._dying = False
+        """Close the program's stdin, so that it exits. The bridge ends one that does not."""
+        self._closed = True
         yield acp.EndInput()
 
     # The child's life
@@ -125,7 +125,8 @@ class ProgramAdapter(acp.Adapter, abc.ABC):
         """Fail the running turn with `cause`. The next prompt starts the program again."""
         was_dying, self._pending, self._calls = self._dying, None, {}
         self._has_child = self._ready = self._dying = False
-        if was_dying and self._turn:  # This prompt came while we were ending the child.
+        if was_dying and self._turn and not self._closed:
+            # This prompt came while we were ending the child.
             yield from self._start()
         else:
             yield from self._end_turn(failure(cause))

@@ -86,7 +86,7 @@ class ECAAdapter(ProgramAdapter):
 
     def close(self) -> Actions:
         """Send `shutdown` and `exit`. A server that is still starting is ended instead."""
-        self._dying = False
+        self._closed = True
         if self._ready:
             self._calls[self._server.shutdown()] = self._shut_down
             yield from self._flush()
@@ -103,7 +103,7 @@ class ECAAdapter(ProgramAdapter):
         try:
             yield from self._take(self._server.receive_data(data))
         except RemoteProtocolError as error:
-            self._dying = True
+            self._ready, self._dying = False, True
             yield from self._take(error.completed)
             yield from self._give_up(failure(error))
 

@@ -11,7 +11,7 @@ import acp as sdk
 import pytest
 from acp import schema
 
-from sansio import acp
+from sansio import ConnectionClosed, acp, content_length
 from sansio.bridges._tools import hunks
 from sansio.bridges.eca_to_acp import ECAAdapter
 from sansio.runtimes.blocking import TrafficLog
@@ -269,6 +269,22 @@ def test_signals_do_not_cut_the_clean_up_short(tmp_path):
 
     asyncio.run(main())
     assert children.left() == []
+
+
+def test_a_session_that_is_closed_during_a_turn_starts_no_other_server():
+    def answer(number):
+        return content_length.encode(b'{"jsonrpc": "2.0", "id": %d, "result": {}}' % number)
+
+    request = acp.NewSessionRequest(os.getcwd())
+    adapter = ECAAdapter(acp.AgentSession("s", request), ["eca"])
+    models = {"jsonrpc": "2.0", "method": "config/updated", "params": {"chat": {"models": ["m"]}}}
+    list(adapter.open(request))
+    list(adapter.receive_data(answer(1) + content_length.encode(json.dumps(models).encode())))
+    list(adapter.prompt(acp.PromptRequest("s", [acp.TextContent("hi")])))
+    list(adapter.close())
+    assert acp.EndInput() in adapter.receive_data(answer(4))
+    [ended] = adapter.receive_exit(ConnectionClosed("it exited"))
+    assert isinstance(ended, acp.Answer)
 
 
 def test_a_missing_server_is_explained():

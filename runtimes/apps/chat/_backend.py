@@ -105,8 +105,9 @@ class Backend(abc.ABC):
         """Return this protocol's own commands: the help of each, and a function of its argument."""
         return {}
 
-    def show_servers(self) -> None:
-        raise ChatError("this protocol does not tell of MCP servers")
+    def servers(self) -> list[tuple[str, ...]]:
+        """Return the name, type, status and tools of each MCP server."""
+        return []
 
     def log(self) -> str:
         raise ChatError("a remote agent's log cannot be read from here; see /traffic")

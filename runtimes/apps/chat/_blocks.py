@@ -115,12 +115,11 @@ class BlockSplitter:
         if written is None:
             self._numbers = None
             return None
-        lazy = self._numbers and self._numbers[0] == int(written)  # As in "1. 1. 1."
-        self._numbers = (
-            int(written),
-            self._numbers[1] + 1 if self._numbers and lazy else int(written),
-        )
-        return self._numbers[1]
+        number = shown = int(written)
+        if self._numbers and self._numbers[0] == number:  # As in "1. 1. 1."
+            shown = self._numbers[1] + 1
+        self._numbers = number, shown
+        return shown
 
     def _table_head(self) -> list[str]:
         for index in range(len(self._lines) - 1, 0, -1):

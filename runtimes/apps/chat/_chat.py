@@ -253,7 +253,12 @@ class Chat:
         self.view.table([("Key", ""), *_KEYS])
 
     def _mcp(self, _: str) -> None:
-        self.backend.show_servers()
+        if not (rows := self.backend.servers()):
+            raise ChatError(f"{self.backend.name} does not tell of MCP servers")
+        self.view.table([("Server", "Type", "Status", "Tools"), *rows])
+
+    def _artifact(self, folder: str) -> None:
+        self.backend.show_artifact(folder)
 
     def _log(self, argument: str) -> None:
         lines = uncoloured(self.backend.log()).splitlines()[-_count(argument) :]
@@ -264,9 +269,6 @@ class Chat:
         records = [each for each in self._traffic_log.records if full or each.level == "info"]
         last = records[-_count(argument.replace("full", "", full)) :]
         self.view.page("\n".join(map(str, last)) or "Nothing has been sent.")
-
-    def _artifact(self, folder: str) -> None:
-        self.backend.show_artifact(folder)
 
     def _thoughts(self, _: str) -> None:
         self.view.page(self.view.thoughts.strip() or "The last turn showed no reasoning.")

@@ -15,7 +15,7 @@ import attrs
 from sansio import eca
 
 from ...blocking.eca import Client
-from ._backend import Backend, ChatError, Selector, spelled, tokens
+from ._backend import Backend, Selector, spelled, tokens
 from ._files import existing
 from ._view import Option, Question, Tool, ToolState, View, approval
 
@@ -188,14 +188,11 @@ class ECABackend(Backend):
             return eca.WebContext(mention)
         return eca.RepoMapContext() if mention == "repoMap" else None
 
-    def show_servers(self) -> None:
-        rows = [
+    def servers(self) -> list[tuple[str, ...]]:
+        return [
             (each.name, each.type, each.status, ", ".join(tool.name for tool in each.tools))
             for each in self._client.state.servers.values()
         ]
-        if not rows:
-            raise ChatError("the server has told of no MCP servers")
-        self.view.table([("Server", "Type", "Status", "Tools"), *rows])
 
     def log(self) -> str:
         return self._client.stderr

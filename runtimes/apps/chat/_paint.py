@@ -146,9 +146,8 @@ def table(rows: Sequence[Sequence[Text]], width: int, aligns: Sequence[str] = ()
             line = Text(style="bold" if row is head else "")
             for index, cell in enumerate(cells):
                 spare = widths[index] - cell.cell_len
-                before = {"right": spare, "center": spare // 2}.get(
-                    aligns[index] if aligns else "", 0
-                )
+                align = aligns[index] if aligns else ""
+                before = {"right": spare, "center": spare // 2}.get(align, 0)
                 line.append(" " * before).append_text(cell).append(" " * (spare - before) + _GUTTER)
             line.rstrip()
             lines.append(Text.assemble(line))
@@ -164,9 +163,8 @@ def block(block: Block, width: int) -> list[Text]:
         lines = code(block.source, block.language, width)
     else:
         source = harmless(block.source)
-        tokens = (
-            _PARSER.parse(source) if source.count("[") - source.count("]") < _MAX_UNCLOSED else []
-        )
+        unclosed = source.count("[") - source.count("]")
+        tokens = _PARSER.parse(source) if unclosed < _MAX_UNCLOSED else []
         inline = [child for token in tokens for child in token.children or ()]
         if not tokens or any(token.level > _MAX_NESTING for token in (*tokens, *inline)):
             lines = plain(source, width)

@@ -7,14 +7,12 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Sequence
 from typing import TextIO
 
 from ._chat import Chat, parse_command
 from ._view import Question, Tool, View, harmless, one_line, uncoloured
 
 _OUTPUT_LINES = 20
-_TODO_MARKS = {"completed": "[x]", "in_progress": "[>]"}
 
 
 class PlainView(View):
@@ -47,24 +45,9 @@ class PlainView(View):
         if self._in_line or self._half:
             self.text("\n")
 
-    def end_turn(self) -> None:
-        self.end_text()
-
-    def note(self, text: str, level: str = "info") -> None:
-        self.end_text()
-        self.aside(text)
-
     def aside(self, text: str, level: str = "info") -> None:
         with self._lock:
             self._write(sys.stderr, harmless(text) + "\n")
-
-    def page(self, text: str, language: str = "") -> None:
-        self.end_text()
-        self.text(text)
-        self.end_text()
-
-    def table(self, rows: Sequence[Sequence[str]]) -> None:
-        self.page("\n".join("\t".join(map(one_line, row)).rstrip() for row in rows))
 
     def tool(self, tool: Tool) -> None:
         super().tool(tool)
@@ -72,13 +55,6 @@ class PlainView(View):
             self.note(f"tool: {one_line(tool.title)} ({tool.state})")
             if tool.tail and (lines := uncoloured(tool.output).splitlines()[-_OUTPUT_LINES:]):
                 self.note("\n".join(f"  {line}" for line in lines))
-
-    def echo(self, line: str) -> None:
-        self.note(f"> {line}")
-
-    def _show_todos(self, items: Sequence[tuple[str, str]]) -> None:
-        lines = [f"{_TODO_MARKS.get(status, '[ ]')} {text}" for status, text in items]
-        self.note("\n".join(["Plan", *lines]))
 
     def ask(self, question: Question) -> None:
         if tool := question.tool:
@@ -96,9 +72,6 @@ class PlainView(View):
             refusals = (n for n, option in enumerate(question.options) if "n" in option.words)
             index = next(refusals, None)
         question.answer(index)
-
-    def withdraw(self, key: str | None = None) -> None:
-        """No question stays open."""
 
     def _write(self, file: TextIO, text: str) -> None:
         text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

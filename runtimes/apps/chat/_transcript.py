@@ -133,21 +133,13 @@ class Transcript(View):
                 self._kind = "other" if self._kind == "text" else self._kind
 
     def end_turn(self) -> None:
-        self.withdraw()
-        self.end_text()
+        super().end_turn()
         for tool in list(self._tools.values()):
             self.tool(attrs.evolve(tool, state="unfinished"))
-        self.activity = ""
-
-    def note(self, text: str, level: str = "info") -> None:
-        self._make_room()
-        with self._lock:
-            self.end_text()
-            self._write("note", paint.remark(text, self.width, _STYLES.get(level, "dim")))
 
     def aside(self, text: str, level: str = "info") -> None:
         self._make_room()
-        self._write("note", paint.plain(text, self.width, _STYLES.get(level, "dim")))
+        self._write("note", paint.remark(text, self.width, _STYLES.get(level, "dim")))
 
     def page(self, text: str, language: str = "") -> None:
         layout = paint.diff if language == "diff" else paint.remark

@@ -15,6 +15,7 @@ ToolState: TypeAlias = Literal["running", "waiting", "done", "failed", "rejected
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _COLOURS = re.compile("\x1b\\[[0-9;]*m")
+_TODO_MARKS = {"completed": "[x]", "in_progress": "[>]"}
 _MAX_THOUGHTS = 64 * 1024
 
 
@@ -108,7 +109,7 @@ class Question:
 
 
 class View(abc.ABC):
-    """Any thread may call it, and all text is taken as untrusted."""
+    """Any thread may call it, and all text is untrusted. By default it shows plain lines."""
 
     can_ask_unprompted = False
     """Whether a question may come while the user is at the prompt."""
@@ -157,12 +158,13 @@ class View(abc.ABC):
         """Take a question down. Return whether it was up, and so is the caller's to answer."""
         return False
 
-    @abc.abstractmethod
-    def _show_todos(self, items: Sequence[tuple[str, str]]) -> None: ...
+    def _show_todos(self, items: Sequence[tuple[str, str]]) -> None:
+        lines = [f"{_TODO_MARKS.get(status, '[ ]')} {text}" for status, text in items]
+        self.note("\n".join(["Plan", *lines]))
 
-    @abc.abstractmethod
     def echo(self, line: str) -> None:
         """Show what the user has said."""
+        self.note(f"> {line}")
 
     def thought(self, text: str) -> None:
         """Add to the reasoning."""
@@ -182,29 +184,33 @@ class View(abc.ABC):
         """Make the next text a new message."""
 
     @abc.abstractmethod
-    def end_turn(self) -> None:
-        """End the text, the open calls and the approvals."""
-
-    @abc.abstractmethod
-    def note(self, text: str, level: str = "info") -> None:
-        """Show a remark after the text so far. "good", "warning" and "error" have colours."""
-
-    @abc.abstractmethod
     def aside(self, text: str, level: str = "info") -> None:
-        """Show a line of a log, without ending the text."""
-
-    @abc.abstractmethod
-    def page(self, text: str, language: str = "") -> None:
-        """Show what a command was asked for, as it is."""
-
-    @abc.abstractmethod
-    def table(self, rows: Sequence[Sequence[str]]) -> None:
-        """Likewise. The first row is the head."""
+        """Show a remark, without ending the text. "good", "warning" and "error" have colours."""
 
     @abc.abstractmethod
     def ask(self, question: Question) -> None:
         """Put a question. The answer may come after this has returned."""
 
-    @abc.abstractmethod
-    def withdraw(self, key: str | None = None) -> None:
-        """Answer None to the approval of this tool call, or to all approvals."""
+    def withdraw(self, key: str | None = None) -> None:  # noqa: B027
+        """Answer None to the approval of this tool call, or to all approvals that are open."""
+
+    def end_turn(self) -> None:
+        """End the text, the open calls and the approvals."""
+        self.withdraw()
+        self.end_text()
+        self.activity = ""
+
+    def note(self, text: str, level: str = "info") -> None:
+        """End the text, and show a remark after it."""
+        self.end_text()
+        self.aside(text, level)
+
+    def page(self, text: str, language: str = "") -> None:
+        """Show the result of a command, as it is."""
+        self.end_text()
+        self.text(text)
+        self.end_text()
+
+    def table(self, rows: Sequence[Sequence[str]]) -> None:
+        """Show the result of a command as a table, whose first row is its head."""
+        self.page("\n".join("\t".join(map(one_line, row)).rstrip() for row in rows))

@@ -328,8 +328,11 @@ def test_an_answer_to_an_a2a_task_that_wants_a_login_stays_secret(tmp_path):
         terminal.send("/cancel", "[canceled]")
         terminal.send("begin", "[auth-required]")
         terminal.send("of no known shape", "It has 17 characters")
+        terminal.send("begin", "[auth-required]")
+        terminal.send("q!z", "It has 3 characters")
         terminal.send("in the open", "> in the open")
-        assert b"known shape" not in terminal.raw
+        assert b"known shape" not in terminal.raw and b"q!z" not in terminal.raw
+    assert b"in the open" in (saved := (tmp_path / "saved").read_bytes()) and b"q!z" not in saved
     assert not any(b"known shape" in p.read_bytes() for p in tmp_path.rglob("*") if p.is_file())
 
 

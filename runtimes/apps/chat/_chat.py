@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import re
 import threading
 import time
@@ -195,9 +196,10 @@ class Chat:
     def _send_secret(self, text: str) -> None:
         if not (self.backend.alive and self.backend.wants_secret):
             raise ChatError("no login waits for an answer, so that line was not sent")
-        # The log hides any answer during its own turn. This is in case the peer repeats it later.
-        if len(text.strip()) >= 6:
-            self._traffic_log.mask(text.strip())
+        # To mask "y" or "1" everywhere would blank out much of the log, so a short answer is
+        # masked only where it is a whole JSON string.
+        is_long = len(text.strip()) >= 6
+        self._traffic_log.mask(text.strip() if is_long else json.dumps(text, ensure_ascii=False))
         self._send(text, [])
 
     def _prompt(self, text: str) -> None:

@@ -17,7 +17,7 @@ from . import _legacy
 from ._card import REST, AgentInterface
 from ._dialect import Dialect
 from ._discovery import Discovery, Found
-from ._frames import Frames, body_of, mislabelled
+from ._frames import TaskFrames, body_of, mislabelled
 from ._interfaces import join
 from ._link import AgentLink
 from ._models import strings
@@ -30,13 +30,13 @@ _NO_TASK = "00000000-0000-4000-8000-000000000000"
 OLD_REST = Dialect("0.3", REST)
 
 
-class Reply(NamedTuple):
+class AgentReply(NamedTuple):
     """A stream's `frames`, or else a `result`: for an operation that streams, its one event."""
 
     to: AgentInterface
     dialect: Dialect
     response: Response
-    frames: Frames | None
+    frames: TaskFrames | None
     result: Any = None
 
 
@@ -57,7 +57,9 @@ class AgentCaller:
         yield from self.discovery.find()
         return (yield from self.open(operation)).result
 
-    def open(self, operation: Operation, *, last_id: str = "", stay: bool = False) -> Flow[Reply]:
+    def open(
+        self, operation: Operation, *, last_id: str = "", stay: bool = False
+    ) -> Flow[AgentReply]:
         """Make the call. If it fails with a kept card, try a fresh one, unless told to `stay`."""
         found = yield from self.discovery.latest()
         try:
@@ -73,7 +75,7 @@ class AgentCaller:
                 raise
         return (yield from self._negotiate(operation, last_id, fresh))
 
-    def _negotiate(self, operation: Operation, last_id: str, found: Found) -> Flow[Reply]:
+    def _negotiate(self, operation: Operation, last_id: str, found: Found) -> Flow[AgentReply]:
         refusals: list[errors.A2AError] = []
         for interface in (interfaces := self.discovery.interfaces(found)):
             try:
@@ -174,7 +176,7 @@ class AgentCaller:
         url, data = join(to.url, suffix), None if body is None else _json.dumps(body)
         return Request(url, method=method, headers=headers, body=data, idle_timeout=timeout)
 
-    def _exchange(self, operation: Operation, to: AgentInterface, last_id: str) -> Flow[Reply]:
+    def _exchange(self, operation: Operation, to: AgentInterface, last_id: str) -> Flow[AgentReply]:
         dialect = Dialect(to.protocol_version, to.protocol_binding)
         request = yield from self._request(operation, to, dialect, last_id)
         sends, max_size = isinstance(operation, SendMessage), self.settings.max_size
@@ -186,13 +188,15 @@ class AgentCaller:
             yield from self.link.check(response)
             lines = _is_ndjson(response.media_type)
             if operation.STREAMS and (lines or response.media_type == SSE_TYPE):
-                return Reply(to, dialect, response, Frames(response, max_size, lines=lines))
+                return AgentReply(
+                    to, dialect, response, TaskFrames(response, max_size, lines=lines)
+                )
             response = yield from read_body(response, max_size=max_size)
             try:
                 body = self.link.parse(response)
             except errors.InvalidResponseError:
                 if operation.STREAMS and (frames := mislabelled(response, max_size)):
-                    return Reply(to, dialect, response, frames)
+                    return AgentReply(to, dialect, response, frames)
                 raise
             reading = yield from self.with_files(dialect, to, body)
         except (OSError, RemoteProtocolError) as error:
@@ -203,7 +207,7 @@ class AgentCaller:
             raise
         try:
             if operation.STREAMS:
-                return Reply(to, dialect, response, None, reading.decode_event(body))
-            return Reply(to, dialect, response, None, reading.decode_result(operation, body))
+                return AgentReply(to, dialect, response, None, reading.decode_event(body))
+            return AgentReply(to, dialect, response, None, reading.decode_result(operation, body))
         except errors.A2AError as error:
             raise self.link.annotate(error, response) from None

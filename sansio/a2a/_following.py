@@ -18,7 +18,7 @@ from ..http import Backoff, ConnectError, HTTPError
 from ..http.flows import Close, Emit, Flow, Now, Retries, Sleep
 from ..sse import Event as Frame
 from . import _errors as errors
-from ._caller import OLD_REST, AgentCaller, Reply
+from ._caller import OLD_REST, AgentCaller, AgentReply
 from ._errors import A2AError
 from ._frames import body_of
 from ._ledger import message_of
@@ -128,7 +128,7 @@ class Following:
                 return
             yield Sleep(self._settings.poll_interval * 2 ** min(idle, 3) / 8)
 
-    def open(self, operation: Operation, last_id: str = "") -> Flow[Reply]:
+    def open(self, operation: Operation, last_id: str = "") -> Flow[AgentReply]:
         task_id, reducer = self.turn.task_id, self.turn.reducer
         if task_id in ("", ".", "..") and reducer.task is not None:
             raise errors.InvalidResponseError(f"A task with the id {task_id!r} cannot be followed")
@@ -182,7 +182,7 @@ class Following:
         if not self.quiet and (events := self.turn.shown(events)):
             yield Emit(events)
 
-    def read(self, reply: Reply, *, first: bool, late: bool = False) -> Flow[OSError | None]:
+    def read(self, reply: AgentReply, *, first: bool, late: bool = False) -> Flow[OSError | None]:
         """Deliver a stream's events until it ends. Return the error that cut it, if one did."""
         if (stream := reply.frames) is None:
             if isinstance(reply.result, Task):
@@ -214,7 +214,7 @@ class Following:
                 return None
 
     def _receive(
-        self, frames: list[Frame], reply: Reply, first: bool, out: list[Event]
+        self, frames: list[Frame], reply: AgentReply, first: bool, out: list[Event]
     ) -> Flow[None]:
         """Add to `out` what these frames have that is new."""
         turn, dialect, old_rest = self.turn, reply.dialect, reply.dialect == OLD_REST
@@ -284,5 +284,5 @@ class Following:
         out += turn.take(event)
 
 
-def ended(reply: Reply) -> ConnectionClosed:
+def ended(reply: AgentReply) -> ConnectionClosed:
     return ConnectionClosed(f"the stream of {reply.response.request} ended before the task did")

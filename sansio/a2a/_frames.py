@@ -16,7 +16,7 @@ from ._errors import InvalidResponseError
 _BOM = b"\xef\xbb\xbf"
 
 
-class Frames:
+class TaskFrames:
     """Reads a reply as server-sent events. If its `body` has been read already, it reads that.
 
     Some gateways relay a stream as a JSON text on each line. With `lines`, each becomes an event.
@@ -54,12 +54,12 @@ def _is_object(frame: Frame) -> bool:
         return False
 
 
-def mislabelled(response: Response, max_size: int) -> Frames | None:
+def mislabelled(response: Response, max_size: int) -> TaskFrames | None:
     """Return the frames of a whole body that is not one JSON text, if it is a stream after all."""
     first = response.body.lstrip(_BOM + b" \r\n").partition(b"\n")[0].rstrip()
     lines = first.startswith(b"{") and first.endswith(b"}")
     events = first.startswith((b"data:", b"event:", b"id:", b"retry:", b":"))
-    return Frames(response, max_size, lines=lines) if lines or events else None
+    return TaskFrames(response, max_size, lines=lines) if lines or events else None
 
 
 def body_of(frame: Frame, dialect: Dialect) -> Any:

@@ -178,10 +178,9 @@ class Ledger:
             artifacts[artifact.artifact_id] = artifact
             if old is None or rest != ():
                 new = artifact if rest is None else attrs.evolve(artifact, parts=rest)
-                update = ArtifactUpdate(artifact=new, last_chunk=status.state.terminal, **ids)
-                events.append(
-                    attrs.evolve(update, append=bool(old and rest), replaced=rest is None)
-                )
+                how: dict[str, Any] = {"append": bool(old and rest), "replaced": rest is None}
+                ended = status.state.terminal
+                events.append(ArtifactUpdate(artifact=new, last_chunk=ended, **how, **ids))
         if is_older(status, mine.status):
             status = mine.status
         elif last and last in map(_key, messages):

@@ -12,7 +12,7 @@ import attrs
 from ..http import ConnectError
 from ..http.flows import Flow, Sleep
 from . import _errors as errors
-from ._caller import Reply, outcome_unknown
+from ._caller import AgentReply, outcome_unknown
 from ._following import FINAL, Following, ended
 from ._models import Event
 from ._operations import SendMessage, SendStreamingMessage
@@ -66,7 +66,7 @@ def _recall(following: Following, wanted: int) -> Flow[None]:
         return
 
 
-def _deliver(following: Following, operation: SendMessage) -> Flow[Reply | None]:
+def _deliver(following: Following, operation: SendMessage) -> Flow[AgentReply | None]:
     """Return the reply to a message, or None if it was lost and the task has been polled."""
     try:
         return (yield from following.open(operation))

@@ -73,10 +73,10 @@ class PostTransport(Mailbox):
         rt: Runtime,
         url: str,
         *,
+        client: Client | None = None,
         headers: HeadersLike = (),
         headers_for: Callable[[Any], HeadersLike] | None = None,
         keep: Collection[str] = (),
-        client: Client | None = None,
         max_posts: int = 256,
         max_size: int = MAX_SIZE,
     ) -> None:

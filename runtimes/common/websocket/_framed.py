@@ -42,8 +42,8 @@ class FramedWebSocket(WebSocket):
         settings: Settings,
     ) -> None:
         rt = wire._rt
-        super().__init__(rt, wire._peer_name, headers, subprotocol, settings)
-        self._wire, self._frames = wire, frames
+        super().__init__(rt, wire._peer_name, headers, subprotocol)
+        self._wire, self._frames, self._settings = wire, frames, settings
         self._changed = rt.signal()
         self._senders = Turns(rt)
         self._part = bytearray()  # The start of a message.

@@ -31,8 +31,8 @@ class HostedWebSocket(WebSocket):
         send: Callable[[Any], Awaitable[None]],
         opening: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
-        super().__init__(rt, peer_name, headers, subprotocol, settings)
-        self._opening = opening
+        super().__init__(rt, peer_name, headers, subprotocol)
+        self._settings, self._opening = settings, opening
         self._host_receive, self._host_send = receive, send
         self._timeouts = Timeouts(self)
         self._senders = Turns(rt)

@@ -62,6 +62,7 @@ class WebSocket(Stream):
     """
 
     _messages = True
+    _settings: Settings
     _tap: Tap | None = None  # Of a server that has a traffic log.
     _ended = False  # No more messages will come.
     _closed = _said_close = _going_away = False
@@ -76,14 +77,9 @@ class WebSocket(Stream):
     """The words that came with `close_code`."""
 
     def __init__(
-        self,
-        rt: Runtime,
-        peer_name: str,
-        headers: Headers,
-        subprotocol: str | None,
-        settings: Settings,
+        self, rt: Runtime, peer_name: str, headers: Headers, subprotocol: str | None
     ) -> None:
-        self._rt, self._peer_name, self._settings = rt, peer_name, settings
+        self._rt, self._peer_name = rt, peer_name
         self.headers, self.subprotocol = headers, subprotocol
 
     async def receive_message(self, *, timeout: float | None = None) -> str | bytes | None:

@@ -62,7 +62,7 @@ class Child(Link):
                 reader, stdout = _pipe("r", ours, theirs)
                 self._errors, errors = _pipe("r", ours, theirs)
                 self._waker = ours.enter_context(contextlib.closing(Waker()))
-                self._group = Group(
+                self.group = Group(
                     args,
                     stdin=stdin,
                     stdout=stdout,
@@ -74,7 +74,7 @@ class Child(Link):
         except OSError as error:
             message = f"cannot start {self._command!r}: {error.strerror or error}"
             raise OSError(error.errno, message) from None
-        self._process = self._group.process
+        self._process = self.group.process
         self.pid = self._process.pid
         self.ends_its_output = hasattr(reader, "end_when_dry")
         """Whether the output comes to an end by itself, even if another process holds the pipe."""
@@ -96,19 +96,16 @@ class Child(Link):
         output should be waited for, whoever still holds the pipes.
         """
         try:
-            self._start(self._drain)
-            self._start(lambda: self._reap(on_exit, on_silence))
+            for target in self._drain, lambda: self._reap(on_exit, on_silence):
+                thread = threading.Thread(target=target, name=f"sansio {self.name}", daemon=True)
+                thread.start()
+                self._threads.append(thread)
         except BaseException:
-            self.send_signal(force=True)
+            self.group.signal(force=True)
             self._process.wait()
             self._reaped.set()
             self._release()
             raise
-
-    def _start(self, target: Callable[[], None]) -> None:
-        thread = threading.Thread(target=target, name=f"sansio {self.name}", daemon=True)
-        thread.start()
-        self._threads.append(thread)
 
     @property
     def returncode(self) -> int | None:
@@ -156,7 +153,7 @@ class Child(Link):
 
     def _reap(self, on_exit: Callable[[], None], on_silence: Callable[[], None]) -> None:
         self._process.wait()
-        self._group.runs()  # Notes an empty group before its number can be reused.
+        self.group.runs()  # Notes an empty group before its number can be reused.
         self._reaped.set()
         self._threads[0].join(_LINGER)
         on_exit()
@@ -164,25 +161,22 @@ class Child(Link):
             on_silence()
             if end_when_dry := getattr(self.reader, "end_when_dry", None):
                 # If no process of the group is left, a stalled read is only slow, so wait longer.
-                end_when_dry(2 * _LINGER if self._group.runs() else 5, self._closed)
+                end_when_dry(2 * _LINGER if self.group.runs() else 5, self._closed)
 
     def disown(self) -> None:
-        self._group.close()
+        self.group.close()
         self._errors.close()
         super().disown()
 
     def _group_runs(self) -> bool:
-        return not self._reaped.is_set() or self._group.runs()
-
-    def send_signal(self, *, force: bool) -> None:
-        self._group.signal(force=force)
+        return not self._reaped.is_set() or self.group.runs()
 
     def close(self, *, warn: bool = True) -> None:
         """Two fifths of the budget follow the end of stdin, two SIGTERM, and one SIGKILL."""
         fifth = self.close_timeout / 5
         try:
             self.writer.close()
-            fifths = 2 if self._group.can_be_asked else 4
+            fifths = 2 if self.group.can_be_asked else 4
             lingers = self._wait_while(lambda: not self._reaped.is_set(), fifths * fifth)
             if warn and lingers and (unread := _unread_input(self.pid)):
                 logging.getLogger("sansio").warning(
@@ -190,11 +184,11 @@ class Child(Link):
                     self.name,
                     unread,
                 )
-            self.send_signal(force=False)
+            self.group.signal(force=False)
             self._wait_while(self._group_runs, 2 * fifth)
         finally:  # Ctrl-C cuts the waiting short, and leaves nothing running.
             try:
-                self.send_signal(force=True)
+                self.group.signal(force=True)
                 stuck = self._wait_while(self._group_runs, max(fifth, 1))
             finally:
                 self._release()
@@ -222,7 +216,7 @@ class Child(Link):
         if not self._threads:
             self._errors.close()
         self._waker.close()
-        self._group.close()
+        self.group.close()
         super().close()
 
 

@@ -120,9 +120,6 @@ class Waker:
         self._writer: End
         if sys.platform == "linux":
             self._reader = self._writer = Pipe(os.eventfd(0, os.EFD_CLOEXEC), "r+")
-        elif POSIX:
-            reader, writer = os.pipe()
-            self._reader, self._writer = Pipe(reader, "r"), Pipe(writer, "w")
         else:
             self._reader, self._writer = socket_pair()
         self.fd = self._reader.fileno()

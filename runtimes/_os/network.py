@@ -204,11 +204,6 @@ class Acceptor:
         self.address: Any = address
         self.fileno = sock.fileno
 
-    @classmethod
-    def tcp(cls, targets: list[Target]) -> Acceptor:
-        """Listen on IPv4 if the host has such an address, as every client can reach that."""
-        return cls(min(targets, key=lambda target: target[0] != socket.AF_INET))
-
     def accept(self) -> SocketLink | float:
         """Return a connection, or the seconds to pause before waiting for the next."""
         try:

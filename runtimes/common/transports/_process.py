@@ -111,14 +111,14 @@ class ChildProcess(Channel):
 
         This returns at once, so call `wait` next. On Windows it is the same as `kill`.
         """
-        self._child.send_signal(force=False)
+        self._child.group.signal(force=False)
 
     def kill(self) -> None:
         """End the process, and all that it has started, by SIGKILL.
 
         This returns at once, so call `wait` next. It does nothing if they have all exited.
         """
-        self._child.send_signal(force=True)
+        self._child.group.signal(force=True)
 
     async def send(self, data: bytes, *, timeout: float | None = None) -> None:
         try:

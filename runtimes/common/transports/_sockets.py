@@ -91,7 +91,9 @@ async def listen_tcp(
         check_server_context(tls)
     with network.failing_to("listen on", (host, port)):
         targets = await _resolve(rt, host, port, socket.AI_PASSIVE, None)
-        return Listener(rt, Acceptor.tcp(targets), tls)
+        # IPv4 comes first, because every client can reach it.
+        target = min(targets, key=lambda target: target[0] != socket.AF_INET)
+        return Listener(rt, Acceptor(target), tls)
 
 
 async def listen_unix(rt: Runtime, path: Path) -> Listener:

@@ -338,4 +338,4 @@ async def test_a_handlers_exit_closes_the_server_and_comes_out_of_its_block(rt, 
         async with rt.enter(serving) as server:
             client.connect(server.address)
             client.sendall(b"GET / HTTP/1.1\r\nHost: x\r\n\r\n")
-            await rt.until(lambda: rt.blocking and server._inner._stopping)
+            await rt.until(lambda: rt.blocking and not server._inner._accepting)

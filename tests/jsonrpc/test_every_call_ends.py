@@ -181,7 +181,8 @@ async def test_notifications_arrive_though_the_receiver_is_behind_and_still_send
     options = {"handlers": adapted(rt, {"record": record}), "on_problem": bool}
     async with rt.enter(rt.api.Server(listener, **options)):
         transport = await rt(rt.api.connect_tcp(*listener.address))
-        async with rt.enter(rt.api.Peer(transport, close_timeout=PATIENCE)) as peer:
+        # Off Linux, the close lasts until the receiver has handled them all.
+        async with rt.enter(rt.api.Peer(transport, close_timeout=6 * PATIENCE)) as peer:
             for n in range(2000):
                 await rt(peer.notify("record", [n, "x" * 1000]))
             go.set()

@@ -230,8 +230,6 @@ class Driver:
             raise outcome.pop()
         return outcome[0]
 
-    ask = call
-
     def flush(self) -> bool:
         """Write what is queued, or leave it to the writer. Return whether it was taken."""
         try:

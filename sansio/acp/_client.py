@@ -16,6 +16,7 @@ from ._base import Meta
 from ._errors import AUTH_REQUIRED, AuthenticationRequired, CapabilityError
 from ._handshake import PROTOCOL_VERSION
 from ._joining import track
+from ._updates import ContentChunk
 
 _MAX_SUBAGENTS = 1024
 
@@ -199,7 +200,7 @@ class ClientMachine:
         again after the result of `session/new`.
         """
         session = self.sessions.get(notification.session_id)
-        if session is not None and type(notification.update) is not acp.AgentMessageChunk:
+        if session is not None and not isinstance(notification.update, ContentChunk):
             self._apply(session, notification.update)
         return session
 

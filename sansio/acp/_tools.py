@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any, Literal, TypeAlias
 
 import attrs
@@ -19,6 +20,12 @@ ToolCallStatus: TypeAlias = Literal["pending", "in_progress", "completed", "fail
 PermissionOptionKind: TypeAlias = Literal[
     "allow_once", "allow_always", "reject_once", "reject_always"
 ]
+
+# What a call and a patch both have, in the order of their constructors.
+_call_fields = attrgetter(
+    *("tool_call_id", "title", "name", "kind", "status", "content", "locations"),
+    *("raw_input", "raw_output", "meta"),
+)
 
 
 @frozen
@@ -135,9 +142,9 @@ class ToolCall(Base):
         Each field that the patch sets is replaced whole, so new `content` takes the place of the
         old.
         """
-        changes = attrs.asdict(patch, recurse=False)
-        changes["extra"] = {**self.extra, **patch.extra}
-        return attrs.evolve(self, **{k: v for k, v in changes.items() if v is not None})
+        pairs = zip(_call_fields(self), _call_fields(patch), strict=True)
+        *fields, meta = [old if new is None else new for old, new in pairs]
+        return ToolCall(*fields, meta=meta, extra={**self.extra, **patch.extra})
 
 
 @frozen

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from sansio import ConnectionClosed, sse
@@ -65,8 +66,7 @@ class AgentEndpoint:
             raise TypeError("the agent belongs to another runtime")
         self._rt, self._guard, self._path = rt, guard, path
         self._max_connections = max_connections
-        self._links: dict[str, _RemoteClient] = {}
-        self._sockets: set[Stream] = set()
+        self._clients: dict[str, Stream] = {}  # By the id of their connection.
         self._changed = rt.signal()
         self._closed = False
 
@@ -79,15 +79,16 @@ class AgentEndpoint:
         if request.path != self._path:
             raise RequestRejected(404, f"not found; the agent is at {request.prefix}{self._path}")
         if websocket.requested(request):
-            self._check_room()
-            return websocket.accept(request, self._on_socket, headers={CONNECTION_ID: _new_id()})
+            name = self._admit()
+            on_socket = partial(self._on_socket, name)
+            return websocket.accept(request, on_socket, headers={CONNECTION_ID: name})
         if request.method not in ("GET", "POST", "DELETE"):
             raise RequestRejected(405, "not allowed", headers={"Allow": "GET, POST, DELETE"})
         message = read_post(request) if request.method == "POST" else None
         if message and message.is_request and message.method == "initialize":
             return await self._initialize(request, message)
-        link = self._links.get(connection_id(request))
-        if link is None or link.left:
+        link = self._clients.get(connection_id(request))
+        if not isinstance(link, _RemoteClient) or link.left:
             raise RequestRejected(404, f"the {CONNECTION_ID} names no open connection")
         if request.method == "GET":
             return StreamResponse.sse(_Pouring(link, link.board.open(request)).produce)
@@ -104,11 +105,9 @@ class AgentEndpoint:
         Leaving the `with` block does the same. New clients are then refused with 503.
         """
         self._closed = True
-        for link in list(self._links.values()):
-            link.leave()
-        for socket in list(self._sockets):
-            self._rt.start(self._rt.call, socket.aclose)  # type: ignore[arg-type]
-        await outlast(self._rt, self._changed, lambda: not self._count, _CLOSE_SECONDS)
+        for client in self._clients.values():
+            self._rt.start(self._rt.call, client.aclose)  # type: ignore[arg-type]
+        await outlast(self._rt, self._changed, lambda: not self._clients, _CLOSE_SECONDS)
 
     async def __aenter__(self) -> Self:
         return self
@@ -116,19 +115,17 @@ class AgentEndpoint:
     async def __aexit__(self, *exc_info: object) -> None:
         await self.aclose()
 
-    @property
-    def _count(self) -> int:
-        return len(self._links) + len(self._sockets)
-
-    def _check_room(self) -> None:
-        if self._closed or self._count >= self._max_connections:
+    def _admit(self) -> str:
+        """Return the id of a new connection, or refuse it."""
+        if self._closed or len(self._clients) >= self._max_connections:
             why = "is closing" if self._closed else "has all the clients it may (max_connections)"
             raise RequestRejected(503, f"the server {why}")
+        return os.urandom(16).hex()
 
     async def _initialize(self, request: ServerRequest, message: Envelope) -> ServerResponse:
-        self._check_room()
-        link = self._links[name := _new_id()] = _RemoteClient(self._rt, request.peer, message)
-        self._rt.start(self._serve_link, name, link)
+        name = self._admit()
+        link = self._clients[name] = _RemoteClient(self._rt, request.peer, message)
+        self._rt.start(self._serve, name, link)
         try:
             await link.post(request.body)
             greeting = link.board.greeting
@@ -141,36 +138,23 @@ class AgentEndpoint:
         headers = {"Content-Type": "application/json", CONNECTION_ID: name}
         return ServerResponse(greeting.take()[0], headers=headers)
 
-    async def _serve_link(self, name: str, link: _RemoteClient) -> None:
-        try:
-            await self._serve(link)
-        finally:
-            await link.aclose()
-            del self._links[name]
-            self._changed.notify_all()
-
-    def _on_socket(self, socket: Stream) -> Any:
+    def _on_socket(self, name: str, socket: Stream) -> Any:
         """On an event loop this returns a coroutine, and on threads it blocks."""
-        serving = self._serve_socket(socket)
+        serving = self._serve(name, socket)
         return serving if self._rt.suspends else self._rt.run(serving)  # type: ignore[attr-defined]
 
-    async def _serve_socket(self, socket: Stream) -> None:
-        self._sockets.add(socket)
+    async def _serve(self, name: str, client: Stream) -> None:
+        """Run the agent for one client, until either of them ends."""
+        self._clients[name] = client
         try:
-            await self._serve(socket)
-        finally:
-            self._sockets.remove(socket)
-            self._changed.notify_all()
-
-    async def _serve(self, stream: Stream) -> None:
-        try:
-            await self._rt.call(serve_on, stream._rt, self._agent, stream)
+            await self._rt.call(serve_on, client._rt, self._agent, client)
         except Exception as error:
-            LOGGER.warning("the connection with %s failed: %s", stream._peer_name, error)
-
-
-def _new_id() -> str:
-    return os.urandom(16).hex()
+            LOGGER.warning("the connection with %s failed: %s", client._peer_name, error)
+        finally:
+            if isinstance(client, _RemoteClient):  # A WebSocket is closed by its server.
+                await client.aclose()
+            del self._clients[name]
+            self._changed.notify_all()
 
 
 class _RemoteClient(Mailbox):

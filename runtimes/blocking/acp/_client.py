@@ -10,6 +10,7 @@ from sansio.jsonrpc import NotificationReceived, Request
 from ...common._binding import parameters_of
 from ...common.acp import _client as common
 from ...common.acp import _session as sessions
+from .. import _process  # noqa: F401  Loading it gives `transport` its face.
 from .._face import Closes, Face, Items, Shown, blocks, plain, runtime_for, show
 
 if TYPE_CHECKING:
@@ -112,6 +113,7 @@ class Client(Closes, of=common.Client):
             self._wrap(_ThreadClient(rt, agent, **options))
 
     agent = Shown["acp.InitializeResponse"]()
+    transport = Shown[Any]()
     closed = Shown[bool]()
     close = blocks(common.Client.aclose)
     authenticate = blocks(common.Client.authenticate)
@@ -124,17 +126,6 @@ class Client(Closes, of=common.Client):
     session = plain(common.Client.session, Session)
     notify = blocks(common.Client.notify)
     subscribe = plain(common.Client.subscribe, Subscription)
-
-    @property
-    def transport(self) -> Any:
-        """The transport to the agent, once the client is open.
-
-        For a command it is the `ChildProcess`, which has the agent's `pid` and its `stderr`.
-        """
-        from .. import _process  # noqa: F401  Loading it makes its face known to `show`.
-
-        with self._rt.lock:
-            return show(self._inner.transport)
 
     def open(self) -> Self:
         return self.__enter__()

@@ -29,7 +29,7 @@ def _servers() -> Iterator[Any]:
             coroutine: Any = task.get_coro()
             while frame := getattr(coroutine, "cr_frame", None):
                 in_server = frame.f_code.co_qualname.startswith("Server.")
-                if in_server and hasattr(server := frame.f_locals.get("self"), "should_exit"):
+                if in_server and hasattr(server := frame.f_locals.get("self"), "server_state"):
                     yield server
                 coroutine = coroutine.cr_await
 
@@ -39,7 +39,8 @@ class Lookout:
 
     def __init__(self, port: object) -> None:
         def has_port(server: Any) -> bool:
-            return any(c.server and c.server[1] == port for c in server.server_state.connections)
+            addresses = (getattr(each, "server", None) for each in server.server_state.connections)
+            return any(address and address[1] == port for address in addresses)
 
         self._server = max(_servers(), key=has_port, default=None)
         self._alarms = Counter[Callable[[], object]]()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
@@ -34,7 +35,8 @@ class ContextState:
 
     def __init__(self, run: Run, host: Host) -> None:
         self._call, self._host, self._rt = run, host, host._rt
-        self._turn_ends = self._rt.now() + _TURN
+        self._turn = _TURN if self._rt.suspends else math.inf
+        self._turn_ends = self._rt.now() + self._turn
 
     @property
     def message(self) -> Message:
@@ -119,7 +121,7 @@ class ContextState:
             await self._host.drive(self._call.drain())
         else:
             await self._rt.give_way(False)
-        self._turn_ends = self._rt.now() + _TURN
+        self._turn_ends = self._rt.now() + self._turn
 
 
 class TaskContext(ContextState):

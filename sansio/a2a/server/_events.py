@@ -46,16 +46,15 @@ def decode(entries: Iterable[Entry]) -> list[Decoded]:
     return decoded
 
 
-def read_back(value: Any) -> Any:
-    """Return a model as it would come out of a log. Raise if it could not be kept in one."""
-    _json._check(data := value.to_json(), _MAX_DEPTH, _MAX_DEPTH)
-    return type(value).from_json(data)
+def checked_json(value: Any) -> Any:
+    """Return a model's JSON. Raise `JSONError` if it could be stored, but not shown in a task."""
+    return _json._check(value.to_json(), _MAX_DEPTH, _MAX_DEPTH)
 
 
 def check(event: Event) -> None:
     """Refuse an event that holds values of a handler's which could not be read again."""
     try:
-        read_back(event)
+        type(event).from_json(checked_json(event))
     except (ValueError, ValidationError) as error:
         raise LocalProtocolError(f"this cannot be sent: {error}") from error
 

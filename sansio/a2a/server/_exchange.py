@@ -16,9 +16,10 @@ from .. import _errors as errors
 from .. import _operations as ops
 from .._card import JSONRPC, REST
 from .._dialect import DIALECTS
+from .._models import Message
 from ..codec import match_method, match_route
 from ._agent import Settings, TaskLimits
-from ._events import read_back
+from ._events import checked_json
 from .storage import MAX_NAME_SIZE, is_name, is_storable
 
 _JSON, _A2A_JSON = "application/json", "application/a2a+json"
@@ -163,14 +164,14 @@ class Exchange:
                     self.headers[header] = ", ".join(found)
                     self.extensions = tuple(dict.fromkeys([*self.extensions, *found]))
 
-    def _check_message(self, message: Any) -> None:
+    def _check_message(self, message: Message) -> None:
         check_name("message.contextId", message.context_id)
         for extension in self._settings.agent.card.capabilities.extensions:
             if extension.required and extension.uri not in self.extensions:
                 raise errors.ExtensionRequiredError(f"The extension {extension.uri} is required")
         try:
-            has_unknown = message.extra or any(part.extra for part in message.parts)
-            if read_back(message) != message and has_unknown:  # The log must read as written.
+            data, unknown = checked_json(message), any(p.extra for p in (message, *message.parts))
+            if unknown and Message.from_json(data) != message:  # The log must read as written.
                 raise ValueError("an unknown member clashes with a known one")
         except (ValueError, ValidationError) as error:
             raise errors.InvalidParamsError(f"message: {error}") from error

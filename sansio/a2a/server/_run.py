@@ -190,7 +190,8 @@ class Run:
         key: str | None,
     ) -> str:
         """Add to an artifact or, with `replace`, start it again. Return its id."""
-        self.check()
+        if self.over:
+            raise TaskStopped
         draft = self._current if artifact_id is None else self._draft_of(artifact_id)
         text = content if type(content) is str and not (name or description or metadata) else None
         if text is not None and draft and key is None and not (last or replace):

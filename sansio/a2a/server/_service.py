@@ -24,7 +24,6 @@ from .storage import EXCHANGE, Store, StoreError
 
 _HEAD_START = 1.0  # Seconds that a stream's HTTP head waits, in case the handler refuses.
 _RANDOM_UUID = re.compile(r"([0-9a-f]{4}-?){3}4[0-9a-f]{3}(-?[0-9a-f]{4}){4}", re.IGNORECASE)
-_MAX_PREFERRED = 10  # Seconds of a caller's `Prefer: wait` that are granted.
 _QUICK = 0.25  # Seconds after which a waiting send watches for its client's leaving.
 
 
@@ -37,19 +36,15 @@ class Service:
 
     def send(self, request: ops.SendMessage, caller: Caller) -> Work[Task | Message | None]:
         engine, hurried = self._engine, request.configuration.return_immediately
-        # Most tasks end soon, which spares the cost of watching for their client's leaving.
-        patience = _preferred_wait(caller) if hurried else _QUICK
-        feed, run = yield from self._accept(request, caller, at_once=not patience)
-        if run:
-            yield from wait_until(engine.host, run.finished, lambda: run.done, patience)
-            if hurried and not run.over:
-                run.begin()
+        feed, run = yield from self._accept(request, caller)
+        if run and not hurried:  # Most end soon, which spares the cost of watching the client.
+            yield from wait_until(engine.host, run.finished, lambda: run.done, _QUICK)
         if not hurried and not (run and run.done and not run.away):
             yield ATTEND
         try:
-            if run and not (patience and run.accepted):
+            if run and (hurried or not run.accepted):
                 first = (yield from opening(run)).first
-                if not patience or isinstance(first, Message):
+                if hurried or isinstance(first, Message):
                     return first
             while not hurried and not (feed.record and feed.record.state.settled):
                 yield engine.wait(feed)
@@ -71,7 +66,7 @@ class Service:
                 raise _has_ended(record.state)
             start = yield from resuming(feed, seen)
             return None if record.state.terminal and start.after == record.last else start
-        feed, run = yield from self._accept(request, caller, at_once=False)
+        feed, run = yield from self._accept(request, caller)
         if run is None:
             start = yield from resuming(feed, seen, request.configuration.history_length)
             settled = feed.record is not None and feed.record.state.settled
@@ -100,20 +95,15 @@ class Service:
                 self._engine.host.report(f"on_cancel failed for task {task.id}", error)
         return task
 
-    def _accept(
-        self, request: ops.SendMessage, caller: Caller, *, at_once: bool
-    ) -> Work[tuple[Feed, Run | None]]:
-        """Return the feed of a message's task, and its run unless the message is a repeat.
-
-        The task begins `at_once`, or else perhaps only with its handler's first event.
-        """
+    def _accept(self, request: ops.SendMessage, caller: Caller) -> Work[tuple[Feed, Run | None]]:
+        """Return the feed of a message's task, and its run unless the message is a repeat."""
         if self._engine.failing and not (yield from self._engine.probe()):
             raise store_failed()
         keys = self._keys(request.message, caller) if self._deduplicate else []
         if keys and (feed := (yield from self._repeated(request.message, keys, caller))):
             return feed, None
         try:
-            run = yield from self._start(request, caller, keys[0] if keys else "", at_once)
+            run = yield from self._start(request, caller, keys[0] if keys else "")
         except errors.UnsupportedOperationError:
             # The twin of this message may have been stored since the look above.
             if feed := (yield from self._repeated(request.message, keys, caller)):
@@ -121,9 +111,7 @@ class Service:
             raise
         return run.feed, run
 
-    def _start(
-        self, request: ops.SendMessage, caller: Caller, key: str, at_once: bool
-    ) -> Work[Run]:
+    def _start(self, request: ops.SendMessage, caller: Caller, key: str) -> Work[Run]:
         engine, message, fold, webhook = self._engine, request.message, Fold(), None
         if message.task_id:
             feed, _ = yield from load(engine, message.task_id, caller)
@@ -143,8 +131,9 @@ class Service:
         if len(engine.runs) >= (limit := engine.limits.max_running):
             raise errors.RateLimitError(f"The agent is at its limit of {limit} tasks (max_running)")
         run.message_key, run.webhook = key, webhook
+        hurried = request.configuration.return_immediately and not request.STREAMS
         engine.admit(run)
-        if run.resumed or key or webhook or at_once:
+        if run.resumed or key or webhook or hurried:
             run.begin()  # The handler is called only if the store takes the message.
         else:
             run.started = True
@@ -190,12 +179,6 @@ class Service:
                 if _holds((yield from feed.snapshot()).task, message):
                     return feed
         return None
-
-
-def _preferred_wait(caller: Caller) -> int:
-    """Return the seconds that a caller would wait for its task after all (RFC 7240 §4.3)."""
-    found = re.search(r"(?:^|,)\s*wait=([0-9]{1,9})\b", caller.headers.get("prefer", ""))
-    return min(int(found[1]), _MAX_PREFERRED) if found else 0
 
 
 def _holds(task: Task, message: Message) -> bool:

@@ -351,21 +351,6 @@ async def test_a_guessed_message_id_gives_nobody_anothers_task(rt):
         assert await ann.send("reworded", messageId="1") == anns
 
 
-async def test_a_send_that_prefers_to_wait_a_little(rt):
-    async def handler(ctx):
-        if ctx.text == "slow":
-            await rt(ctx.sleep(600))
-        return "bare" if ctx.text == "bare" else await rt(ctx.write("done"))
-
-    hurried = {"returnImmediately": True}
-    async with served(rt, handler) as wire:
-        patient = wire.with_headers({"Prefer": "respond-async, wait=10"})
-        assert "message" in await patient.send("bare", hurried)
-        assert state(await patient.send("quick", hurried)) == "COMPLETED"
-        task = await wire.with_headers({"Prefer": "wait=1"}).send("slow", hurried)
-        assert state(await wire.get(task["id"])) == state(task) == "SUBMITTED"
-
-
 @only("trio")
 async def test_only_the_handler_sees_what_is_redacted(rt):
     heard = []

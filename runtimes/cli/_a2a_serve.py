@@ -141,12 +141,11 @@ def _run_echo(args: argparse.Namespace) -> int:
 
 def _run_serve(args: argparse.Namespace) -> int:
     agent = _load(args.agent)
-    if args.runtime is None:
-        args.runtime = "asyncio" if is_async(agent.handler) else "blocking"
-    elif args.runtime == "blocking" and is_async(agent.handler):
-        raise UsageError("the handler is async, so its --runtime is asyncio or trio")
-    elif args.runtime != "blocking" and not is_async(agent.handler):
-        raise UsageError("the handler is a plain function, so its --runtime is blocking")
+    awaits = is_async(agent.handler)
+    args.runtime = args.runtime or ("asyncio" if awaits else "blocking")
+    if awaits == (args.runtime == "blocking"):
+        kind, runtime = ("async", "asyncio or trio") if awaits else ("a plain function", "blocking")
+        raise UsageError(f"the handler is {kind}, so its --runtime is {runtime}")
     return _serve(agent, args, allow=args.allow_webhook)
 
 

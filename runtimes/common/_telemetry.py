@@ -12,12 +12,12 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import attrs
+
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, Tracer
 
 T = TypeVar("T")
-
-_NOTHING = nullcontext()
 
 
 def tracer() -> Tracer | None:
@@ -90,7 +90,7 @@ def _context_from(carrier: Any) -> Any:
 
 def continuing(headers: object) -> AbstractContextManager[object]:
     """Make the spans of a block part of the trace that a request's headers name."""
-    return _continuing(headers) if tracer() else _NOTHING
+    return _continuing(headers) if tracer() else nullcontext()
 
 
 @contextmanager
@@ -114,11 +114,9 @@ def name_of(method: Any) -> str:
 
 
 def _traced(flow: Generator[Any, Any, T], system: str, method: str) -> Generator[Any, Any, T]:
-    import attrs
-
     from sansio.http.flows import Open
 
-    span, failure = begin("CLIENT", system, method), None
+    span = begin("CLIENT", system, method)
     headers, outcome = carrier_of(span), None
     step: Callable[[Any], Any] = flow.send
     try:
@@ -134,8 +132,8 @@ def _traced(flow: Generator[Any, Any, T], system: str, method: str) -> Generator
     except StopIteration as stop:
         return stop.value  # type: ignore[no-any-return]
     except Exception as error:
-        failure = error
+        mark(span, error)
         raise
     finally:
         flow.close()
-        end(span, failure)
+        span.end()

@@ -14,7 +14,7 @@ from ...aio import TrafficLog, a2a
 from ...aio.a2a import AgentApp, TaskContext
 from ...aio.http import Client, Server
 from ._compass import COMMANDS, SKILLS
-from ._contract import Call, Contract
+from ._contract import Contract
 from ._settings import Settings
 from ._skills import ContractError, Skill, build_request, describe_arguments
 from ._upstream import REALM, Upstream, UpstreamError
@@ -55,7 +55,10 @@ def _agent(upstream: Upstream, contract: Contract, card: AgentCard) -> Agent:
                 return None
             raise RequestRejected(error.status, f"Cannot check the password: {error}") from None
 
-    async def perform(ctx: TaskContext, call: Call, who: str) -> tuple[bool, str]:
+    async def perform(ctx: TaskContext, who: str) -> tuple[bool, str]:
+        """Return whether the call has succeeded, and the text of the answer."""
+        if (call := contract.read(ctx.metadata, ctx.text)) is None:
+            return True, f"{who}\n\n{contract.help()}"
         request = build_request(call.skill, call.arguments, upstream.base_url)
         try:
             content = await upstream.call(request, ctx.caller.data)
@@ -68,10 +71,7 @@ def _agent(upstream: Upstream, contract: Contract, card: AgentCard) -> Agent:
         await ctx.working()
         who = f"Authenticated identity: {ctx.caller.name}"
         try:
-            if call := contract.read(ctx.metadata, ctx.text):
-                done, text = await perform(ctx, call, who)
-            else:
-                done, text = True, f"{who}\n\n{contract.help()}"
+            done, text = await perform(ctx, who)
         except ContractError as error:
             done, text = False, f"{who}\n\nCapability contract error: {error}\n\n{contract.help()}"
         await ctx.artifact(text, name=_ARTIFACT, artifact_id=f"{ctx.task_id}:response")

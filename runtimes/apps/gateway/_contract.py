@@ -25,11 +25,8 @@ class Contract:
         compass = metadata.get("compass")
         if compass is not None and not isinstance(compass, Mapping):
             raise ContractError("metadata.compass must be an object")
-        if compass:
-            return self._from_metadata(compass)
-        return self._from_text(text) if text.lstrip().startswith("/") else None
-
-    def _from_metadata(self, compass: Mapping[str, Any]) -> Call:
+        if not compass:
+            return self._from_text(text) if text.lstrip().startswith("/") else None
         kinds = [kind for kind in self._tables if kind in compass]
         if len(kinds) != 1:
             found = "both" if kinds else "neither"

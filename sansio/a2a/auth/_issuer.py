@@ -80,11 +80,8 @@ def jwt_auth(
         given = claims.get("aud")
         if audience not in (given if isinstance(given, list) else [given]):
             raise _invalid("The token is for another audience")
-        if (
-            not isinstance(name := claims.get(name_claim), str)
-            or not name
-            or not name.isprintable()
-        ):
+        name = claims.get(name_claim)
+        if not (isinstance(name, str) and name and name.isprintable()):
             raise _invalid("The token does not name its caller")
         held = claims.get("scope", claims.get("scp"))
         held = held.split() if isinstance(held, str) else held if isinstance(held, list) else []

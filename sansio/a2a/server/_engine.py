@@ -134,16 +134,13 @@ class Engine:
         now, self.failing = self.host.monotonic(), True
         if now >= self._silent_until and not self.closed:
             self._silent_until = now + self.limits.lease
-            if isinstance(error, StoreError):
-                self.host.report(f"the task store failed: {error}")
-            else:
-                self.host.report("the task store failed", error)
+            is_bug = not isinstance(error, StoreError)  # Then its traceback is wanted.
+            self.host.report(f"the task store failed: {error}", error if is_bug else None)
 
     def feed(self, task_id: str) -> Feed:
         """Return the task's feed, which hears of every change from now on."""
         if (feed := self.feeds.get(task_id)) is None:
-            feed = Feed(task_id, self.store, self.host.new_signal(), self._folds)
-            self.feeds[task_id] = feed
+            feed = self.feeds[task_id] = Feed(task_id, self.store, self.host, self._folds)
         return feed
 
     def load(self, task_id: str) -> Work[tuple[Feed, TaskRecord | None]]:

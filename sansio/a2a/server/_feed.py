@@ -9,7 +9,7 @@ from .._dialect import Dialect
 from .._errors import A2AError, TaskNotFoundError
 from .._models import ArtifactUpdate, Message, Task
 from .._reducer import TaskReducer
-from ._effects import GIVE_WAY, Signal, Work, compute, query
+from ._effects import GIVE_WAY, Host, Work, compute, query
 from ._events import Decoded, decode, encode
 from .storage import Entry, Store, TaskRecord, size_of
 
@@ -88,8 +88,8 @@ class Feed:
     from memory, and the others read the store, so a slow one costs nothing and misses nothing.
     """
 
-    def __init__(self, task_id: str, store: Store, signal: Signal, folds: Folds) -> None:
-        self.id, self.signal, self._store, self._folds = task_id, signal, store, folds
+    def __init__(self, task_id: str, store: Store, host: Host, folds: Folds) -> None:
+        self.id, self.signal, self._store, self._folds = task_id, host.new_signal(), store, folds
         self.record: TaskRecord | None = None
         self.last = 0
         self.error: A2AError | None = None

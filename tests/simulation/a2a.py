@@ -202,7 +202,7 @@ async def scenario(world):
             world.thread_fault = StoreError
         await world.all([run.converse(), run.meddle()])
         # A task whose first write had an unknown outcome has no run, and fails at a later renewal.
-        while run.store._running:
+        while run.store._kinds["running"]:
             await world.sleep(1)
         world.thread_fault = None
     run.network.check_closed()

@@ -48,11 +48,11 @@ class Lease:
         Beats are counted, not seconds: time for which this process stood still says nothing.
         """
         while (yield from self._engine.pause(self._length / _BEATS)):
-            self._missed_beats += 1
             if self._missed_beats > _BEATS:
                 self._engine.outage = True
                 self._engine.store_failed(StoreError("it has been away for a whole lease"))
                 self._engine.wake_feeds()
+            self._missed_beats += 1
 
     def fail_orphans(self, running: list[TaskRecord], *, others: bool) -> None:
         """Fail overdue tasks, this worker's that no run has, and with `others` dead workers'."""

@@ -16,7 +16,7 @@ import attrs
 from sansio import LocalProtocolError
 from sansio.a2a import A2AError, APIKey, DownloadPolicy
 from sansio.a2a.flows import AgentOptions
-from sansio.http import Backoff, Headers, Reconnect, Request
+from sansio.http import Backoff, Headers, Request
 
 from .._os.card_cache import DiskCardCache
 from ..blocking.a2a import Client
@@ -131,15 +131,16 @@ def _find(agent: str | None) -> Profile | str:
 
 
 def agent_options(
-    args: argparse.Namespace, reconnect: Backoff | None = None
+    args: argparse.Namespace, reconnect: Backoff | None = None, say: Callable[[str], None] = note
 ) -> tuple[str, AgentOptions]:
     """Return the URL and the keywords for a client of either runtime.
 
-    `reconnect` holds where neither the profile nor a flag says otherwise.
+    `reconnect` holds where neither the profile nor a flag says otherwise. `say` prints the note
+    before each new try.
     """
     found, headers = _find(args.agent), http_headers(args)
     options: Any = {"cache": DiskCardCache(), "reconnect": reconnect or Backoff()}
-    options["on_reconnect"] = _on_reconnect
+    options["on_reconnect"] = lambda it: say(f"{it.error}; trying again in {it.delay:.1f} s")
     url = found if isinstance(found, str) else found.url
     if isinstance(found, Profile):
         options |= found.options
@@ -205,17 +206,12 @@ def _downloads(args: argparse.Namespace, usual: DownloadPolicy | None) -> Downlo
         raise UsageError(f"--allow-host: {error}") from None
 
 
-def _on_reconnect(reconnect: Reconnect, say: Callable[[str], None] = note) -> None:
-    say(f"{reconnect.error}; trying again in {reconnect.delay:.1f} s")
-
-
 @contextmanager
 def connect(
     args: argparse.Namespace, *, secrets: Iterable[str] = (), say: Callable[[str], None] = note
 ) -> Iterator[Client]:
     """Give a blocking client. An A2AError in the block becomes the command's failure."""
-    url, options = agent_options(args)
-    options["on_reconnect"] = partial(_on_reconnect, say=say)
+    url, options = agent_options(args, say=say)
     try:
         with traffic_log(args, secrets=secrets) as log, http_client(args, log) as http:
             client = Client(url, http=http, log=log, **options)

@@ -264,3 +264,11 @@ def test_the_log_of_a_served_command_has_the_messages(scheme, tmp_path):
         assert connected.new_session().prompt_text("hello").text == "hello"
     text = path.read_text("utf-8")
     assert "request session/prompt" in text and "agent_message_chunk" in text
+
+
+@pytest.mark.parametrize("scheme", ["http", "ws"])
+async def test_a_stop_with_a_client_connected_is_no_failure(rt, scheme, caplog):
+    async with contextlib.AsyncExitStack() as later, served(rt, our_agent(rt), scheme) as url:
+        connected = await later.enter_async_context(client(rt, url))
+        await rt(connected.new_session())
+    assert "failed" not in caplog.text

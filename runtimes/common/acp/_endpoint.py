@@ -148,6 +148,8 @@ class AgentEndpoint:
         self._clients[name] = client
         try:
             await self._rt.call(serve_on, client._rt, self._agent, client)
+        except ConnectionClosed:
+            pass  # On threads, this is how the server's stop cancels the wait.
         except Exception as error:
             LOGGER.warning("the connection with %s failed: %s", client._peer_name, error)
         finally:

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 
 pytest_plugins = ["tests.harness"]
 
-_UNDER_WINE = sys.platform == "win32" and "WINEPREFIX" in os.environ
+UNDER_WINE = sys.platform == "win32" and "WINEPREFIX" in os.environ
 
 # Under nohup or in the background these are ignored, and the children that tests send them to
 # would inherit that. A handler is not inherited.
@@ -43,7 +43,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if sys.platform == "win32" and (mark := item.get_closest_marker("posix")):
             item.add_marker(pytest.mark.skip(f"needs POSIX: {mark.args[0]}"))
-        elif _UNDER_WINE and (mark := item.get_closest_marker("not_under_wine")):
+        elif UNDER_WINE and (mark := item.get_closest_marker("not_under_wine")):
             item.add_marker(pytest.mark.skip(f"under Wine, {mark.args[0]}"))
         elif sys.platform != "win32" and item.get_closest_marker("windows"):
             item.add_marker(pytest.mark.skip("needs Windows: run it by .ci/wine"))

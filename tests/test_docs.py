@@ -4,7 +4,7 @@ Each `python` block is a script of its own. A page's scripts run in order, in on
 word "prints" and a `text` block follow, that is the script's output. After a line
 `<!-- file: NAME -->`, a block of any language is saved as that file instead. A line
 `<!-- needs: NAME -->` puts that file of docs/examples/ in the folder. A script after
-`<!-- posix: WHY -->` is not run on Windows.
+`<!-- posix: WHY -->` is not run on Windows, and likewise for the mark `not_under_wine`.
 """
 
 import re
@@ -15,10 +15,12 @@ from pathlib import Path
 
 import pytest
 
+from tests.conftest import UNDER_WINE
+
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("sansio/**/*.md")])
 BLOCK = re.compile(
-    r"(?:^<!-- (?:file: (?P<file>\S+)|posix: (?P<posix>[^\n]+)) -->\n+)?"
+    r"(?:^<!-- (?:file: (?P<file>\S+)|(?P<mark>posix|not_under_wine): [^\n]+) -->\n+)?"
     r"^```(?P<language>\w*)\n(?P<source>.*?)^```\n"
     r"(?:\nprints:?\n\n```text\n(?P<output>.*?)^```\n)?",
     re.MULTILINE | re.DOTALL,
@@ -36,7 +38,7 @@ def test_examples(page, tmp_path):
     for needed in re.findall(r"<!-- needs: (\S+) -->", page.read_text("utf-8")):
         shutil.copy(ROOT / "docs/examples" / needed, tmp_path)
     for number, block in enumerate(BLOCK.finditer(page.read_text("utf-8"))):
-        if block["posix"] and sys.platform == "win32":
+        if {"posix": sys.platform == "win32", "not_under_wine": UNDER_WINE}.get(block["mark"]):
             continue
         script = tmp_path / (block["file"] or f"example_{number}.py")
         script.write_text(block["source"], "utf-8")

@@ -56,6 +56,7 @@ def find_errors():
 
 @pytest.mark.timeout(600)
 def test_mypy_rejects_the_mistakes_and_nothing_else():
+    pytest.importorskip("mypy")
     errors, lines = find_errors(), MISTAKES.splitlines()
     marked = {number for number, line in enumerate(lines, 1) if line.endswith("# wrong")}
     missed = marked - {line for origin, line, _ in errors if origin == "mistakes"}

@@ -11,9 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.limits.__main__ import CASES
+if sys.platform != "linux":
+    pytest.skip("the cap needs Linux", allow_module_level=True)
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the cap needs Linux")
+from tests.limits.__main__ import CASES
 
 
 @pytest.fixture(scope="module")

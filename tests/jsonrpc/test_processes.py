@@ -118,8 +118,9 @@ def test_call(args, status, text):
 
 
 @pytest.mark.posix("signals")
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT])
-def test_a_signal_to_call_ends_its_child(number):
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP", "SIGINT"])
+def test_a_signal_to_call_ends_its_child(name):
+    number = getattr(signal, name)
     child = python("import os, time; print(os.getpid(), flush=True); time.sleep(60)")
     with subprocess.Popen([*SANSIO, "rpc", "call", "m", "--lenient", "--", *child], **PIPES) as run:
         pid = int(run.stderr.readline().split(b"'")[1])

@@ -154,7 +154,9 @@ async def test_a_users_transport(rt):
         (BuffersWithoutBound, "slow peer.*none was read"),
     ],
 )
-async def test_a_fault_is_named(rt, kind, complaint):
+async def test_a_fault_is_named(rt, kind, complaint, monkeypatch):
+    if kind is BuffersWithoutBound:  # On a loaded machine, a slow send would pass for a stuck one.
+        monkeypatch.setattr("sansio.runtimes.testing._transport_rules._PAUSE", 0.5)
     with pytest.raises(AssertionError, match=complaint):
         await check_class(rt, kind, 1 if "still waiting" in complaint else 60)
 

@@ -250,3 +250,10 @@ async def test_a_default_content_type_names_a_json_body(rt):
             await rt(client.fetch(server.url, json={}))
             await rt(client.fetch(server.url, json={}, headers={"content-type": "text/json"}))
     assert server.header("content-type") == ["application/vnd.api+json", "text/json"]
+
+
+@pytest.mark.parametrize("scheme", ["socks5", "http"])
+def test_a_proxy_that_cannot_be_used_is_not_passed_over_in_silence(scheme, monkeypatch, caplog):
+    monkeypatch.setenv("all_proxy", f"{scheme}://ada:hush@127.0.0.1:1")
+    Client()
+    assert ("ALL_PROXY" in caplog.text) == (scheme == "socks5") and "hush" not in caplog.text

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import logging
 import os
 import random
 import weakref
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
     import ssl
 
     from ..._os.traffic import TrafficLog
+
+_UNUSED_PROXY = "ALL_PROXY is not an http:// proxy, so requests are sent without it"
 
 Params = TypeVar("Params")
 Result = TypeVar("Result")
@@ -85,6 +88,8 @@ class Client:
     ) -> None:
         if proxies is None:
             proxies = proxies_from(os.environ) if unix_socket is None and dial is None else {}
+            if proxies and "all" not in proxies and not (proxies["http"] or proxies["https"]):
+                logging.getLogger("sansio.http").warning(_UNUSED_PROXY)
         elif not proxies.keys() <= set(PROXY_KEYS):
             raise ValueError('the keys of proxies are "http", "https", "all" and "no"')
         check_callback(rt, "dial", dial)

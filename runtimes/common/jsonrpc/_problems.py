@@ -10,7 +10,7 @@ from sansio.jsonrpc import HandlerFailed, InvalidMessage, Problem
 
 LOGGER = logging.getLogger("sansio.jsonrpc")
 
-_MAX_WARNINGS = 50
+_MAX_WARNINGS = 20  # They must fit in an unread pipe, which on Windows holds 4 kB.
 
 
 class ProblemLog:

@@ -8,9 +8,11 @@ from sansio import Noise
 from sansio._framing import describe
 from sansio.jsonrpc import HandlerFailed, InvalidMessage, Problem
 
+from ..._os.link import POSIX
+
 LOGGER = logging.getLogger("sansio.jsonrpc")
 
-_MAX_WARNINGS = 20  # They must fit in an unread pipe, which on Windows holds 4 kB.
+_MAX_WARNINGS = 50 if POSIX else 10  # They must fit in an unread pipe: 4 kB on Windows.
 
 
 class ProblemLog:

@@ -173,7 +173,11 @@ async def test_a_dying_child_fails_every_call_and_keeps_what_it_sent(rt):
         for attempt in (*pending, None):
             with pytest.raises(ConnectionClosed, match="boom") as caught:
                 await (attempt or rt(peer.call("later")))
-            assert (caught.value.returncode, caught.value.stderr, seen) == (1, "boom\n", ["last"])
+            assert (caught.value.returncode, caught.value.stderr.strip(), seen) == (
+                1,
+                "boom",
+                ["last"],
+            )
 
 
 @pytest.mark.posix("sh")
@@ -217,4 +221,4 @@ else:
     problems, child = [], blocking.spawn(python(source))
     with blocking.Peer(child, on_problem=problems.append) as peer:
         assert peer.call("m") == 0
-    assert (problems, child.stderr, child.returncode) == ([], "stray\n", 0)
+    assert (problems, child.stderr, child.returncode) == ([], "stray" + os.linesep, 0)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import random
+import threading
 import time
 import uuid
 from collections import OrderedDict
@@ -44,7 +45,7 @@ class Host:
         self._ids: list[str] = []
         self._querying: set[Signal] = set()
         self._queued: OrderedDict[Signal, None] = OrderedDict()
-        self._finished = rt.signal()
+        self._finished, self._computing = rt.signal(), threading.Lock()
 
     def new_id(self) -> str:
         # In batches: on threads, drawing lets go of the GIL while the lock is held.
@@ -90,7 +91,7 @@ class Host:
                     elif effect is GIVE_WAY:
                         await rt.give_way()
                     elif kind is Compute:
-                        outcome = await rt.threaded(effect.function, *effect.args)
+                        outcome = await rt.threaded(self._compute, effect)
                     elif kind is Call:
                         outcome = await rt.handle(effect.function, *effect.args)
                     else:
@@ -101,6 +102,10 @@ class Host:
         finally:
             outcome = None  # An error and its traceback would keep each other alive.
             work.close()
+
+    def _compute(self, effect: Compute) -> Any:
+        with self._computing:  # Several busy threads would leave the event loop no turn at the GIL.
+            return effect.function(*effect.args)
 
     async def _attend(self, work: Work[T], request: ServerRequest) -> T:
         with self._rt.scope() as scope:

@@ -91,4 +91,5 @@ def unwritten(parts: Iterable[Part], drafts: Iterable[Draft]) -> list[str | Part
     texts = ["", text_of(others), *(each.text for each in written)]
     text = lines_of(parts)  # An artifact's text parts would be joined with no line break.
     is_new = "".join(text.split()) not in ["".join(each.split()) for each in texts]
-    return [text] * is_new + [part for part in parts if part.text is None and part not in others]
+    known = set(map(id, others))
+    return [text] * is_new + [part for part in parts if part.text is None and id(part) not in known]

@@ -111,5 +111,5 @@ def wait_until(
     while not condition():
         if (left := deadline - host.monotonic()) <= 0:
             return False
-        yield Wait(signal, left)
+        yield Wait(signal, min(left, 86_400))  # A thread cannot wait for any length of time.
     return True

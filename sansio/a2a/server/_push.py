@@ -30,9 +30,10 @@ if TYPE_CHECKING:
     from ._engine import Engine
 
 _CLAIMED = 256  # New webhooks in one claim.
-# Calls under way: to one receiver, in all, and in all when each further receiver gets just one.
+# Limits on the calls under way: to one receiver; in all, past which each receiver gets only one;
+# and in all.
 _PER_RECEIVER, _CROWDED, _MAX_CALLS = 32, 256, 1024
-_SOON = 0.1
+_SOON = 0.1  # Seconds between the claims that `wake_soon` asks for.
 _CLAIM_COST = 50e-6  # Seconds of rest for each row of a claim, which lists all that are held.
 _MAX_DELAY = 600.0
 _MERGED_SIZE = 64 * 1024  # Many receivers refuse a body of 100 kB.
@@ -75,12 +76,17 @@ def post(policy: PushPolicy, config: PushConfig, body: bytes, events: str = "") 
 
 
 class Pusher:
-    """Each receiver has a line of its own, and a webhook that waits for its next try is in none."""
+    """Claims the webhooks that have entries due, and calls them.
+
+    Each receiver has a queue of its own, so that a slow one holds up no other. A webhook that waits
+    for its next try is in no queue.
+    """
 
     def __init__(self, engine: Engine, policy: PushPolicy) -> None:
         self._engine, self.policy = engine, policy
         self._signal = engine.host.new_signal()
-        self._due, self._soon, self._claiming = True, False, False
+        self._due = True  # Webhooks may have entries to send, so a claim is to be made.
+        self._soon = self._claiming = False
         self._claimed_at = self._rested_at = engine.host.monotonic()
         self._held: set[tuple[str, str]] = set()
         self._lines: dict[str, deque[_Delivery]] = {}

@@ -37,6 +37,8 @@ X, Y = ("artifact_id", "x"), ("artifact_id", "y")
     [
         ([A, B], ["a", "+b", "ab."]),
         ([A], ["a", "a."]),
+        ([(*A, ("name", None), ("description", None)), ("sleep", 0)], ["a", "a."]),
+        ([("write", "a long start"), (*B, LAST)], ["a long start", "+b", "a long startb."]),
         ([(*A, LAST)], ["a."]),
         ([A, (*B, LAST), A], ["a", "+b", "ab.", "a", "a."]),
         ([("artifact", "a")], ["a."]),

@@ -83,6 +83,8 @@ async def test_the_connection_is_kept_only_when_the_caller_leaves_at_done(rt, ov
         async with over() as client:
             async with rt.enter(client.events(server.url, json={})) as stream:
                 await anext(rt.iterate(stream))
+            if b"DONE" not in last:  # A rest that came before the cancel had landed would be read.
+                await rt.sleep(0.05)
             left.set()
             await rt.until(lambda: sent.is_set() or not server.open)
             assert (await rt(client.fetch(server.url, json={}))).body == b"next"

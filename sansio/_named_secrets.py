@@ -12,11 +12,14 @@ import re
 # In these patterns, ~ stands for what may come between two tokens of JSON: an event stream puts
 # "data:" on each line, and JSON inside a JSON string has escaped line breaks.
 _GAP = rb"(?:\s|data:|\\{1,8}[nrt])*+"
-_QUOTE = rb'\\{0,7}"'  # JSON inside a JSON string has backslashes before its quotes.
+# JSON inside a JSON string has backslashes before its quotes, or, from .NET, their code.
+_QUOTE = rb'\\{0,7}"|\\{1,4}u0022'
+_CUT_QUOTE = rb"(?:\\{1,15}(?:u0{0,2}2?)?)?\Z"  # What may be the start of one, at the input's end.
 _ENDINGS = rb"secret|password|_token|api[-_]?key|private[-_]?key|accesstoken|refreshtoken|idtoken"
 _BRACKETS = rb"\]?(?:\[\w{0,20}\])?"  # Forms have `user[password]` and `password[0]`.
 _MEMBERS = (
     rb'"\0*(?:credentials|authorization)',
+    rb"u0022(?:credentials|authorization)",
     # A variable or a header, as in {"name": "OPENAI_API_KEY", "value": "..."}.
     rb'"name"~:~"[\w\0-]{0,99}(?:authorization|key|token|secret|password)"~,~"value',
     # What the user typed into a form of ACP's or MCP's, with its members in either order.
@@ -38,7 +41,7 @@ _QUOTED_FORM_VALUE = re.compile(
 
 _ESCAPE = rb"(?:\\{1,8}u00|%)(2d|[3-7][0-9a-f])"
 _ESCAPED_WORD = re.compile(rb"(?<![\w-])[\w-]*+(?:%b[\w-]*+)++" % _ESCAPE)
-_STRUCTURE = re.compile(rb"[\[\]{},]|%b|\\{0,7}\Z" % _QUOTE)
+_STRUCTURE = re.compile(rb"[\[\]{},]|%b|(%b)" % (_QUOTE, _CUT_QUOTE))
 _DIGITS = bytes.maketrans(b"0123456789", b"1" * 10)  # A star would not be valid JSON there.
 _BLANKS = re.compile(rb"\s{5,}")
 _CONTEXT = 640  # Bytes that are remembered, which is enough for a name or the head of a part.
@@ -71,9 +74,14 @@ def _names(also: tuple[bytes, ...]) -> re.Pattern[bytes]:
 @functools.cache
 def _string_value(quote: bytes) -> re.Pattern[bytes]:
     """The rest of a JSON string. Each level of nesting doubles the backslashes of its escapes."""
-    backslash = 2 * len(quote)
-    escape = rb'\\{%d}|\\{%d}"|\\++(?=[^"\r\n])' % (backslash, backslash - 1)
-    return re.compile(rb'((?:[^"\\\r\n]++|%b)*+)(?:(\\*\Z)|%b)?' % (escape, re.escape(quote)))
+    end = re.escape(quote)
+    if quote.endswith(b'"'):
+        backslash, cut = 2 * len(quote), rb"\\*\Z"
+        escape = rb'\\{%d}|\\{%d}"|\\++(?=[^"\r\n])' % (backslash, backslash - 1)
+    else:
+        inner, cut = rb"\\{%d}" % (2 * quote.count(b"\\")), _CUT_QUOTE
+        escape = rb"(?!%b|%b)(?:%b(?:%b|%b)?|\\++)" % (cut, end, inner, inner, end)
+    return re.compile(rb'((?:[^"\\\r\n]++|%b)*+)(?:(%b)|%b)?' % (escape, cut, end))
 
 
 def _part_value(boundary: bytes) -> re.Pattern[bytes]:
@@ -143,7 +151,7 @@ class NamedSecrets:
         masked[at : match.start()] = text[at : match.start()].translate(_DIGITS)
         if (token := match[0]) == self._quote:
             self._value = _string_value(token)
-        elif not token.strip(b"\\"):
+        elif match[1] is not None:
             self.held = token
         elif token in b"[{":
             self._depth += 1

@@ -12,6 +12,9 @@ import sys
 import threading
 import warnings
 from pathlib import Path
+from urllib.parse import urlsplit
+
+from sansio.http._url import parse_url
 
 from ..processes import resident_kib
 from ..report import Figure
@@ -74,10 +77,12 @@ def _tasks(runtime: str) -> int:
 
 
 def read(runtime: str) -> dict[str, float]:
+    # Bounded caches would look like a leak while they fill: of 4,096 attribute names, and of the
+    # last 128 and 64 URLs, which differ for each task.
+    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+    urlsplit.cache_clear()
+    parse_url.cache_clear()
     gc.collect()
-    (
-        getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
-    )()  # It keeps up to 4,096 attribute names alive.
     getattr(_LIBC, "malloc_trim", bool)(0)
     values = (
         resident_kib(),

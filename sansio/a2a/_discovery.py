@@ -50,6 +50,7 @@ class Discovery:
         self.proven: AgentInterface | None = None  # The agent has understood a call to this one.
         self._found_at = 0.0
         self._offered: list[AgentInterface] = []
+        self._offered_by: AgentCard | None = None  # Choosing anew for each call would be slow.
         self.signed_part: Callable[[Any], Any] = lambda card: card
         if self._settings.card_keys is not None:
             from .auth._signing import card_verifier
@@ -76,10 +77,12 @@ class Discovery:
         return self.found or (yield from self.find())
 
     def interfaces(self, found: Found) -> list[AgentInterface]:
-        offered = candidates(found.card, self._link, _base_of(self._link.home.url))
-        if offered != self._offered:
-            self._offered, self.proven = offered, None
-        return [self.proven] if self.proven else offered
+        if not self._offered or found.card is not self._offered_by:
+            offered = candidates(found.card, self._link, _base_of(self._link.home.url))
+            if offered != self._offered:
+                self.proven = None
+            self._offered, self._offered_by = offered, found.card
+        return [self.proven] if self.proven else self._offered
 
     def _holds(self, found: Found, now: float) -> bool:
         if found.entry is not None:

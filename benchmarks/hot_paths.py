@@ -104,6 +104,7 @@ async def http(rt: Runtime) -> Scenes:
     async def lone_events() -> None:
         send = repeated(rt, 1, streams[0].send_event, DATA)
         for _ in range(TURNS):
+            time.sleep(0.02)  # On the slowed clock, closer events would count as a burst.
             await send()
             await reader(events, 1, None)
 
